@@ -1,0 +1,169 @@
+"""Padded batches."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from asrdata.checks import check_choice, check_number
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Sample, place
+
+# For each padded tensor: the attribute that holds its lengths, and the axis along which it is padded.
+_PADDED = {
+    "audio": ("audio_lengths", -1),
+    "features": ("feature_lengths", 0),
+    "labels": ("label_lengths", 0),
+    "codes": ("code_lengths", -1),
+    "tokens": ("token_lengths", 0),
+}
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    """Samples side by side. Tensors are padded on the right; those that no sample has are None."""
+
+    ids: list[str]
+    texts: list[str | None] = field(default_factory=list)
+    fields: list[dict[str, Any]] = field(default_factory=list)
+    languages: list[str | None] = field(default_factory=list)
+    durations: list[float | None] = field(default_factory=list)
+    sample_rate: int | None = None
+    audio: torch.Tensor | None = None
+    audio_lengths: torch.Tensor | None = None
+    features: torch.Tensor | None = None
+    feature_lengths: torch.Tensor | None = None
+    labels: torch.Tensor | None = None
+    label_lengths: torch.Tensor | None = None
+    codes: torch.Tensor | None = None
+    code_lengths: torch.Tensor | None = None
+    tokens: torch.Tensor | None = None
+    token_lengths: torch.Tensor | None = None
+    is_filler: bool = False
+    """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
+    position: Any = None
+    """Where the pipeline stands once this batch's step is done. Opaque, and the same on every rank."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        return self._map_tensors(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Batch:
+        return self._map_tensors(torch.Tensor.pin_memory)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The attributes that are not None. Tensors are shared, not copied."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def __repr__(self) -> str:
+        shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in _PADDED]
+        return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, torch.Tensor)}
+
+    def _map_tensors(self, fn: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
+        changes: dict[str, Any] = {name: fn(tensor) for name, tensor in self._tensors().items()}
+        return dataclasses.replace(self, **changes)
+
+
+def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = None) -> Batch:
+    """Pad samples into a `Batch`, with zeros unless `pad_values` says otherwise, as in `{"labels": -100}`.
+
+    Filler samples are left out unless there is nothing else, since a batch that exists needs no filling.
+    """
+    pad_values = pad_values or {}
+    check_pad_values(pad_values)
+    samples = list(samples)
+    if not samples or not all(isinstance(sample, Sample) for sample in samples):
+        raise ConfigError(
+            "collate takes one or more Samples. If the pipeline has a batching stage, give DataLoader "
+            "batch_size=None and no collate_fn"
+        )
+    samples = [sample for sample in samples if not sample.is_filler] or samples
+    batch = Batch(
+        ids=[sample.id for sample in samples],
+        texts=[sample.text for sample in samples],
+        fields=[sample.fields for sample in samples],
+        languages=[sample.language for sample in samples],
+        durations=[sample.duration for sample in samples],
+        sample_rate=_common_rate(samples),
+        is_filler=samples[0].is_filler,
+    )
+    for name, (lengths_name, axis) in _PADDED.items():
+        if any(getattr(sample, name) is not None for sample in samples):
+            tensors = _alike_tensors(samples, name, axis)
+            setattr(batch, name, _pad(tensors, axis, pad_values.get(name, 0)))
+            setattr(batch, lengths_name, torch.tensor([t.shape[axis] for t in tensors], dtype=torch.int64))
+    return batch
+
+
+def check_pad_values(pad_values: object) -> None:
+    if not isinstance(pad_values, Mapping):
+        raise ConfigError(f"pad_values maps names to numbers, as in {{'labels': -100}}; got {pad_values!r}")
+    for name, value in pad_values.items():
+        check_choice("padded tensor", name, _PADDED)
+        check_number(f"the pad value of {name}", value)
+
+
+def _common_rate(samples: Sequence[Sample]) -> int | None:
+    first = samples[0]
+    for sample in samples:
+        if sample.sample_rate != first.sample_rate:
+            if sample.audio is None and sample.features is None:
+                return None
+            raise DataError(
+                f"one batch mixes sample rates: {first.sample_rate} Hz ({place(first)}) and "
+                f"{sample.sample_rate} Hz ({place(sample)}). Resample with Decode(sample_rate=...)"
+            )
+    return first.sample_rate
+
+
+def _alike_tensors(samples: Sequence[Sample], name: str, axis: int) -> list[torch.Tensor]:
+    """The samples' tensors, which may differ in length only."""
+    tensors: list[torch.Tensor] = []
+    for sample in samples:
+        if (value := getattr(sample, name)) is None:
+            raise DataError(f"{place(sample)}: it has no {name}, but others in its batch do")
+        tensors.append(torch.as_tensor(value))
+        if _other_axes(tensors[-1], axis) != _other_axes(tensors[0], axis):
+            fix = '. Choose one channel, as with Decode(channel="mean")' if name == "audio" else ""
+            raise DataError(
+                f"one batch mixes {name} of shapes {tuple(tensors[0].shape)} ({place(samples[0])}) and "
+                f"{tuple(tensors[-1].shape)} ({place(sample)}){fix}"
+            )
+    return tensors
+
+
+def _other_axes(tensor: torch.Tensor, axis: int) -> torch.Size:
+    return tensor.shape[1:] if axis == 0 else tensor.shape[:-1]
+
+
+def _pad(tensors: Sequence[torch.Tensor], axis: int, value: float) -> torch.Tensor:
+    longest = max(tensors, key=lambda tensor: tensor.shape[axis])
+    dtype = longest.dtype
+    for other in {tensor.dtype for tensor in tensors if tensor.numel()}:
+        dtype = torch.promote_types(dtype, other)
+    if value < 0 and not dtype.is_signed:
+        dtype = torch.int64
+    padded = _allocate((len(tensors), *longest.shape), dtype, longest.device)
+    for row, tensor in zip(padded, tensors, strict=True):
+        length = tensor.shape[axis]
+        row.narrow(axis, 0, length).copy_(tensor)
+        row.narrow(axis, length, row.shape[axis] - length).fill_(value)
+    return padded
+
+
+def _allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """In a worker, allocate in shared memory, which saves copying the batch there to send it."""
+    size = torch.Size(shape).numel() * dtype.itemsize
+    if get_worker_info() is None or device.type != "cpu" or not size:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)

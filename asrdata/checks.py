@@ -1,0 +1,43 @@
+"""Checks on arguments, so that a wrong one fails where it is written and not inside a worker."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from asrdata.errors import ConfigError, unknown
+
+
+def check_number(
+    name: str, value: object, *, above: float | None = None, least: float = -math.inf, most: float = math.inf
+) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+        raise ConfigError(f"{name} must be a number, not {value!r}")
+    if above is not None and float(value) <= above:
+        raise ConfigError(f"{name} must be above {above}, not {value}")
+    if float(value) < least:
+        raise ConfigError(f"{name} must be at least {least}, not {value}")
+    if float(value) > most:
+        raise ConfigError(f"{name} must be at most {most}, not {value}")
+
+
+def check_integer(name: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ConfigError(f"{name} must be a whole number, not {value!r}")
+    check_number(name, value, least=least, most=most)
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be true or false, not {value!r}")
+
+
+def check_text(name: str, value: object) -> None:
+    if not isinstance(value, str) or not value:
+        raise ConfigError(f"{name} must be a non-empty string, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(name, value, choices)

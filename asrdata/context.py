@@ -1,0 +1,114 @@
+"""What a running stage can ask of the engine: randomness, and the accounting of what it drops.
+
+The engine runs one stage at a time to completion, inside `with context.active()`. Outside the engine a
+stage gets a default context (seed 0, epoch 0, errors raised), so it can be called on a plain list.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from asrdata.errors import DataError, StorageError
+from asrdata.report import Report
+from asrdata.sample import Sample, Shard, place
+
+
+class RowIndex(Protocol):
+    """The manifests of a corpus, as the stage that reads them knows them."""
+
+    def count(self) -> int:
+        """The number of rows. Once they are counted, each sample's `origin.row` is set."""
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    rows: int
+
+    def count(self) -> int:
+        return self.rows
+
+
+@dataclass
+class Survey:
+    """What the stages learn about a corpus, in `Stage.prepare`, before any shard is read."""
+
+    shards: Sequence[Shard]
+    rows: RowIndex | None = None
+
+
+@dataclass
+class Context:
+    seed: int = 0
+    epoch: int = 0
+    skip_errors: bool = False
+    window: object = None
+    """Identifies the samples in hand, for randomness that concerns them all."""
+    stage: str = ""
+    """The running stage's name, unique in its chain."""
+    survey: Survey | None = None
+    shard: Shard | None = None
+    """The tar being read, which may turn out to hold no member."""
+    damage: DataError | None = None
+    """Why that tar ended early. It waits here for a join that can name the rows lost."""
+    report: Report = field(default_factory=Report)
+    errors: list[str] = field(default_factory=list)
+    """What was skipped as an error, for the one worker that logs it."""
+    failures: int = 0
+    """The rows lost to those errors."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
+        """64 random bits that depend on the seed, the epoch, the stage and the sample's id."""
+        return keyed(self.seed if seed is None else seed, self.epoch, salt or self.stage, sample.id)
+
+    def window_rng(self) -> np.random.Generator:
+        return np.random.default_rng(keyed(self.seed, self.epoch, self.stage, self.window))
+
+    def fail(self, error: DataError, where: object = None, *, rows: int = 1) -> None:
+        """Raise `error`, with its place in front, or under `on_error="skip"` count the rows that it costs."""
+        if isinstance(where, Sample):
+            where = place(where)
+        message = str(error) if where is None else f"{where}: {error}"
+        if not self.skip_errors or isinstance(error, StorageError):
+            error.args = (message,)
+            raise error
+        counts = self.report.skipped if rows else self.report.notes
+        counts[error.reason or self.stage] += rows or 1
+        self.failures += rows
+        self.errors.append(message)
+
+
+_current: ContextVar[Context | None] = ContextVar("asrdata_context", default=None)
+
+
+def current() -> Context:
+    return _current.get() or Context()
+
+
+def keyed(*key: object) -> int:
+    """64 bits that depend on `key` alone: not on the process, the platform or what was drawn before."""
+    text = "\0".join(map(str, key)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def rng(sample: Sample) -> np.random.Generator:
+    """The running stage's random generator for one sample.
+
+    It depends on the seed, the epoch, the stage and the sample's id, so every worker draws the same
+    numbers. Call it once per sample: a second call starts the same sequence again.
+    """
+    return np.random.default_rng(current().sample_key(sample))

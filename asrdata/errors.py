@@ -1,0 +1,43 @@
+"""The library's exceptions, and the wording that their messages share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """The pipeline, its options or its recipe are wrong. Never skipped."""
+
+
+class DataError(ValueError):
+    """The data is wrong.
+
+    `reason` is the short label under which `on_error="skip"` counts the error. It is optional because
+    DataLoader rebuilds a worker's exception from its message alone.
+    """
+
+    def __init__(self, message: str = "", *, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class StorageError(DataError):
+    """A read failed in a way that other workers might not see, so skipping it could split their plans."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
+    """The error for a misspelt name, with the nearest valid one."""
+    names = sorted(valid)
+    if not names:
+        return ConfigError(f"unknown {kind} {name!r}; none is accepted here")
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    return ConfigError(f"unknown {kind} {name!r}; {hint}(valid: {', '.join(names)})")
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """The first few of `items`, for a message."""
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

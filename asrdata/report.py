@@ -1,0 +1,48 @@
+"""The account of rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+@dataclass
+class Report:
+    """What became of the rows of one pass. The reports of all ranks add up, with `+`, to the corpus."""
+
+    delivered: int = 0
+    """Samples handed out, not counting fillers."""
+    filtered: Counter[str] = field(default_factory=Counter)
+    """Rows that a stage left out on purpose, by stage."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Bad rows, by reason: those marked `_skipme`, and errors under `on_error="skip"`."""
+    added: int = 0
+    """Samples beyond one per row, from stages that split rows."""
+    fillers: int = 0
+    """Repeats handed out to keep the ranks in step."""
+    notes: Counter[str] = field(default_factory=Counter)
+    """Oddities that cost no row, such as clamped segments and members without a row."""
+
+    @property
+    def rows(self) -> int:
+        """The rows accounted for."""
+        return self.delivered + self.filtered.total() + self.skipped.total() - self.added
+
+    def __add__(self, other: Report) -> Report:
+        return Report(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain numbers and dicts, ready for JSON or a metrics logger."""
+        counts = {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items()}
+        return {"rows": self.rows, **counts}
+
+    def __str__(self) -> str:
+        lines = [f"{self.rows:,} rows: {self.delivered:,} samples delivered"]
+        for kind, counts in ("filtered", self.filtered), ("skipped", self.skipped), ("noted", self.notes):
+            lines += [f"{count:,} {kind}: {reason}" for reason, count in counts.most_common()]
+        if self.added:
+            lines.append(f"{self.added:,} samples added by stages")
+        if self.fillers:
+            lines.append(f"{self.fillers:,} fillers")
+        return "\n  ".join(lines)

@@ -1,0 +1,1 @@
+"""Bytes: paths and patterns, blobs, text lines and tar archives."""

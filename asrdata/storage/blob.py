@@ -1,0 +1,149 @@
+"""Undecoded bytes, wherever they are."""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from asrdata.errors import DataError, StorageError
+
+_MAX_READ = 1 << 30  # one system call returns at most 2 GiB
+
+
+class Blob:
+    """A run of bytes that can be read in any order. It holds no open file."""
+
+    __slots__ = ()
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        """`size` bytes from `start`, or as many as there are. By default, everything."""
+        raise NotImplementedError
+
+    def view(self, start: int, size: int) -> bytes | memoryview:
+        """As `read`, without a copy where the bytes are in memory."""
+        return self.read(start, size)
+
+
+@dataclass(slots=True)
+class BytesBlob(Blob):
+    data: bytes = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        return self.data[start : None if size is None else start + size]
+
+    def view(self, start: int, size: int) -> memoryview:
+        return memoryview(self.data)[start : start + size]
+
+
+@dataclass(slots=True)
+class FileBlob(Blob):
+    """A whole file, or the one at `fallback` if there is none at `path`. Nothing is looked at until used."""
+
+    path: str
+    fallback: str | None = None
+
+    @property
+    def size(self) -> int:
+        try:
+            return os.stat(self._found()).st_size
+        except (OSError, ValueError) as error:
+            raise read_error(self.path, error) from error
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        try:
+            descriptor = os.open(self._found(), os.O_RDONLY)
+            try:
+                size = self.size - start if size is None else size
+                return read_at(descriptor, start, size)
+            finally:
+                os.close(descriptor)
+        except (OSError, ValueError) as error:
+            raise read_error(self.path, error) from error
+
+    def _found(self) -> str:
+        if self.fallback and not os.path.exists(self.path) and os.path.exists(self.fallback):
+            return self.fallback
+        return self.path
+
+
+@dataclass(slots=True)
+class Slice(Blob):
+    """A range of another blob, such as a tar member."""
+
+    whole: Blob
+    start: int
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        left = max(self.length - start, 0)
+        size = left if size is None else min(size, left)
+        data = self.whole.read(self.start + start, size)
+        if len(data) < size:
+            raise StorageError(f"{self.whole} became shorter while it was being read")
+        return data
+
+
+class BlobReader(io.RawIOBase):
+    """A blob as a seekable file."""
+
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._size, self._position = blob, blob.size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        data = self._blob.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def as_blob(source: Blob | bytes | str | os.PathLike[str]) -> Blob:
+    if isinstance(source, Blob):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return BytesBlob(bytes(source))
+    return FileBlob(os.fspath(source))
+
+
+def read_at(descriptor: int, start: int, size: int) -> bytes:
+    """`size` bytes, or all up to the end of the file. The descriptor's position, shared after a fork, is unused."""
+    parts = []
+    while size > 0 and (part := os.pread(descriptor, min(size, _MAX_READ), start)):
+        parts.append(part)
+        start, size = start + len(part), size - len(part)
+    return b"".join(parts)
+
+
+def read_error(path: str, error: Exception) -> DataError:
+    """A file that is not there is bad data; any other failure may be this machine's alone."""
+    if isinstance(error, DataError):
+        return error
+    message = f"cannot read {path!r}: {getattr(error, 'strerror', None) or error}"
+    if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError | ValueError):
+        return DataError(message, reason="missing file")
+    return StorageError(message)

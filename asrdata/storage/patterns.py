@@ -1,0 +1,171 @@
+"""Shard patterns: brace ranges and lists in all of NeMo's spellings, and globs."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from braceexpand import braceexpand
+
+from asrdata.errors import ConfigError, listing
+
+Paths = str | os.PathLike[str] | Iterable["Paths"]
+
+MAX_PATHS = 1_000_000
+MAX_DEPTH = 20
+
+_OPENERS = {"{", "(", "[", "<", "_OP_"}
+_CLOSERS = {"}", ")", "]", ">", "_CL_"}
+_TOKEN = re.compile(r"(_OP_|_CL_|[{(\[<})\]>,])")
+_NUMBERS = re.compile(r"(-?[0-9]{1,30})\.\.(-?[0-9]{1,30})(?:\.\.-?([0-9]{1,30}))?")
+_LETTERS = re.compile(r"[A-Za-z]\.\.[A-Za-z](?:\.\.-?[0-9]{1,30})?")
+
+
+def expand_shards(pattern: Paths) -> list[str]:
+    """The paths that a pattern, or a list of patterns, stands for.
+
+    `{0..3}` and `{a,b}` expand as in Bash, and `(`, `[`, `<` and `_OP_` may stand for `{`, likewise the
+    closers. Brackets around anything else are part of the path, as is all of a file or leading folder that
+    exists as written. `*`, `?` and `**` are globs, sorted.
+    """
+    paths: list[str] = []
+    for text in _flatten(pattern):
+        paths += _expand(text, room=MAX_PATHS - len(paths))
+    if not paths:
+        raise ConfigError("the list of paths is empty")
+    return paths
+
+
+def expand_distinct(pattern: Paths) -> list[str]:
+    """As `expand_shards`, for the files of a corpus, where a repeat would deliver samples twice."""
+    paths = expand_shards(pattern)
+    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+        raise ConfigError(f"listed more than once: {listing(repeated)}. To repeat data, chain it with +")
+    return paths
+
+
+def rooted(folder: str, pattern: Any) -> Any:
+    """A pattern, or a list of them, with relative paths starting at `folder`."""
+    if isinstance(pattern, list):
+        return [rooted(folder, item) for item in pattern]
+    return os.path.join(folder, os.path.expanduser(pattern)) if isinstance(pattern, str) else pattern
+
+
+def _flatten(pattern: Paths) -> Iterator[str]:
+    if isinstance(pattern, str | os.PathLike):
+        yield os.path.expanduser(pattern)
+    elif isinstance(pattern, Iterable) and not isinstance(pattern, bytes | dict | set | frozenset):
+        for item in pattern:
+            yield from _flatten(item)
+    else:
+        raise ConfigError(f"expected a path, a pattern or a list of them, not {pattern!r}")
+
+
+def _expand(text: str, room: int) -> list[str]:
+    literal, rest = _split_existing(text)
+    pieces = _parse(rest)
+    if _count(pieces) > room:
+        raise ConfigError(f"{text!r} expands beyond the limit of {MAX_PATHS:,} paths")
+    paths: list[str] = []
+    for name in _spell(pieces):
+        paths += _glob(literal, name) if "*" in name or "?" in name else [literal + name]
+    return paths
+
+
+def _split_existing(text: str) -> tuple[str, str]:
+    """The longest leading part that exists as written, and the rest."""
+    if not re.search(r"_OP_|[{(\[<*?]", text) or os.path.lexists(text):
+        return text, ""
+    end = len(text)
+    while (end := text.rfind("/", 0, end)) > 0:
+        if os.path.isdir(text[:end]):
+            return text[: end + 1], text[end + 1 :]
+    return "", text
+
+
+def _glob(literal: str, pattern: str) -> list[str]:
+    paths = glob.glob(glob.escape(literal) + pattern.replace("[", "[[]"), recursive=True)
+    if not paths:
+        raise ConfigError(f"no file matches {literal + pattern!r}")
+    # Names of one length are padded, perhaps hexadecimal; in others, 10 has to follow 9.
+    return sorted(paths, key=None if len(set(map(len, paths))) == 1 else _by_number)
+
+
+def _by_number(path: str) -> tuple[list[str | int], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))], path
+
+
+@dataclass
+class _Range:
+    text: str
+    count: int
+
+
+@dataclass
+class _Choice:
+    options: list[list[_Piece]]
+
+
+_Piece = str | _Range | _Choice
+
+
+def _parse(text: str) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    opened: list[int] = []
+    for token in filter(None, _TOKEN.split(text)):
+        pieces.append(token)
+        if token in _OPENERS:
+            opened.append(len(pieces) - 1)
+            if len(opened) > MAX_DEPTH:
+                raise ConfigError(f"{text[:200]!r} nests brackets beyond the limit of {MAX_DEPTH}")
+        elif token in _CLOSERS and opened:
+            start = opened.pop()
+            if group := _group(pieces[start + 1 : -1]):
+                pieces[start:] = [group]
+    return pieces
+
+
+def _group(inside: list[_Piece]) -> _Range | _Choice | None:
+    """The range or list between two brackets, if that is what they hold."""
+    if "," in inside:
+        options: list[list[_Piece]] = [[]]
+        for piece in inside:
+            if piece == ",":
+                options.append([])
+            else:
+                options[-1].append(piece)
+        return _Choice(options)
+    if len(inside) == 1 and isinstance(text := inside[0], str):
+        if numbers := _NUMBERS.fullmatch(text):
+            first, last, step = (int(number or 1) for number in numbers.groups())
+            return _Range(text, abs(last - first) // max(step, 1) + 1)
+        if _LETTERS.fullmatch(text):
+            return _Range(text, len(list(braceexpand(f"{{{text}}}"))))
+    return None
+
+
+def _count(pieces: list[_Piece]) -> int:
+    return math.prod(
+        piece.count if isinstance(piece, _Range) else sum(map(_count, piece.options))
+        for piece in pieces
+        if not isinstance(piece, str)
+    )
+
+
+def _spell(pieces: list[_Piece]) -> Iterator[str]:
+    return map("".join, itertools.product(*map(_alternatives, pieces)))
+
+
+def _alternatives(piece: _Piece) -> Iterable[str]:
+    if isinstance(piece, _Range):
+        return braceexpand(f"{{{piece.text}}}")
+    if isinstance(piece, _Choice):
+        return itertools.chain.from_iterable(map(_spell, piece.options))
+    return [piece]

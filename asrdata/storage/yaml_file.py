@@ -1,0 +1,59 @@
+"""YAML that people type."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+import yaml
+
+from asrdata.errors import ConfigError
+
+MAX_VALUES = 1_000_000
+"""Counting every use of an alias."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+# YAML 1.1 reads 1e3 as a string; its writers mean a number.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+
+
+def read_yaml(path: str | os.PathLike[str]) -> Any:
+    try:
+        with open(path, "rb") as file:
+            return parse_yaml(file)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_yaml(source: Any) -> Any:
+    try:
+        document = yaml.load(source, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        hint = "\nA value that holds { or }, such as a pattern or a ${variable}, needs quotes."
+        raise ConfigError(f"not valid YAML: {error}{hint if re.search('[{}]', str(error)) else ''}") from None
+    pending = [document]
+    for _ in range(MAX_VALUES):
+        value = pending.pop()
+        pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if not pending:
+            return document
+        if len(pending) > MAX_VALUES:
+            break
+    raise ConfigError(f"its aliases expand beyond the limit of {MAX_VALUES:,} values")
