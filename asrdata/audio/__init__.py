@@ -1,0 +1,1 @@
+"""Decoding, segments and resampling, on blobs and plain arrays."""

@@ -1,0 +1,108 @@
+"""From a blob and a span in seconds to samples."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import soxr
+
+from asrdata.audio.flac import is_flac, open_flac
+from asrdata.audio.recording import Floats, Recording, check_size, empty
+from asrdata.audio.sndfile import SndFile
+from asrdata.audio.wav import is_wav, open_wav
+from asrdata.errors import DataError
+from asrdata.storage.blob import Blob, BytesBlob
+
+WHOLE_FILE_SLACK = 0.2
+"""With no offset, a duration this close to the file's length, in seconds, means the whole file."""
+
+_HEAD_BYTES = 4096
+_ONE_READ_BYTES = 4 << 20
+
+
+class Frames(NamedTuple):
+    start: int
+    length: int
+    clamped: bool = False
+    """The span ran past the end of the recording."""
+
+
+def to_frames(seconds: float, sample_rate: int) -> int:
+    """Lhotse's rounding: to 8 decimals, which absorbs float error, and then halves upward."""
+    return math.floor(round(seconds * sample_rate, 8) + 0.5)
+
+
+def open_recording(blob: Blob, *, whole: bool = False) -> Recording:
+    """Read the header. `whole` says that the rest will be wanted too, so a small file takes one read."""
+    if whole and blob.size <= _ONE_READ_BYTES:
+        blob = BytesBlob(blob.read())
+    head = blob.read(0, _HEAD_BYTES)
+    if not head:
+        raise empty("the audio file is empty")
+    if is_wav(head):
+        recording = open_wav(blob, head)
+    elif is_flac(head):
+        recording = open_flac(blob, head)
+    else:
+        recording = SndFile.open(blob)
+    if not recording.frames:
+        raise empty("the audio has no samples")
+    return recording
+
+
+def locate(recording: Recording, offset: float | None, duration: float | None) -> Frames:
+    """The frames that an offset and a duration stand for."""
+    rate, total = recording.sample_rate, recording.frames
+    start = to_frames(offset or 0, rate)
+    if not 0 <= start < total:
+        raise DataError(
+            f"the segment starts at {offset} s, {'past the end' if start > 0 else 'before the start'} "
+            f"of the audio ({total / rate:g} s)",
+            reason="offset out of range",
+        )
+    if duration is None:
+        return Frames(start, total - start)
+    length = to_frames(duration, rate)
+    if offset is None and abs(length - total) <= WHOLE_FILE_SLACK * rate:
+        return Frames(0, total)
+    if length < 1:
+        raise empty(f"a duration of {duration} s holds no sample")
+    return Frames(start, min(length, total - start), clamped=length > total - start)
+
+
+def crop(frames: Frames, most: int, position: float) -> Frames:
+    """At most `most` of the frames: the first at position 0, the last at 1."""
+    spare = max(frames.length - most, 0)
+    return Frames(frames.start + round(spare * position), frames.length - spare, frames.clamped)
+
+
+def read_frames(recording: Recording, frames: Frames) -> Floats:
+    """`(T, channels)`."""
+    check_size(frames.length * recording.channels)
+    samples = recording.read(frames.start, frames.length)
+    if not len(samples):
+        raise empty("no sample decodes")
+    return samples
+
+
+def select_channel(samples: Floats, channel: int | None) -> Floats:
+    """One channel of `(T, channels)`, or with None their mean."""
+    channels = samples.shape[1]
+    if channel is None and channels > 1:
+        return samples @ np.full(channels, 1 / channels, np.float32)
+    if channel is not None and channel >= channels:
+        raise DataError(f"there is no channel {channel}: the audio has {channels}", reason="no such channel")
+    return np.ascontiguousarray(samples[:, channel or 0])
+
+
+def resample(samples: Floats, source_rate: int, target_rate: int) -> Floats:
+    """Along the first axis."""
+    if source_rate == target_rate:
+        return samples
+    check_size(samples.size * target_rate // source_rate)
+    resampled: Floats = soxr.resample(samples, source_rate, target_rate)
+    if not len(resampled):
+        raise empty(f"no sample is left at {target_rate} Hz")
+    return resampled

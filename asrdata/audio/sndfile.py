@@ -1,0 +1,101 @@
+"""Every other format, through libsndfile, with the checks for cut files that it leaves out."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from asrdata.audio.recording import Floats, damaged
+from asrdata.errors import DataError
+from asrdata.storage.blob import Blob, BlobReader, BytesBlob
+
+_MP3_SLACK = 4 * 1152
+"""Frames by which an MP3's length header may overstate."""
+
+# libsndfile shortens a cut file's length to what is there, and says so only in its log.
+_WRONG_SIZE = re.compile(r"^ *(?:SSND|Data Size|data|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
+_SPHERE_FRAMES = re.compile(rb"sample_count -i (\d{1,18})")
+
+
+@dataclass
+class SndFile:
+    blob: Blob
+    sample_rate: int
+    channels: int
+    frames: int
+
+    @classmethod
+    def open(cls, blob: Blob) -> SndFile:
+        with _opened(blob) as file:
+            _check_complete(file, blob)
+            return cls(blob, file.samplerate, file.channels, file.frames)
+
+    def read(self, start: int, count: int) -> Floats:
+        with _opened(self.blob) as file:
+            if start:
+                file.seek(start)
+            samples: Floats = file.read(count, dtype="float32", always_2d=True)
+            if count - len(samples) > _allowed_shortfall(file, self.blob):
+                raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")
+            if file.format == "OGG":
+                _check_complete(file, self.blob)  # a hole is logged when it is reached
+            if file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
+                raise damaged("the audio holds NaN or infinite samples")
+            return samples
+
+
+def _check_complete(file: soundfile.SoundFile, blob: Blob) -> None:
+    log = file.extra_info
+    if file.format == "OGG":
+        cut = "lacks an end-of-stream" in log or "reports a hole" in log
+    elif file.format == "NIST":
+        promised = _SPHERE_FRAMES.search(blob.read(0, 1024))
+        cut = promised is not None and int(promised[1]) > file.frames
+    else:  # WAV has been checked already, by code that knows its placeholder sizes
+        cut = not file.format.startswith("WAV") and any(int(a) > int(b) for a, b in _WRONG_SIZE.findall(log))
+    if cut:
+        raise damaged(f"the {file.format} file is cut or damaged")
+
+
+def _allowed_shortfall(file: soundfile.SoundFile, blob: Blob) -> int:
+    """An MP3 states its length only in a Xing or Info frame. Without one, libsndfile's figure is a guess."""
+    if file.format != "MP3":
+        return 0
+    head, first_frame = blob.read(0, 10), 0
+    if head[:3] == b"ID3":
+        first_frame = 10 + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:])))
+    return _MP3_SLACK if re.search(rb"Xing|Info", blob.read(first_frame, 64)) else int(file.frames)
+
+
+class _Reader(BlobReader):
+    """Keeps a read error for later, since an exception cannot pass through libsndfile."""
+
+    error: DataError | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return super().readinto(buffer)
+        except DataError as error:
+            self.error = error
+            return 0
+
+
+@contextmanager
+def _opened(blob: Blob) -> Iterator[soundfile.SoundFile]:
+    reader = _Reader(blob)
+    stream = io.BytesIO(blob.data) if isinstance(blob, BytesBlob) else io.BufferedReader(reader, 1 << 16)
+    try:
+        with soundfile.SoundFile(stream) as file:
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise damaged(f"the audio cannot be decoded: {error.error_string}") from error
+    finally:
+        if reader.error:
+            raise reader.error

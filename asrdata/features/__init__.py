@@ -1,0 +1,1 @@
+"""Filterbanks and MFCC on plain arrays, over one spectral core."""
