@@ -1,0 +1,58 @@
+"""Speech corpora to PyTorch batches. The names here and in `asrdata.testing` are the public ones."""
+
+from asrdata.batch import Batch, collate
+from asrdata.context import rng
+from asrdata.corpora.nemo import nemo, nemo_tarred
+from asrdata.corpora.shards import shards
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError
+from asrdata.recipe import from_yaml, register_stage
+from asrdata.report import Report
+from asrdata.sample import Sample, Shard
+from asrdata.stage import needs_audio
+from asrdata.stages.attach import AttachLines, AttachRandomLine
+from asrdata.stages.batching import BatchByDuration, BatchBySize
+from asrdata.stages.decode import Decode
+from asrdata.stages.duration import Truncate
+from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
+from asrdata.stages.nemo.join import JoinManifest, SkipMarked
+from asrdata.stages.select import Filter, FilterDuration, Map
+from asrdata.stages.shuffle import Shuffle
+from asrdata.stages.tar import OpenTar
+from asrdata.storage.patterns import expand_shards
+
+__all__ = [
+    "AttachLines",
+    "AttachRandomLine",
+    "Batch",
+    "BatchByDuration",
+    "BatchBySize",
+    "ConfigError",
+    "DataError",
+    "Decode",
+    "Fbank",
+    "Filter",
+    "FilterDuration",
+    "JoinManifest",
+    "Map",
+    "Mfcc",
+    "OpenTar",
+    "PadContext",
+    "Pipeline",
+    "Report",
+    "Sample",
+    "Shard",
+    "Shuffle",
+    "SkipMarked",
+    "StackContext",
+    "Truncate",
+    "collate",
+    "expand_shards",
+    "from_yaml",
+    "needs_audio",
+    "nemo",
+    "nemo_tarred",
+    "register_stage",
+    "rng",
+    "shards",
+]

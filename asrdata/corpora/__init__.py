@@ -1,0 +1,1 @@
+"""One module per corpus layout, each a preset of stages."""

@@ -1,0 +1,119 @@
+"""A pipeline's stages, split by where they run: on a shard, on a window or on a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from asrdata.context import Survey
+from asrdata.errors import ConfigError
+from asrdata.sample import Shard
+from asrdata.stage import Scope, Stage, UserStage
+
+
+class Link(NamedTuple):
+    """A stage in a chain."""
+
+    stage: Stage
+    key: str
+    """Its label, numbered if it recurs. Inserting other stages therefore leaves its randomness alone."""
+
+
+Links = tuple[Link, ...]
+
+
+class Pin(NamedTuple):
+    """One shard of a corpus that has been surveyed as a whole."""
+
+    number: int
+    survey: Survey
+    prepared: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Shards, and the stages that run on each."""
+
+    list_shards: Callable[[], Sequence[Shard]]
+    links: Links = ()
+    pin: Pin | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """Corpora that are planned together, and the stages that they share. A pipeline is a row of parts."""
+
+    corpora: tuple[Corpus, ...]
+    links: Links = ()
+
+    @property
+    def plan(self) -> Links:
+        """The stages before the first that needs audio."""
+        first_load = first(self.links, Scope.LOAD)
+        return self.links[: self.links.index(first_load)] if first_load else self.links
+
+    @property
+    def load(self) -> Links:
+        return self.links[len(self.plan) :]
+
+    @property
+    def batched(self) -> bool:
+        return first(self.links, Scope.BATCH) is not None
+
+    def then(self, stage: Stage) -> Part:
+        opened = all(first(corpus.links, Scope.READ) for corpus in self.corpora)
+        if not opened and isinstance(stage, UserStage):  # it receives shards, so it is a reader
+            stage = dataclasses.replace(stage, scope=Scope.READ)
+        if not opened and stage.scope in (Scope.BATCH, Scope.LOAD):
+            raise ConfigError(f"{stage.label} takes samples, not shards: put OpenTar before it")
+        self._check_order(stage)
+        own = max((corpus.links for corpus in self.corpora), key=lambda links: _count(links, stage))
+        repeats = _count(own + self.links, stage)
+        link = Link(stage, f"{stage.label}#{repeats + 1}" if repeats else stage.label)
+        part = dataclasses.replace(self, links=(*self.links, link))
+        return Part(part.per_shard()) if stage.scope is Scope.READ else part
+
+    def per_shard(self) -> tuple[Corpus, ...]:
+        """The corpora, each with the shared stages made its own."""
+        return tuple(dataclasses.replace(c, links=c.links + self.links) for c in self.corpora)
+
+    def _check_order(self, stage: Stage) -> None:
+        load, batch = first(self.links, Scope.LOAD), first(self.links, Scope.BATCH)
+        if stage.scope is Scope.BATCH and batch:
+            raise ConfigError(f"{stage.label} follows {batch.key}, but a chain has one batching stage")
+        if stage.scope is Scope.READ and (earlier := batch or load):
+            raise ConfigError(f"{stage.label} reads shards: move it before {earlier.key}")
+        if stage.scope in (Scope.SHUFFLE, Scope.BATCH) and load:
+            raise ConfigError(
+                f"{stage.label} comes after {load.key}, which needs audio. Order and batches are planned on "
+                f"metadata, before any audio is read: move {stage.label} before {load.key}"
+            )
+
+
+def extended(parts: tuple[Part, ...], stage: Stage) -> tuple[Part, ...]:
+    """Shuffling or batching a chain of corpora makes them one part; other stages go to each."""
+    if len(parts) > 1 and stage.scope in (Scope.SHUFFLE, Scope.BATCH):
+        parts = (Part(merged(parts, stage.label)),)
+    return tuple(part.then(stage) for part in parts)
+
+
+def merged(parts: Iterable[Part], purpose: str) -> tuple[Corpus, ...]:
+    corpora: tuple[Corpus, ...] = ()
+    for part in parts:
+        if late := first(part.links, Scope.BATCH) or first(part.links, Scope.LOAD):
+            raise ConfigError(
+                f"{purpose} draws on several corpora before any is batched or loaded: "
+                f"take {late.key} off them, and put it after {purpose}"
+            )
+        corpora += part.per_shard()
+    return corpora
+
+
+def first(links: Links, scope: Scope) -> Link | None:
+    return next((link for link in links if link.stage.scope is scope), None)
+
+
+def _count(links: Links, stage: Stage) -> int:
+    return sum(link.stage.label == stage.label for link in links)

@@ -1,0 +1,52 @@
+"""Running the load stages on a planned batch, and finding a filler when nothing of it is left."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from asrdata.context import Context, keyed
+from asrdata.engine.dealing import Planned
+from asrdata.engine.planning import Window
+from asrdata.engine.running import run_links
+from asrdata.errors import DataError
+from asrdata.sample import Sample, detached
+
+_TRIES_IN_A_WINDOW = 1000
+_TRIES = 5000
+
+
+def load(samples: list[Any], window: Window, context: Context) -> list[Any]:
+    """The plan stays as it was, since a filler may be taken from it later."""
+    context.epoch, context.survey = window.context.epoch, window.context.survey
+    copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
+    return run_links(window.part.load, copies, context)
+
+
+def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
+    """One sample that loads, marked. Its own batch accounts for it, so nothing is counted here."""
+    context = Context(planned.window.context.seed, skip_errors=True)
+    key = keyed(context.seed, getattr(planned.samples[0], "id", None))
+    candidates = itertools.chain(
+        [(planned.samples[0], planned.window)] if planned.is_filler else [],
+        _candidates(itertools.chain([planned.window], other_windows), key),
+    )
+    for sample, window in itertools.islice(candidates, _TRIES):
+        if loaded := load([sample], window, context):
+            return dataclasses.replace(loaded[0], is_filler=True)
+    report = context.report
+    cause = context.errors[0] if context.errors else f"{next(iter(report.filtered or report.skipped))} drops all"
+    raise DataError(f"no sample could be loaded to fill an empty batch, which keeps the ranks in step: {cause}")
+
+
+def _candidates(windows: Iterable[Window], key: int) -> Iterator[tuple[Any, Window]]:
+    """In random order, because bad samples lie together."""
+    rng = np.random.default_rng(key)
+    for window in windows:
+        samples = list(itertools.chain.from_iterable(window.batches))
+        for index in rng.choice(len(samples), min(len(samples), _TRIES_IN_A_WINDOW), replace=False):
+            yield samples[index], window

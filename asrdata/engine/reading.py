@@ -1,0 +1,67 @@
+"""From shards to windows: a few shards' samples, to be shuffled and batched together."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrdata.context import Context, Survey, keyed
+from asrdata.engine.chain import Corpus, Links, first
+from asrdata.engine.running import run_links
+from asrdata.stage import Scope
+
+
+class Reader:
+    """A corpus that its stages, and the `later` ones, have surveyed."""
+
+    def __init__(self, corpus: Corpus, later: Links) -> None:
+        self.links = corpus.links
+        if corpus.pin:
+            self.survey, self.numbers = dataclasses.replace(corpus.pin.survey), [corpus.pin.number]
+        else:
+            self.survey = Survey(corpus.list_shards())
+            self.numbers = list(range(len(self.survey.shards)))
+        for stage, key in corpus.links + later:
+            if not corpus.pin or key not in corpus.pin.prepared:
+                stage.prepare(self.survey)
+
+    def read(self, number: int, context: Context) -> list[Any]:
+        context.survey, context.shard = self.survey, None
+        samples = run_links(self.links, [self.survey.shards[number]], context)
+        if (damage := context.damage) is not None:
+            context.damage = None
+            context.fail(damage, rows=0)
+        return samples
+
+
+class ShardRef(NamedTuple):
+    reader: Reader
+    number: int
+
+
+def shard_order(readers: Sequence[Reader], shuffled: bool, *key: object) -> list[ShardRef]:
+    """One pass over some corpora. A corpus with a `Shuffle` of its own is shuffled within itself."""
+    rng = np.random.default_rng(keyed("shards", *key))
+    order: list[ShardRef] = []
+    for reader in readers:
+        numbers = rng.permutation(reader.numbers).tolist() if first(reader.links, Scope.SHUFFLE) else reader.numbers
+        order += [ShardRef(reader, number) for number in numbers]
+    return [order[i] for i in rng.permutation(len(order))] if shuffled else order
+
+
+def read_window(order: Sequence[ShardRef], start: int, rows: int, context: Context) -> tuple[list[Any], int]:
+    """Whole shards from `start` on until there are `rows` samples, and where the next window starts.
+
+    A few shards left over at the end are taken along, since they would batch badly on their own.
+    """
+    samples: list[Any] = []
+    end = start
+    while end < len(order) and (len(samples) < rows or len(order) - end < (end - start) / 2):
+        reader, number = order[end]
+        context.window = keyed(context.window, end)
+        samples += reader.read(number, context)
+        end += 1
+    return samples, end

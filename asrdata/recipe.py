@@ -1,0 +1,178 @@
+"""Recipes: a pipeline in YAML."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from asrdata.checks import check_choice, check_flag
+from asrdata.corpora.nemo import nemo, nemo_tarred
+from asrdata.corpora.shards import shards
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.stage import name_of
+from asrdata.stages.attach import AttachLines, AttachRandomLine
+from asrdata.stages.batching import BatchByDuration, BatchBySize
+from asrdata.stages.decode import Decode
+from asrdata.stages.duration import Truncate
+from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
+from asrdata.stages.nemo.join import JoinManifest, SkipMarked
+from asrdata.stages.select import Filter, FilterDuration, Map
+from asrdata.stages.shuffle import Shuffle
+from asrdata.stages.tar import OpenTar
+from asrdata.storage.patterns import rooted
+from asrdata.storage.yaml_file import read_yaml
+
+_Factory = TypeVar("_Factory", bound=Callable[..., Any])
+_Table = dict[str, Callable[..., Any]]
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+def _table(*factories: Callable[..., Any]) -> _Table:
+    return {_snake(factory.__name__): factory for factory in factories}
+
+
+_SOURCES = _table(nemo, nemo_tarred, shards)
+_BUILT_IN = _table(
+    *(OpenTar, JoinManifest, SkipMarked, AttachLines, AttachRandomLine),
+    *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByDuration, BatchBySize),
+    *(Decode, Mfcc, Fbank, PadContext, StackContext),
+)
+_registered: _Table = {}
+
+_SECTIONS = ("variables", "source", "stages", "options", "repeat")
+_PATH_ARGUMENTS = ("manifest", "tars", "path")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
+
+
+def register_stage(stage: _Factory, name: str | None = None) -> _Factory:
+    """Let recipes use a stage, by default under its own name in snake case. Works as a decorator.
+
+    A generator function gets the recipe's arguments after the samples. A class or another function is
+    called with them and returns the stage. A function of one sample can be the `fn` of `filter` or `map`.
+    """
+    name = name or _snake(name_of(stage))
+    if name in _BUILT_IN:
+        raise ConfigError(f"{name!r} is a built-in stage; register yours under another name")
+    _registered[name] = stage
+    return stage
+
+
+def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
+    """The pipeline of a recipe. `variables` override those that it declares."""
+    recipe = read_yaml(path)
+    try:
+        return _Builder(os.path.dirname(os.fspath(path)), recipe, variables or {}).pipeline()
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+class _Builder:
+    def __init__(self, folder: str, recipe: object, overrides: Mapping[str, Any]) -> None:
+        self._folder, self._recipe, self._overrides = folder, _mapping("a recipe", recipe), overrides
+        for section in self._recipe:
+            check_choice("section", section, _SECTIONS)
+        declared = _mapping("variables", self._recipe.get("variables"))
+        for name in overrides:
+            check_choice("variable", name, list(map(str, declared)))
+        self._variables = declared | dict(overrides)
+
+    def pipeline(self) -> Pipeline:
+        pipeline = self._source(self._recipe.get("source")).then(*self._stages(self._recipe.get("stages")))
+        options = _mapping("options", self._filled(self._recipe.get("options")))
+        pipeline = pipeline.options(**{str(name): value for name, value in options.items()})
+        repeat = self._filled(self._recipe.get("repeat", False))
+        check_flag("repeat", repeat)
+        return pipeline.repeat() if repeat else pipeline
+
+    def _source(self, entry: object) -> Pipeline:
+        if not entry:
+            raise ConfigError(f"it needs a source, one of: {', '.join(_SOURCES)}")
+        if isinstance(entry, list):
+            return functools.reduce(Pipeline.__add__, map(self._source, entry))
+        pipeline: Pipeline = self._call("source", entry, _SOURCES)
+        return pipeline
+
+    def _stages(self, entries: object) -> list[Any]:
+        if not isinstance(entries, list | None):
+            raise ConfigError("stages is a list, with a dash before each stage")
+        return [self._call("stage", entry, _BUILT_IN | _registered) for entry in entries or []]
+
+    def _call(self, kind: str, entry: object, table: _Table) -> Any:
+        """Build `name`, `name: {arguments}` or `name: first argument`."""
+        if not isinstance(entry, str) and not (isinstance(entry, dict) and len(entry) == 1):
+            raise ConfigError(f"a {kind} is a name, or one name with its arguments indented below; got {entry!r:.200}")
+        name, given = (entry, None) if isinstance(entry, str) else next(iter(entry.items()))
+        check_choice(kind, name, table)
+        factory = table[name]
+        is_stage_itself = inspect.isgeneratorfunction(factory)
+        parameters = list(inspect.signature(factory).parameters.values())[is_stage_itself:]
+        try:
+            arguments = _bind(parameters, given)
+            own = name in _registered
+            arguments = {key: self._filled(v) if own else self._argument(key, v) for key, v in arguments.items()}
+            return functools.partial(factory, **arguments) if is_stage_itself else factory(**arguments)
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+    def _argument(self, name: str, value: object) -> Any:
+        if name in _PATH_ARGUMENTS:
+            return self._path(value)
+        if name == "fn":
+            check_choice("registered function", value := self._filled(value), _registered)
+            return _registered[str(value)]
+        return self._filled(value)
+
+    def _path(self, value: object) -> Any:
+        """A relative path starts at the recipe's folder, unless its start comes from the caller."""
+        if isinstance(value, list):
+            return list(map(self._path, value))
+        start = _VARIABLE.match(value) if isinstance(value, str) else None
+        filled = self._filled(value)
+        return filled if start and start[1] in self._overrides else rooted(self._folder, filled)
+
+    def _filled(self, value: object) -> Any:
+        """With each `${name}` replaced. One that stands alone keeps its type, and `$${` gives `${`."""
+        if isinstance(value, list):
+            return list(map(self._filled, value))
+        if isinstance(value, dict):
+            return {key: self._filled(item) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        if (alone := _VARIABLE.fullmatch(value)) and alone[1]:
+            return self._variable(alone[1])
+        return _VARIABLE.sub(lambda match: str(self._variable(match[1])) if match[1] else "${", value)
+
+    def _variable(self, name: str) -> Any:
+        check_choice("variable", name, list(map(str, self._variables)))
+        if self._variables[name] is None and name not in self._overrides:
+            raise ConfigError(f"the variable {name!r} has no default: give it a value, as with {name}=...")
+        return self._variables[name]
+
+
+def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    if given is not None and not isinstance(given, dict):
+        if not named:
+            raise ConfigError(f"it takes no argument, but got {given!r}")
+        given = {named[0].name: given}
+    arguments = _mapping("arguments", given)
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        for name in arguments:
+            check_choice("argument", name, [p.name for p in named])
+    if missing := [p.name for p in named if p.default is p.empty and p.name not in arguments]:
+        raise ConfigError(f"it needs the argument {missing[0]!r}")
+    return arguments
+
+
+def _mapping(what: str, value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict | None):
+        raise ConfigError(f"{what} must be a mapping of names to values, not {value!r:.80}")
+    return value or {}

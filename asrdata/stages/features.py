@@ -1,0 +1,98 @@
+"""Spectral features, and context around their frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+
+from asrdata.audio.recording import Floats, empty
+from asrdata.checks import check_flag, check_integer
+from asrdata.errors import ConfigError
+from asrdata.features.fbank import FbankSettings, fbank
+from asrdata.features.mfcc import MfccSettings, mfcc
+from asrdata.features.spectrum import load_kernels
+from asrdata.sample import Sample
+from asrdata.stage import SampleStage, Scope
+
+
+@dataclass(frozen=True)
+class FeatureStage(SampleStage):
+    """Fills `features` from mono `audio`, which it drops unless asked to keep it."""
+
+    keep_audio: bool = field(default=False, kw_only=True)
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        super().__post_init__()  # type: ignore[misc]  # the checks of the settings class
+        check_flag("keep_audio", self.keep_audio)
+        load_kernels()
+
+    def compute(self, audio: Floats, sample_rate: int) -> Floats:
+        raise NotImplementedError
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.audio is None or not sample.sample_rate:
+            raise ConfigError(
+                f"{self.label} needs audio and its sample rate: put Decode before it, "
+                "and give any earlier feature stage keep_audio=True"
+            )
+        audio = torch.as_tensor(sample.audio)
+        if audio.ndim != 1 and audio.shape[:-1] != (1,):
+            raise ConfigError(
+                f'{self.label} takes one channel, not audio of shape {tuple(audio.shape)}: use Decode(channel="mean")'
+            )
+        if not audio.numel():
+            raise empty("the audio has no samples")
+        features = torch.from_numpy(self.compute(audio.reshape(-1).numpy(force=True), sample.sample_rate))
+        return sample.replace(features=features, audio=sample.audio if self.keep_audio else None)
+
+
+@dataclass(frozen=True)
+class Fbank(FeatureStage, FbankSettings):
+    """Kaldi's log-mel filterbank without dither: `torchaudio.compliance.kaldi.fbank` on audio in ±1."""
+
+    def compute(self, audio: Floats, sample_rate: int) -> Floats:
+        return fbank(audio, sample_rate, self)
+
+
+@dataclass(frozen=True)
+class Mfcc(FeatureStage, MfccSettings):
+    """DeepSpeech's MFCC: those of release 0.4, or with `variant="0.2"` those of 0.2 and 0.3."""
+
+    def compute(self, audio: Floats, sample_rate: int) -> Floats:
+        return mfcc(audio, sample_rate, self)
+
+
+@dataclass(frozen=True)
+class PadContext(SampleStage):
+    """Add `n` frames of zeros at each end: `(T + 2n, dim)`."""
+
+    n: int
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        check_integer("n", self.n, least=0, most=1000)
+
+    def apply(self, sample: Sample) -> Sample:
+        return sample.replace(features=self._padded(sample))
+
+    def _padded(self, sample: Sample) -> torch.Tensor:
+        if sample.features is None:
+            raise ConfigError(f"{self.label} needs features: put Mfcc or Fbank before it")
+        return torch.constant_pad_nd(sample.features, (0, 0, self.n, self.n)).contiguous()
+
+
+@dataclass(frozen=True)
+class StackContext(PadContext):
+    """Join each frame with its `n` neighbours on either side, oldest first: `(T, (2n + 1) * dim)`.
+
+    Until it is collated the result is a view whose rows overlap, so a later stage must not write into it.
+    """
+
+    def apply(self, sample: Sample) -> Sample:
+        padded = self._padded(sample)
+        frames, dim = len(padded) - 2 * self.n, padded.shape[1]
+        return sample.replace(features=padded.as_strided((frames, (2 * self.n + 1) * dim), (dim, 1)))

@@ -1,0 +1,1 @@
+"""Reading NeMo manifests, plain or beside tars."""

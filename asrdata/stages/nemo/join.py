@@ -1,0 +1,148 @@
+"""Joining a tar's members to the rows of a NeMo manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from cytoolz import groupby
+from msgspec.structs import replace
+
+from asrdata.audio.decode import WHOLE_FILE_SLACK
+from asrdata.checks import check_flag, check_text
+from asrdata.context import Survey, current
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Sample, place
+from asrdata.stage import Scope, Stage
+from asrdata.stages.nemo.members import Members
+from asrdata.stages.nemo.pairing import Pairing
+from asrdata.stages.nemo.rows import RowReader, is_marked
+from asrdata.storage.patterns import Paths, expand_distinct
+from asrdata.storage.tar import TarError
+
+
+@dataclass(frozen=True)
+class JoinManifest(Stage):
+    """One sample per manifest row, with its tar member as `source`: in tar order, then in manifest order.
+
+    A row with no member is an error. A member with no row is counted, or with `strict=True` is an error.
+    """
+
+    manifest: Paths
+    text_field: str = "text"
+    lang_field: str = "lang"
+    strict: bool = False
+
+    scope = Scope.READ
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "manifest", tuple(expand_distinct(self.manifest)))
+        check_text("text_field", self.text_field)
+        check_text("lang_field", self.lang_field)
+        check_flag("strict", self.strict)
+
+    @property
+    def _manifests(self) -> tuple[str, ...]:
+        return cast("tuple[str, ...]", self.manifest)
+
+    def prepare(self, survey: Survey) -> None:
+        survey.rows = Pairing(self._manifests, [shard.path for shard in survey.shards])
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context = current()
+        by_tar = groupby(_tar_of, items) or ({context.shard.path: []} if context.shard else {})
+        if not by_tar:
+            return
+        pairing = context.survey.rows if context.survey else None
+        if not isinstance(pairing, Pairing):  # called on its own, perhaps with only some of the tars
+            pairing = Pairing(self._manifests, list(by_tar), partial=True)
+            pairing.count()
+        for tar, members in by_tar.items():
+            manifest, prefix = pairing.manifest_of(tar), pairing.id_prefixes[tar]
+            reader = RowReader(manifest, self.text_field, self.lang_field, tar or None, prefix)
+            yield from self._join(members, list(reader.samples(pairing.lines_of(tar))), manifest)
+
+    def _join(self, members: list[Sample], rows: list[Sample], manifest: str) -> Iterator[Sample]:
+        context = current()
+        names = Members(list(map(_name, members)), map(_name, rows))
+        rows_of: list[list[Sample]] = [[] for _ in members]
+        marked: list[Sample] = []
+        lost: list[Sample] = []
+        for row in rows:
+            try:
+                index = names.find(_name(row))
+            except DataError as error:
+                if not is_marked(row.fields):
+                    context.fail(error, row)
+                    continue
+                index = None
+            if index is not None:
+                rows_of[index].append(row)
+            else:
+                (marked if is_marked(row.fields) else lost).append(row)
+        _fail_lost(lost)
+
+        for member, member_rows in zip(members, rows_of, strict=True):
+            if not member_rows and self.strict:
+                orphan = DataError(f"no row of {manifest} names it", reason="member without a row")
+                context.fail(orphan, member, rows=0)
+            elif not member_rows:
+                context.report.notes["member without a row"] += 1
+            elif len(member_rows) > 1 and _disagree_on_length(member_rows):
+                context.report.notes["member whose rows disagree on its length"] += 1
+            for row in member_rows:
+                yield _with_member(row, member)
+        yield from marked
+
+
+@dataclass(frozen=True)
+class SkipMarked(Stage):
+    """Leave out the rows whose `_skipme` is truthy. Their audio is never read."""
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        skipped = current().report.skipped
+        for sample in items:
+            if is_marked(sample.fields):
+                skipped["_skipme"] += 1
+            else:
+                yield sample
+
+
+def _fail_lost(rows: list[Sample]) -> None:
+    """Account for the rows that met no member, and for the damage to the tar that may explain them."""
+    context = current()
+    if not rows or (damage := context.damage) is None:
+        for row in rows:
+            context.fail(DataError("the tar has no such member", reason="missing member"), row)
+        return
+    cut = Members([damage.member] if isinstance(damage, TarError) and damage.member else [], ())
+    first = next((row for row in rows if cut.find(_name(row)) is not None), rows[0])
+    damage.args = (f"{damage}. {len(rows):,} row(s) lost their audio, such as that of {place(first)}",)
+    context.damage = None
+    context.fail(damage, rows=len(rows))
+
+
+def _with_member(row: Sample, member: Sample) -> Sample:
+    if row.origin and row.origin.member != (name := _name(member)):
+        row.origin = replace(row.origin, member=name)
+    row.source = member.source
+    if member.fields:
+        row.fields = member.fields | row.fields
+    return row
+
+
+def _disagree_on_length(rows: list[Sample]) -> bool:
+    """The trace that NeMo's converter leaves when it flattens `a/b.wav` and `a_b.wav` into one member."""
+    durations = [row.duration for row in rows if row.offset is None and row.duration is not None]
+    return bool(durations) and max(durations) - min(durations) > WHOLE_FILE_SLACK
+
+
+def _tar_of(member: Sample) -> str:
+    if not isinstance(member, Sample):
+        raise ConfigError("JoinManifest takes the members of tars: put OpenTar before it")
+    return (member.origin and member.origin.shard) or ""
+
+
+def _name(sample: Sample) -> str:
+    return (sample.origin and sample.origin.member) or sample.id

@@ -1,0 +1,68 @@
+"""Finding the tar member that a row names."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from cytoolz import groupby
+
+from asrdata.errors import DataError, listing
+from asrdata.storage.tar import member_name
+
+_SUB = re.compile(r"-sub[0-9]+(?=(\.[^./]*)?$)")
+
+
+def without_sub(name: str) -> str:
+    """Undo the `-sub1`, `-sub2`, ... by which NeMo names further rows of one recording."""
+    return _SUB.sub("", name, count=1)
+
+
+class Members:
+    """The member names of one tar, to be looked up by the names in its rows."""
+
+    def __init__(self, names: Sequence[str], row_names: Iterable[str]) -> None:
+        self._names, self._row_names = names, row_names
+        self._by_name: dict[str, list[int]] = groupby(names.__getitem__, range(len(names)))
+
+    def find(self, name: str) -> int | None:
+        """The member's index: by exact name, then without `-subN`, then by base name without extension."""
+        found = self._exactly(name := member_name(name))
+        if not found:
+            found = self._loosely(name)
+            if len(found) == 1 and len(rivals := self._claims[found[0]]) > 1:
+                raise _ambiguous(f"the rows {listing(sorted(rivals))} all match member {self._names[found[0]]!r}")
+        if len(found) > 1:
+            raise _ambiguous(f"the row matches the members {listing(self._names[index] for index in found)}")
+        return found[0] if found else None
+
+    def _exactly(self, name: str) -> list[int]:
+        return self._by_name.get(name) or self._by_name.get(without_sub(name), [])
+
+    def _loosely(self, name: str) -> list[int]:
+        found = self._by_stem.get(_stem(name)) or self._by_stem.get(_stem(without_sub(name)), [])
+        beside = [i for i in found if posixpath.dirname(self._names[i]) == posixpath.dirname(name)]
+        return beside or found
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        return dict(groupby(lambda index: _stem(self._names[index]), range(len(self._names))))
+
+    @functools.cached_property
+    def _claims(self) -> list[set[str]]:
+        """The recordings whose rows lead to each member. Were there two, one would get the other's audio."""
+        claims: list[set[str]] = [set() for _ in self._names]
+        for name in map(member_name, self._row_names):
+            for index in self._exactly(name) or self._loosely(name):
+                claims[index].add(without_sub(name))
+        return claims
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def _ambiguous(cause: str) -> DataError:
+    return DataError(f"ambiguous match: {cause}", reason="ambiguous member")

@@ -1,0 +1,174 @@
+"""Which rows of which manifest belong to each tar."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cytoolz import groupby, isdistinct, partition
+
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.stages.nemo.rows import id_prefixes, parse_row, whole_number
+from asrdata.storage.files import per_file, require_files
+from asrdata.storage.lines import Block, count_rows, read_rows
+
+_AFTER_UNDERSCORE = re.compile(r"(?<=_)[0-9]+")
+_VERSIONED = re.compile(r"_version_[0-9]+")
+
+Blocks = Sequence[int]
+"""`Block`s, flattened: a shuffled manifest has one for nearly every row."""
+
+
+class Pairing:
+    """The manifests of a tarred corpus, matched to its tars.
+
+    A corpus may hold several sets, such as buckets, whose shard ids each start afresh.
+    A set has one manifest per tar, matched by the number in their names, or one manifest for all.
+    """
+
+    def __init__(self, manifests: Sequence[str], tars: Sequence[str], *, partial: bool = False) -> None:
+        """`partial` allows rows whose tars are not listed."""
+        require_files("manifest", manifests)
+        self._manifests, self._partial = manifests, partial
+        self._first_rows: dict[str, int] = {manifests[0]: 0}
+        self._rows_of: dict[str, tuple[str, Blocks | None]] = {}
+        self.id_prefixes = id_prefixes(tars)
+        for set_manifests, set_tars in _sets(manifests, tars):
+            if len(set_manifests) == 1:
+                self._pair_by_row(set_manifests[0], set_tars)
+            else:
+                self._pair_by_name(set_manifests, set_tars)
+
+    def count(self) -> int:
+        *firsts, total = itertools.accumulate(map(count_rows, self._manifests), initial=0)
+        self._first_rows = dict(zip(self._manifests, firsts, strict=True))
+        return total
+
+    def manifest_of(self, tar: str) -> str:
+        if tar not in self._rows_of:
+            raise ConfigError(f"JoinManifest has no manifest for {tar}, which is not one of the pipeline's tars")
+        return self._rows_of[tar][0]
+
+    def lines_of(self, tar: str) -> Iterator[tuple[int | None, int, bytes]]:
+        """Each row's number in the corpus, if known, its line number and its content."""
+        manifest, blocks = self._rows_of[tar]
+        first = self._first_rows.get(manifest)
+        for block in [None] if blocks is None else itertools.starmap(Block, partition(4, blocks)):
+            for row, (number, _, line) in enumerate(read_rows(manifest, block), block.row if block else 0):
+                yield None if first is None else first + row, number, line
+
+    def _pair_by_name(self, manifests: Sequence[str], tars: Sequence[str]) -> None:
+        manifest_of, tar_of = _by_id(manifests), _by_id(tars)
+        self._require_same_ids(set(manifest_of), set(tar_of), _template(manifests[0]), _template(tars[0]))
+        self._rows_of |= {tar: (manifest_of[number], None) for number, tar in tar_of.items()}
+
+    def _pair_by_row(self, manifest: str, tars: Sequence[str]) -> None:
+        if len(tars) == 1 and shard_id(tars[0]) in (None, shard_id(manifest)):
+            self._rows_of[tars[0]] = manifest, None
+            return
+        (blocks, fault), tar_of = _group_by_id(manifest), _by_id(tars)
+        if fault and not set(tar_of) <= set(blocks) and (blocks or len(tars) > 1):
+            raise DataError(fault)
+        if blocks:
+            self._require_same_ids(set(blocks), set(tar_of), manifest, _template(tars[0]))
+            self._rows_of |= {tar: (manifest, blocks[number]) for number, tar in tar_of.items()}
+        elif shard_id(manifest) is not None:
+            self._pair_by_name([manifest], tars)
+        elif len(tars) == 1:
+            self._rows_of[tars[0]] = manifest, None
+        else:
+            raise ConfigError(f"no row of {manifest} has a shard_id, which one manifest for several tars needs")
+
+    def _require_same_ids(self, in_manifests: set[int], in_tars: set[int], manifests: str, tars: str) -> None:
+        sides = {"manifests": set() if self._partial else in_manifests - in_tars, "tars": in_tars - in_manifests}
+        if found := [f"only the {side} have {listing(sorted(ids), 20)}" for side, ids in sides.items() if ids]:
+            raise ConfigError(f"shard ids differ between {manifests} and {tars}: {'; '.join(found)}")
+
+
+def shard_id(path: str) -> int | None:
+    """As in NeMo, the last number that follows an underscore in the file's name; failing that, the last number."""
+    match = _id_match(path)
+    return int(match[0]) if match else None
+
+
+def _id_match(path: str) -> re.Match[str] | None:
+    start = len(path) - len(os.path.basename(path))
+    if "manifest" in path[start:] and _VERSIONED.search(path, start):
+        return None
+    matches = list(_AFTER_UNDERSCORE.finditer(path, start)) or list(re.compile("[0-9]+").finditer(path, start))
+    return matches[-1] if matches else None
+
+
+def _template(path: str) -> str:
+    """What the files of one set have in common."""
+    match = _id_match(path)
+    return f"{path[: match.start()]}*{path[match.end() :]}" if match else path
+
+
+def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
+    manifest_sets, tar_sets = (list(groupby(_template, paths).values()) for paths in (manifests, tars))
+    tar_ids, manifest_ids = list(map(shard_id, tars)), list(map(shard_id, manifests))
+    numbered_once = None not in manifest_ids and isdistinct(manifest_ids)
+    if isdistinct(tar_ids) and (len(manifests) == 1 or numbered_once):
+        return [(manifests, tars)]
+    if len(manifest_sets) != len(tar_sets) and len(manifests) == len(tar_sets):
+        manifest_sets = [[manifest] for manifest in manifests]
+    if len(manifest_sets) != len(tar_sets):
+        raise ConfigError(
+            f"cannot pair {len(manifest_sets)} set(s) of manifests ({listing(_template(s[0]) for s in manifest_sets)}) "
+            f"with {len(tar_sets)} of tars ({listing(_template(s[0]) for s in tar_sets)}): "
+            "each set of tars needs one manifest, or one for each tar"
+        )
+    return list(zip(_by_location(manifest_sets, tar_sets) or manifest_sets, tar_sets, strict=True))
+
+
+def _by_location(manifest_sets: list[list[str]], tar_sets: list[list[str]]) -> list[list[str]] | None:
+    """The manifests that lie with each set of tars, if they all do, so that the lists' order does not matter."""
+    homes = {_folder(paths[0]).removesuffix("/sharded_manifests"): paths for paths in manifest_sets}
+    folders = [_folder(paths[0]) for paths in tar_sets]
+    return [homes[folder] for folder in folders] if sorted(homes) == sorted(folders) else None
+
+
+def _folder(path: str) -> str:
+    return os.path.dirname(os.path.abspath(path))
+
+
+def _by_id(paths: Sequence[str]) -> dict[int, str]:
+    by_id: dict[int, str] = {}
+    for path in paths:
+        if (number := shard_id(path)) is None:
+            raise ConfigError(f"{path} has no shard id in its name, as audio_7.tar and manifest_7.json do")
+        if by_id.setdefault(number, path) != path:
+            raise ConfigError(f"{by_id[number]} and {path} have the same shard id, {number}")
+    return by_id
+
+
+class _Grouped(NamedTuple):
+    blocks: dict[int, array[int]]
+    fault: str | None
+    """The first malformed row, which may be why a shard seems to have none."""
+
+
+@per_file
+def _group_by_id(manifest: str) -> _Grouped:
+    """Where each shard's rows are. A row with no valid id joins its neighbours, to be judged with them."""
+    blocks: dict[int, array[int]] = defaultdict(lambda: array("q"))
+    current, run, fault = None, None, None
+    for row, (number, start, line) in enumerate(read_rows(manifest)):
+        try:
+            owner = whole_number(parse_row(line), "shard_id")
+        except DataError as error:
+            owner, fault = None, fault or f"{manifest} line {number}: {error}"
+        if run and current is not None and owner not in (None, current):
+            blocks[current].extend(run)
+            run = None
+        run = run or [start, start, number, row]
+        run[1], current = start + len(line), current if owner is None else owner
+    if run and current is not None:
+        blocks[current].extend(run)
+    return _Grouped(dict(blocks), fault)

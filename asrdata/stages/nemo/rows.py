@@ -1,0 +1,181 @@
+"""From a line of a NeMo manifest to a sample that has no audio yet."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from asrdata.context import current
+from asrdata.errors import DataError, listing
+from asrdata.sample import Origin, Sample
+from asrdata.storage.lines import read_lines
+
+Row = dict[str, Any]
+
+MAX_NUMBER = 1e9
+_KEYS = ("audio_filepath", "audio_filename", "duration", "offset", "sampling_rate", "shard_id", "_skipme")
+_decode_json = msgspec.json.Decoder().decode
+
+
+def is_marked(fields: Mapping[str, Any]) -> bool:
+    """Whether `_skipme` is set, by Python's truthiness, at the top or under `custom`."""
+    if fields.get("_skipme"):
+        return True
+    custom = fields.get("custom")
+    return isinstance(custom, dict) and bool(custom.get("_skipme"))
+
+
+def parse_row(line: bytes, extra_keys: tuple[str, ...] = ()) -> Row:
+    """The line's JSON object, with the keys that we know respelt if they differ by case or outer spaces."""
+    try:
+        row = _decode_json(line)
+    except (ValueError, RecursionError):
+        row = _parse_leniently(line)
+    if not isinstance(row, dict):
+        raise _malformed(f"a row is one JSON object on a line of its own, not a {type(row).__name__}")
+    keys = _respelt(tuple(row), extra_keys)
+    return row if keys is None else dict(zip(keys, row.values(), strict=True))
+
+
+def whole_number(row: Row, key: str) -> int | None:
+    value = row.get(key)
+    if value is None or (type(value) is int and value >= 0):
+        return value
+    number = _number(key, value)
+    if number is not None and not number.is_integer():
+        raise _malformed(f"{key} is {value!r}, not a whole number")
+    return None if number is None else int(number)
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Reads the rows of one manifest."""
+
+    manifest: str
+    text_field: str
+    lang_field: str
+    shard: str | None = None
+    id_prefix: str = ""
+    """Sets apart the names of this manifest from those of manifests in other folders."""
+
+    def samples(self, lines: Iterable[tuple[int | None, int, bytes]]) -> Iterator[Sample]:
+        """Each line comes with its row number and its line number. Bad rows go to the context."""
+        context, seen = current(), Counter[str]()
+        for row_number, line_number, line in lines:
+            row: Row = {}
+            name = None
+            try:
+                row = parse_row(line, (self.text_field, self.lang_field))
+                name = _pop_name(row)
+                sample = self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
+            except DataError as error:
+                origin = Origin(self.shard, name, self.manifest, line_number, row_number)
+                if not is_marked(row):
+                    context.fail(error, origin)
+                    continue
+                sample = Sample(f"{name}", fields=row, origin=origin)  # it may be marked for this very fault
+            if sample.id in seen:
+                seen[sample.id] += 1
+                sample.id += f"#{seen[sample.id]}"
+            seen[sample.id] = 1
+            yield sample
+
+    def _sample(self, row: Row, name: str, origin: Origin) -> Sample:
+        offset, duration = (_number("offset", row.pop("offset", None)), _number("duration", row.pop("duration", None)))
+        sample_rate = whole_number(row, "sampling_rate")
+        row.pop("sampling_rate", None)
+        if duration == 0 or sample_rate == 0:
+            raise _malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
+        sample_id = name if name[0] == "/" else self.id_prefix + name
+        if offset is not None:
+            sample_id += f"@{offset:.12g}" if duration is None else f"@{offset:.12g}+{duration:.12g}"
+        text = _text(self.text_field, row.pop(self.text_field)) if self.text_field in row else self._other_text(row)
+        language = _text(self.lang_field, row.pop(self.lang_field, None))
+        return Sample(sample_id, text, language, offset, duration, sample_rate, row, origin)
+
+    def _other_text(self, row: Row) -> str | None:
+        """Where NeMo's classic reader looks when a row has no `text`."""
+        if self.text_field == "text" and (path := _text("text_filepath", row.get("text_filepath"))):
+            lines = read_lines(os.path.join(os.path.dirname(self.manifest), os.path.expanduser(path)))
+            return " ".join(_utf8(line).strip() for _, _, line in lines).strip()
+        if self.text_field == "text" and "normalized_text" in row:
+            return _text("normalized_text", row["normalized_text"])
+        current().report.notes[f"row without {self.text_field!r}"] += 1
+        return None
+
+
+def id_prefixes(paths: Iterable[str]) -> dict[str, str]:
+    """For each file, its folder below the folder that all of them share."""
+    folders = {path: os.path.dirname(os.path.abspath(path)) for path in paths}
+    root = os.path.commonpath(list(folders.values()))
+    return {path: f"{folder[len(root) :]}/".lstrip("/") for path, folder in folders.items()}
+
+
+def _parse_leniently(line: bytes) -> Any:
+    """Python's own writer puts out NaN and Infinity, which strict JSON forbids."""
+    text = _utf8(line).lstrip("\ufeff")  # files that were joined may have a BOM on any line
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if "\0" in text:
+            raise _malformed("it holds NUL bytes, so this is not UTF-8 text") from None
+        if "\r" in text.strip():
+            raise _malformed("it holds a bare CR; save the file with LF or CRLF line ends") from None
+        cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise _malformed(f"not one JSON object on one line ({cause}): {text.strip()[:80]!r}") from None
+
+
+def _utf8(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError as error:
+        raise _malformed(f"not UTF-8 text ({error.reason} at byte {error.start})") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _respelt(keys: tuple[str, ...], extra_keys: tuple[str, ...]) -> tuple[str, ...] | None:
+    absent = {key.lower(): key for key in _KEYS + extra_keys if key not in keys}
+    respelt = tuple(absent.pop(key.strip().lower(), key) for key in keys)
+    return None if respelt == keys else respelt
+
+
+def _pop_name(row: Row) -> str:
+    key = "audio_filepath" if "audio_filepath" in row else "audio_filename"
+    if key not in row:
+        raise _malformed(f"it has no audio_filepath; its keys are {listing(row) or 'none'}")
+    name = row.pop(key)
+    if not isinstance(name, str) or not name:
+        raise _malformed(f"{key} is {name!r:.80}, not a path")
+    return name
+
+
+def _number(key: str, value: Any) -> float | None:
+    if value is None or value == "":
+        return None
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise _malformed(f"{key} is {value!r:.80}, not a number") from None
+    if not 0 <= number <= MAX_NUMBER:
+        raise _malformed(f"{key} is {value!r:.80}, not a number from 0 to {MAX_NUMBER:,.0f}")
+    return number
+
+
+def _text(key: str, value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if type(value) in (int, float) and math.isfinite(value):
+        return str(value)
+    raise _malformed(f"{key} is {value!r:.80}, not text")
+
+
+def _malformed(cause: str) -> DataError:
+    return DataError(f"malformed row: {cause}", reason="malformed row")

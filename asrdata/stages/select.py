@@ -1,0 +1,81 @@
+"""Choosing and changing samples by a rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from asrdata.checks import check_number, check_text
+from asrdata.errors import ConfigError
+from asrdata.sample import Sample
+from asrdata.stage import SampleStage, name_of
+from asrdata.stages.duration import with_duration
+
+
+@dataclass(frozen=True)
+class Filter(SampleStage):
+    """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
+
+    fn: Callable[[Sample], object]
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_callable(self.fn)
+        if self.reason is not None:
+            check_text("reason", self.reason)
+
+    @property
+    def label(self) -> str:
+        return self.reason or _label("Filter", self.fn)
+
+    def apply(self, sample: Sample) -> Sample | None:
+        return sample if self.fn(sample) else None
+
+
+@dataclass(frozen=True)
+class Map(SampleStage):
+    """Replace each sample with what `fn` returns, which may be the same sample, changed."""
+
+    fn: Callable[[Sample], Sample]
+
+    def __post_init__(self) -> None:
+        _check_callable(self.fn)
+
+    @property
+    def label(self) -> str:
+        return _label("Map", self.fn)
+
+    def apply(self, sample: Sample) -> Sample:
+        result = self.fn(sample)
+        if not isinstance(result, Sample):
+            raise ConfigError(f"the function of {self.label} must return a Sample, not {type(result).__name__}")
+        return result
+
+
+@dataclass(frozen=True)
+class FilterDuration(SampleStage):
+    """Keep the samples within the limits, both included."""
+
+    min_seconds: float | None = None
+    max_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_seconds is not None:
+            check_number("min_seconds", self.min_seconds)
+        if self.max_seconds is not None:
+            check_number("max_seconds", self.max_seconds, least=self.min_seconds or 0)
+
+    def apply(self, sample: Sample) -> Sample | None:
+        sample, seconds = with_duration(sample)
+        longest = math.inf if self.max_seconds is None else self.max_seconds
+        return sample if (self.min_seconds or 0) <= seconds <= longest else None
+
+
+def _check_callable(fn: object) -> None:
+    if not callable(fn):
+        raise ConfigError(f"fn must be a function of one sample, not {fn!r}")
+
+
+def _label(kind: str, fn: Callable[..., object]) -> str:
+    return kind if (name := name_of(fn)) == "<lambda>" else f"{kind}({name})"

@@ -1,0 +1,38 @@
+"""Opening tar shards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from asrdata.context import Survey, current
+from asrdata.errors import ConfigError
+from asrdata.sample import Origin, Sample, Shard
+from asrdata.stage import Scope, Stage
+from asrdata.storage.files import require_files
+from asrdata.storage.tar import TarError, read_members
+
+
+@dataclass(frozen=True)
+class OpenTar(Stage):
+    """One sample per file in each tar, in the tar's order. Only headers are read."""
+
+    scope = Scope.READ
+
+    def prepare(self, survey: Survey) -> None:
+        require_files("tar", (shard.path for shard in survey.shards))
+
+    def __call__(self, items: Iterable[Shard]) -> Iterator[Sample]:
+        context = current()
+        for shard in items:
+            if not isinstance(shard, Shard):
+                raise ConfigError(f"OpenTar takes the Shards of ad.shards(...), not {type(shard).__name__}")
+            context.shard = shard
+            try:
+                for name, blob in read_members(shard.path):
+                    yield Sample(name, origin=Origin(shard.path, name), source=blob)
+            except TarError as error:
+                error.args = (f"shard {shard.path}: {error}",)
+                if context.survey is None:
+                    raise
+                context.damage = error

@@ -1,0 +1,122 @@
+"""Check a stage of your own against the contract that the built-in stages pass."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import pickle
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from asrdata.context import Context
+from asrdata.sample import Sample, Shard
+from asrdata.stage import Scope, Stage, StageLike, as_stage
+from asrdata.storage.blob import Blob
+
+__all__ = ["check_stage"]
+
+
+def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any]:
+    """Run `stage` on copies of `samples` and return its output, or raise `AssertionError` with the rule broken.
+
+    A stage must:
+
+    - accept an iterator, also an empty one, and yield samples that have distinct ids;
+    - survive pickling, which is how it reaches spawned workers;
+    - leave the global random generators alone, and draw from `asrdata.rng`;
+    - give the same output whenever it is called, keeping nothing between calls;
+    - if it makes audio or features, be marked with `asrdata.needs_audio`;
+    - if so marked, treat a sample alike whatever its neighbours are, as the last step's batches are re-cut.
+    """
+    wrapped, inputs = as_stage(stage), list(samples)
+
+    def require(holds: bool, rule: str) -> None:
+        if not holds:
+            raise AssertionError(f"the stage {wrapped.label} {rule}")
+
+    if not inputs:
+        raise ValueError("check_stage needs at least one sample")
+    try:
+        twin = pickle.loads(cloudpickle.dumps(wrapped))
+    except Exception as error:
+        raise AssertionError(f"the stage {wrapped.label} cannot be pickled: {error}") from error
+
+    with _global_randomness(0):
+        before = _global_states()
+        output = _run(wrapped, inputs)
+        require(_global_states() == before, "uses a global random generator; draw from asrdata.rng(sample)")
+    made = [sample for batch in output for sample in batch] if wrapped.scope is Scope.BATCH else output
+    require(all(isinstance(sample, Sample) for sample in made), "yields something other than Samples")
+    if len({getattr(item, "id", item) for item in inputs}) == len(inputs):
+        require(len({s.id for s in made}) == len(made), "repeats an id; give each piece of a sample its own")
+
+    expected = _plain(output)
+    with _global_randomness(1):
+        require(_plain(_run(wrapped, inputs)) == expected, "gives other output on a second call")
+        require(_plain(_run(twin, inputs)) == expected, "gives other output after pickling")
+    require(_run(wrapped, []) == [], "yields samples from no input")
+
+    if wrapped.scope is Scope.LOAD:
+        alone = [sample for item in reversed(inputs) for sample in _run(wrapped, [item])]
+        same = {s.id: _plain(s) for s in alone} == {s.id: _plain(s) for s in output}
+        require(same, "treats a sample differently when its neighbours change")
+    elif stage is not wrapped:
+        require(not _adds_payload(inputs, made), "makes audio or features; mark it with @asrdata.needs_audio")
+    return output
+
+
+def _run(stage: Stage, inputs: list[Any]) -> list[Any]:
+    with Context(stage=stage.label).active():
+        return list(stage(iter(copy.deepcopy(inputs))))
+
+
+def _adds_payload(inputs: list[Any], output: list[Sample]) -> bool:
+    return any(
+        any(getattr(s, name) is not None for s in output) and all(getattr(s, name, None) is None for s in inputs)
+        for name in ("audio", "features")
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A form that `==` can compare."""
+    if isinstance(value, Sample):
+        return [_plain(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if isinstance(value, torch.Tensor):
+        return (
+            value.dtype,
+            value.shape,
+            value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes(),
+        )
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Blob):
+        return value.read()
+    return repr(value) if isinstance(value, float) else value
+
+
+def _global_states() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))
+
+
+@contextmanager
+def _global_randomness(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
