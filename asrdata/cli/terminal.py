@@ -1,0 +1,41 @@
+"""Output for all commands. Names from a corpus are printed as text, never as markup or escape codes."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+
+from asrdata.errors import ConfigError, DataError
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def printable(text: object) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda char: ascii(char[0])[1:-1], str(text))
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(printable(record.getMessage()))
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Print our errors without a traceback. The exit status is 1 for bad data and 2 for wrong usage."""
+    logger, handler = logging.getLogger("asrdata"), _Handler()
+    logger.addHandler(handler)
+    try:
+        yield
+    except (ConfigError, DataError) as error:
+        # DataLoader puts a worker's traceback in front of the message.
+        message = re.split(r"^asrdata\.[\w.]+Error: ", str(error), flags=re.M)[-1]
+        err.print(f"error: {printable(message.strip())}")
+        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+    finally:
+        logger.removeHandler(handler)
