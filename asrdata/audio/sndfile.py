@@ -39,8 +39,7 @@ class SndFile:
 
     def read(self, start: int, count: int) -> Floats:
         with _opened(self.blob) as file:
-            if start:
-                file.seek(start)
+            file.seek(start)
             samples: Floats = file.read(count, dtype="float32", always_2d=True)
             if count - len(samples) > _allowed_shortfall(file, self.blob):
                 raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.corpus import write_tarred
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Real files written by other tools."""
+    folder = os.environ.get("ASRDATA_TEST_DATA")
+    if not folder:
+        pytest.skip("ASRDATA_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def speech_files(data):
+    files = sorted(path for path in (data / "speech").rglob("*") if path.suffix in (".wav", ".flac"))
+    assert len(files) == 73
+    return files
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Uneven shards, one of them empty. Tests must not change it."""
+    return write_tarred(tmp_path_factory.mktemp("corpus"), [9, 1, 0, 17, 6, 12])

@@ -1,0 +1,90 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import asrdata as ad
+from tests.corpus import encode, noise
+
+AUDIO = noise(48_000)
+STEREO = noise(1600, channels=2)
+
+
+def decoded(source, stage=None, **attributes):
+    pipeline = ad.Pipeline([ad.Sample("x", source=source, **attributes)]).then(stage or ad.Decode())
+    (sample,) = pipeline
+    return sample, pipeline.report()
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+@pytest.mark.parametrize(
+    ("offset", "duration", "start", "end", "clamped"),
+    [
+        (None, None, 0, 48_000, 0),
+        (None, 2.8, 0, 48_000, 0),
+        (None, 3.2, 0, 48_000, 0),
+        (None, 2.79, 0, 44_640, 0),
+        (None, 4.0, 0, 48_000, 1),
+        (0.0, 2.9, 0, 46_400, 0),
+        (0.15, 2.85, 2400, 48_000, 0),
+        (1.001, 1.001, 16_016, 32_032, 0),
+        (0.5, None, 8000, 48_000, 0),
+        (2.5, 1.0, 40_000, 48_000, 1),
+    ],
+)
+def test_spans(format, offset, duration, start, end, clamped):
+    sample, report = decoded(encode(AUDIO, format), offset=offset, duration=duration)
+    assert np.array_equal(sample.audio, AUDIO[start:end])
+    assert (sample.duration, sample.sample_rate) == ((end - start) / 16_000, 16_000)
+    assert report.notes["clamped segment"] == clamped
+
+
+def test_a_segment_past_the_end_is_an_error():
+    with pytest.raises(ad.DataError, match=r"starts at 3\.0 s, past the end"):
+        decoded(encode(AUDIO), offset=3.0, duration=1.0)
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_a_segment_is_read_by_seeking_and_pins_nothing(tmp_path, format, monkeypatch):
+    recording = noise(300 * 16_000)
+    (tmp_path / "long").write_bytes(encode(recording, format))
+    sizes, pread = [], os.pread
+    monkeypatch.setattr("os.pread", lambda fd, size, start: sizes.append(size) or pread(fd, size, start))
+    sample, _ = decoded(tmp_path / "long", offset=200.0, duration=2.0)
+    assert np.array_equal(sample.audio, recording[3_200_000:3_232_000])
+    assert 0 < sum(sizes) < (tmp_path / "long").stat().st_size / 8
+    assert sample.audio.untyped_storage().nbytes() == 4 * 32_000
+
+
+@pytest.mark.parametrize(
+    ("channel", "fields", "expected"),
+    [
+        ("mean", {}, STEREO.mean(axis=1)),
+        (1, {}, STEREO[:, 1]),
+        ("all", {}, STEREO.T),
+        ("side", {"side": 1}, STEREO[:, 1]),
+        ("side", {"side": "0"}, STEREO[:, 0]),
+    ],
+)
+def test_channels(channel, fields, expected):
+    sample, _ = decoded(encode(STEREO), ad.Decode(channel=channel), fields=fields)
+    assert np.array_equal(sample.audio, expected)
+    assert sample.audio.dtype == torch.float32
+
+
+@pytest.mark.parametrize(("channel", "message"), [(2, "no channel 2"), ("side", "field 'side' is missing")])
+def test_no_such_channel(channel, message):
+    with pytest.raises(ad.DataError, match=message):
+        decoded(encode(STEREO), ad.Decode(channel=channel))
+
+
+@pytest.mark.parametrize("rate", [8000, 22_050, 48_000])
+def test_resampling_keeps_the_tone_and_removes_what_would_alias(rate):
+    def tone(hz, rate):
+        return 0.4 * np.sin(2 * np.pi * hz * np.arange(rate) / rate)
+
+    source = encode(tone(440, rate) + (tone(10_000, rate) if rate > 20_000 else 0), subtype="FLOAT", rate=rate)
+    sample, _ = decoded(source, ad.Decode(16_000, "all"), sample_rate=123)
+    assert (sample.audio.shape, sample.sample_rate, sample.duration) == ((1, 16_000), 16_000, 1.0)
+    np.testing.assert_allclose(sample.audio[0, 500:-500], tone(440, 16_000)[500:-500], atol=1e-3)

@@ -1,0 +1,107 @@
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+import asrdata as ad
+from tests.corpus import ids, row, write_manifest, write_tarred
+
+
+def recipe(folder, text, **variables):
+    (folder / "recipe.yaml").write_text(text)
+    return ad.from_yaml(folder / "recipe.yaml", variables)
+
+
+def test_equals_the_same_chain_in_python(tmp_path):
+    corpus = write_tarred(tmp_path / "my data (1,2)", [5, 6])
+    text = """
+    variables: {last: 1, seconds: 9}
+    source:
+      nemo_tarred: {manifest: "sharded_manifests/manifest_{0..${last}}.json", tars: [audio_0.tar, audio_1.tar]}
+    stages:
+      - shuffle
+      - batch_by_duration: {max_seconds: "${seconds}"}
+      - decode: {sample_rate: 8_000}
+      - mfcc: {variant: 0.2}
+      - stack_context: 2
+    options: {seed: 3, max_error_rate: 1e-2}
+    """
+    stages = ad.Shuffle(), ad.BatchByDuration(0.5), ad.Decode(8000), ad.Mfcc("0.2"), ad.StackContext(2)
+    for ours, expected in zip(recipe(corpus.folder, text, seconds=0.5), corpus.pipeline(*stages, seed=3), strict=True):
+        assert torch.equal(ours.features, expected.features)
+
+
+def test_a_path_from_the_caller_starts_at_the_working_directory(tmp_path, monkeypatch):
+    for name in "recipes", "work":
+        write_manifest(tmp_path / name / "data/m.json", [row(name)])
+    monkeypatch.chdir(tmp_path / "work")
+    text = "variables: {root: data}\nsource: {nemo: '${root}/m.json'}"
+    assert ids(recipe(tmp_path / "recipes", text)) == ["recipes"]
+    assert ids(recipe(tmp_path / "recipes", text, root="data")) == ["work"]
+
+
+def test_chained_sources_and_repeat(tmp_path):
+    for name in "ab":
+        write_manifest(tmp_path / f"{name}.json", [row(name)])
+    samples = iter(recipe(tmp_path, "source: [nemo: a.json, nemo: b.json]\nrepeat: true"))
+    assert [next(samples).id for _ in range(5)] == list("ababa")
+
+
+def test_own_stages(tmp_path):
+    @ad.register_stage
+    def suffix(samples, text="?"):
+        for sample in samples:
+            yield sample.replace(id=sample.id + text)
+
+    @ad.register_stage
+    @dataclass
+    class RepeatId:
+        times: int
+
+        def __call__(self, samples):
+            return (sample.replace(id=sample.id * self.times) for sample in samples)
+
+    ad.register_stage(lambda sample: sample.id != "b", "not_b")
+    write_manifest(tmp_path / "m.json", [row("a"), row("b")])
+    text = "source: {nemo: m.json}\nstages: [filter: not_b, suffix, suffix: {text: '$${x}'}, repeat_id: 2]"
+    assert ids(recipe(tmp_path, text)) == ["a?${x}" * 2]
+    with pytest.raises(ad.ConfigError, match="built-in"):
+        ad.register_stage(suffix, "shuffle")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("source: {nemo_tared: {}}", "did you mean 'nemo_tarred'"),
+        ("source: {nemo: m}\nstages: [shufle]", "did you mean 'shuffle'"),
+        ("source: {nemo: m}\nstages: [BatchBySize: 2]", "did you mean 'batch_by_size'"),
+        (
+            "source: {nemo: m}\nstages: [decode: {samplerate: 1}]",
+            "decode: unknown argument .* did you mean 'sample_rate'",
+        ),
+        ("source: {nemo: m}\nstages: [batch_by_size]", "needs the argument 'n'"),
+        ("source: {nemo: m}\nstages: [batch_by_size: many]", "n must be a whole number"),
+        ("source: {nemo: m}\nstages: [skip_marked: 1]", "takes no argument"),
+        ("source: {nemo: m}\nstages: [filter: 'lambda s: 1']", "unknown registered function"),
+        ("source: {nemo: m}\nstages:\n- decode:\n  sample_rate: 8000", "indented below"),
+        ("source: {nemo: m}\nstages: shuffle", "stages is a list"),
+        ("source: {nemo: m}\nstage: []", "did you mean 'stages'"),
+        ("source: {nemo: m}\noptions: {sed: 1}", "did you mean 'seed'"),
+        ("source: {nemo: m}\nsource: {nemo: n}", "given twice"),
+        ("source: {nemo: m_{0..1}}", "needs quotes"),
+        ("variables: {root: a}\nsource: {nemo: '${rot}'}", "did you mean 'root'"),
+        ("variables: {root: }\nsource: {nemo: '${root}'}", "root=..."),
+        ("source: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("source: &loop [*loop]", "limit"),
+        ("", "needs a source"),
+        ("- shuffle", "must be a mapping"),
+    ],
+)
+def test_mistakes_fail_at_once(tmp_path, text, message):
+    with pytest.raises(ad.ConfigError, match=rf"(?s)recipe\.yaml: .*{message}"):
+        recipe(tmp_path, text)
+
+
+def test_a_misspelt_override(tmp_path):
+    with pytest.raises(ad.ConfigError, match="did you mean 'root'"):
+        recipe(tmp_path, "variables: {root: a}\nsource: {nemo: m}", rooot="b")

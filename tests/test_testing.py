@@ -1,0 +1,75 @@
+import itertools
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import asrdata as ad
+from asrdata.stage import Stage
+from asrdata.testing import check_stage
+from tests.corpus import noise, wav
+
+PLANNED = [ad.Sample(str(n), duration=n / 10, source=wav(n / 10, n), fields={"_skipme": n == 2}) for n in range(1, 6)]
+DECODED = [s.replace(audio=torch.from_numpy(noise(800, s.id)), sample_rate=16_000) for s in PLANNED]
+FEATURES = list(ad.Mfcc()(DECODED))
+
+
+def test_every_built_in_stage_passes(corpus):
+    shards, lines = list(map(ad.Shard, corpus.tars)), corpus.whole_manifest
+    cases = [
+        (ad.OpenTar(), shards),
+        (ad.JoinManifest(corpus.manifests), ad.OpenTar()(shards)),
+        *itertools.product(
+            [ad.SkipMarked(), ad.AttachLines("q", lines), ad.AttachRandomLine("q", lines), ad.Shuffle(),
+             ad.Filter(lambda s: s.id > "2"), ad.Map(lambda s: s.replace(text="x")), ad.FilterDuration(0.2),
+             ad.Decode(8000), ad.Truncate(0.03, "random"), ad.BatchByDuration(1), ad.BatchBySize(2)],
+            [PLANNED, DECODED],
+        ),
+        (ad.Fbank(), DECODED), (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
+    ]  # fmt: skip
+    for stage, samples in cases:
+        assert check_stage(stage, samples)
+    exported = (getattr(ad, name) for name in ad.__all__)
+    assert {type(stage) for stage, _ in cases} == {c for c in exported if isinstance(c, type) and issubclass(c, Stage)}
+
+
+def test_a_good_stage_passes_and_its_output_is_returned():
+    @ad.needs_audio
+    def gain(samples):
+        for sample in samples:
+            sample.audio *= ad.rng(sample).uniform(2, 3)
+            yield sample
+
+    output = check_stage(gain, DECODED)
+    assert all(2 < new.audio.norm() / old.audio.norm() < 3 for new, old in zip(output, DECODED, strict=True))
+
+
+def remembering(seen):
+    return lambda samples: (s for s in samples if s.id not in seen and not seen.add(s.id))
+
+
+def holding(lock):
+    return lambda samples: (s for s in samples if lock)
+
+
+@pytest.mark.parametrize(
+    ("stage", "rule"),
+    [
+        (lambda samples: (s for s in samples if random.random() < 2), "global random"),
+        (lambda samples: (s for s in samples if np.random.rand() < 2), "global random"),
+        (lambda samples: (s for s in samples if torch.rand(1) < 2), "global random"),
+        (lambda samples: (s.replace(text=str(np.random.default_rng().random())) for s in samples), "second call"),
+        (remembering(set()), "second call"),
+        (holding(threading.Lock()), "cannot be pickled"),
+        (lambda samples: (s.id for s in samples), "other than Samples"),
+        (lambda samples: (s for s in samples for _ in "ab"), "repeats an id"),
+        (lambda samples: [*samples, ad.Sample("extra")], "from no input"),
+        (lambda samples: ad.Decode()(samples), "needs_audio"),
+        (ad.needs_audio(lambda samples: (s.replace(text=str(n)) for n, s in enumerate(samples))), "neighbours"),
+    ],
+)
+def test_each_rule_can_fail(stage, rule):
+    with pytest.raises(AssertionError, match=rule):
+        check_stage(stage, PLANNED)
