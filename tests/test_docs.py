@@ -1,0 +1,49 @@
+"""The examples in the README and the docs run, on the demo corpus."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import asrdata as ad
+from asrdata.cli.demo import RECIPE
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(language):
+    found = [(page, code) for page in PAGES for code in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)]
+    return [pytest.param(code, id=page.stem) for page, code in found]
+
+
+@pytest.fixture
+def beside_the_demo(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RECIPE.parent, tmp_path / "demo"))
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_python(code, beside_the_demo):
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("text", examples("yaml"))
+def test_yaml(text, beside_the_demo):
+    Path("example.yaml").write_text(text)
+    assert len(next(iter(ad.from_yaml("example.yaml")))) > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in ad.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
