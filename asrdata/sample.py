@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 import torch
 
-from asrdata.storage.blob import Blob, as_blob
+from asrdata.storage.blob import Blob
+from asrdata.storage.sources import as_blob
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Sample:
     fields: dict[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     source: Blob | None = None
-    """The undecoded audio, with `.read()`. Bytes or a path are accepted in its place."""
+    """The undecoded audio, with `.read()`. Bytes, a path or a URL are accepted in its place."""
     audio: torch.Tensor | None = None
     """float32 in ±1: `(T,)`, or `(C, T)` with `channel="all"`."""
     features: torch.Tensor | None = None

@@ -13,13 +13,12 @@ from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
 from asrdata.audio.wav import is_wav, open_wav
 from asrdata.errors import DataError
-from asrdata.storage.blob import Blob, BytesBlob
+from asrdata.storage.blob import Blob
 
 WHOLE_FILE_SLACK = 0.2
 """With no offset, a duration this close to the file's length, in seconds, means the whole file."""
 
 _HEAD_BYTES = 4096
-_ONE_READ_BYTES = 4 << 20
 
 
 class Frames(NamedTuple):
@@ -36,8 +35,7 @@ def to_frames(seconds: float, sample_rate: int) -> int:
 
 def open_recording(blob: Blob, *, whole: bool = False) -> Recording:
     """Read the header. `whole` says that the rest will be wanted too, so a small file takes one read."""
-    if whole and blob.size <= _ONE_READ_BYTES:
-        blob = BytesBlob(blob.read())
+    blob = blob.for_reading(whole=whole)
     head = blob.read(0, _HEAD_BYTES)
     if not head:
         raise empty("the audio file is empty")

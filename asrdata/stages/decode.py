@@ -13,7 +13,7 @@ from asrdata.context import current
 from asrdata.errors import DataError
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
-from asrdata.storage.blob import as_blob
+from asrdata.storage.sources import as_blob
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Crop, Sample
 from asrdata.stage import SampleStage
-from asrdata.storage.blob import as_blob
+from asrdata.storage.sources import as_blob
 
 
 def with_duration(sample: Sample) -> tuple[Sample, float]:

@@ -10,12 +10,13 @@ from asrdata.errors import ConfigError
 from asrdata.sample import Origin, Sample, Shard
 from asrdata.stage import Scope, Stage
 from asrdata.storage.files import require_files
-from asrdata.storage.tar import TarError, read_members
+from asrdata.storage.tar import read_members
+from asrdata.storage.tar_format import TarError
 
 
 @dataclass(frozen=True)
 class OpenTar(Stage):
-    """One sample per file in each tar, in the tar's order. Only headers are read."""
+    """One sample per file in each tar, in the tar's order. Of a tar that can seek, only the headers are read."""
 
     scope = Scope.READ
 

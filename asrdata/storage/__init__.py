@@ -1,1 +1,1 @@
-"""Bytes: paths and patterns, blobs, text lines and tar archives."""
+"""Bytes: paths and patterns, pipes and URLs, blobs, text lines and tar archives."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from asrdata.errors import DataError, StorageError
 
+_ONE_READ_BYTES = 4 << 20
 _MAX_READ = 1 << 30  # one system call returns at most 2 GiB
 
 
@@ -28,6 +29,10 @@ class Blob:
     def view(self, start: int, size: int) -> bytes | memoryview:
         """As `read`, without a copy where the bytes are in memory."""
         return self.read(start, size)
+
+    def for_reading(self, *, whole: bool) -> Blob:
+        """The same bytes, made ready for several reads. `whole` says that all of them will be wanted."""
+        return BytesBlob(self.read()) if whole and self.size <= _ONE_READ_BYTES else self
 
 
 @dataclass(slots=True)
@@ -120,14 +125,6 @@ class BlobReader(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def as_blob(source: Blob | bytes | str | os.PathLike[str]) -> Blob:
-    if isinstance(source, Blob):
-        return source
-    if isinstance(source, bytes | bytearray | memoryview):
-        return BytesBlob(bytes(source))
-    return FileBlob(os.fspath(source))
 
 
 def read_at(descriptor: int, start: int, size: int) -> bytes:

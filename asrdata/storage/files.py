@@ -1,33 +1,38 @@
-"""Files by path: whether they are there, and remembering what was learnt from them."""
+"""Whether files are there, and remembering what was learnt from them."""
 
 from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from asrdata.errors import StorageError, listing
+from asrdata.storage.locations import is_local
+from asrdata.storage.settings import settings
 
 _T = TypeVar("_T")
 
 
-def require_files(kind: str, paths: Iterable[str]) -> None:
+def require_files(kind: str, locations: Iterable[str]) -> None:
     """Fail now, not hours into an epoch. A missing file is never skipped: another node may have it."""
-    if missing := [path for path in paths if not os.path.isfile(path)]:
+    if missing := [path for path in locations if is_local(path) and not os.path.isfile(path)]:
         raise StorageError(f"no such {kind}: {listing(missing)}")
 
 
 def per_file(fn: Callable[[str], _T]) -> Callable[[str], _T]:
-    """Remember the result of a pass over a file until the file changes."""
-    results: dict[str, tuple[object, _T]] = {}
+    """Remember the result of a pass over a file until the file changes, or over a stream for one iteration."""
+    results: dict[str, tuple[object, float, _T]] = {}
 
     @functools.wraps(fn)
-    def cached(path: str) -> _T:
-        version = _version(path)
-        if path not in results or results[path][0] != version:
-            results[path] = version, fn(path)
-        return results[path][1]
+    def cached(location: str) -> _T:
+        version = _version(location) if is_local(location) else None
+        known = results.get(location)
+        if not known or known[0] != version or (version is None and known[1] < settings().since):
+            result = fn(location)
+            known = results[location] = version, time.monotonic(), result
+        return known[2]
 
     return cached
 

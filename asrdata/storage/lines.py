@@ -1,4 +1,4 @@
-"""Text files, plain or gzipped, read line by line: whole, or in blocks that an earlier pass has found.
+"""Text files, plain or compressed, read line by line: whole, or in blocks that an earlier pass has found.
 
 Lines end at `\\n` alone, since transcripts may hold other characters that `str.splitlines` breaks at.
 """
@@ -6,22 +6,22 @@ Lines end at `\\n` alone, since transcripts may hold other characters that `str.
 from __future__ import annotations
 
 import codecs
-import gzip
-import io
-import zlib
 from array import array
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from asrdata.errors import DataError
-from asrdata.storage.blob import Blob, BlobReader, BytesBlob, FileBlob, Slice
+from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
+from asrdata.storage.cache import CachedFile
 from asrdata.storage.files import per_file
+from asrdata.storage.locations import is_local
 from asrdata.storage.scratch import scratch
+from asrdata.storage.settings import settings
+from asrdata.storage.stream import CHUNK_BYTES, MAGIC_BYTES, Chunks, blob_chunks, content_chunks, is_compressed
 
 MAX_LINE_BYTES = 16 << 20
-_CHUNK = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Block(NamedTuple):
@@ -39,17 +39,19 @@ Line = tuple[int, int, bytes]
 """A line's number, its byte offset, and its content without the `\\n`."""
 
 
-def read_lines(path: str) -> Iterator[Line]:
-    return _split(path, _content(path), 1, 0)
+def read_lines(path: str, *, again: bool = False) -> Iterator[Line]:
+    """`again` says that blocks of the file will be read later, so a stream is kept and not fetched twice."""
+    with closing(blob_chunks(_seekable(path)) if again else _content(path)) as chunks:
+        yield from _split(path, chunks, 1, 0)
 
 
-def read_rows(path: str, block: Block | None = None) -> Iterator[Line]:
+def read_rows(path: str, block: Block | None = None, *, again: bool = False) -> Iterator[Line]:
     """The lines that are not blank."""
     if block is None:
-        lines = read_lines(path)
+        lines = read_lines(path, again=again)
     else:
         part = Slice(_seekable(path), block.start, block.end - block.start)
-        lines = _split(path, _chunks(part), block.line, block.start)
+        lines = _split(path, blob_chunks(part), block.line, block.start)
     return (line for line in lines if line[2] and not line[2].isspace())
 
 
@@ -78,7 +80,7 @@ class LineTable:
 @per_file
 def line_table(path: str) -> LineTable:
     starts, filled = array("q"), array("q")
-    for number, start, line in read_lines(path):
+    for number, start, line in read_lines(path, again=True):
         try:
             text = line.decode().strip()
         except UnicodeDecodeError as error:
@@ -90,7 +92,7 @@ def line_table(path: str) -> LineTable:
         starts.append(start)
     content = _seekable(path)
     starts.append(content.size)
-    return LineTable(BytesBlob(content.read()) if content.size <= _CHUNK else content, starts, filled)
+    return LineTable(BytesBlob(content.read()) if content.size <= CHUNK_BYTES else content, starts, filled)
 
 
 def _split(path: str, chunks: Iterator[bytes], number: int, offset: int) -> Iterator[Line]:
@@ -109,28 +111,14 @@ def _split(path: str, chunks: Iterator[bytes], number: int, offset: int) -> Iter
         yield number, offset, rest
 
 
-def _chunks(blob: Blob) -> Iterator[bytes]:
-    return (blob.read(start, _CHUNK) for start in range(0, blob.size, _CHUNK))
-
-
-def _is_gzip(blob: Blob) -> bool:
-    return blob.read(0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
-
-
-def _content(path: str) -> Iterator[bytes]:
-    blob = FileBlob(path)
-    if not _is_gzip(blob):
-        yield from _chunks(blob)
-        return
-    try:
-        with gzip.open(io.BufferedReader(BlobReader(blob), _CHUNK)) as file:
-            yield from iter(lambda: file.read(_CHUNK), b"")
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DataError(f"{path}: the gzip data is cut or damaged ({error})") from error
-
-
 @per_file
-def _seekable(path: str) -> Blob:
-    """The file's text. Gzip cannot seek, so it is unpacked once, into scratch space."""
-    blob = FileBlob(path)
-    return scratch().store(_content(path)) if _is_gzip(blob) else blob
+def _seekable(location: str) -> Blob:
+    """The file's text. What cannot seek is read once, into scratch space."""
+    if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
+        return FileBlob(location)
+    return scratch().store_once(_content(location))
+
+
+def _content(location: str) -> Chunks:
+    cached = settings().cache_dir and not is_local(location)
+    return blob_chunks(CachedFile(location)) if cached else content_chunks(location)

@@ -15,6 +15,8 @@ from typing import Any
 from braceexpand import braceexpand
 
 from asrdata.errors import ConfigError, listing
+from asrdata.storage.locations import is_http, is_local, is_pipe, protocol
+from asrdata.storage.remote import matching
 
 Paths = str | os.PathLike[str] | Iterable["Paths"]
 
@@ -33,7 +35,7 @@ def expand_shards(pattern: Paths) -> list[str]:
 
     `{0..3}` and `{a,b}` expand as in Bash, and `(`, `[`, `<` and `_OP_` may stand for `{`, likewise the
     closers. Brackets around anything else are part of the path, as is all of a file or leading folder that
-    exists as written. `*`, `?` and `**` are globs, sorted.
+    exists as written. `*`, `?` and `**` are globs, sorted, except in a command or an HTTP URL.
     """
     paths: list[str] = []
     for text in _flatten(pattern):
@@ -55,7 +57,8 @@ def rooted(folder: str, pattern: Any) -> Any:
     """A pattern, or a list of them, with relative paths starting at `folder`."""
     if isinstance(pattern, list):
         return [rooted(folder, item) for item in pattern]
-    return os.path.join(folder, os.path.expanduser(pattern)) if isinstance(pattern, str) else pattern
+    is_path = isinstance(pattern, str) and is_local(pattern)
+    return os.path.join(folder, os.path.expanduser(pattern)) if is_path else pattern
 
 
 def _flatten(pattern: Paths) -> Iterator[str]:
@@ -69,14 +72,16 @@ def _flatten(pattern: Paths) -> Iterator[str]:
 
 
 def _expand(text: str, room: int) -> list[str]:
-    literal, rest = _split_existing(text)
-    pieces = _parse(rest)
+    literal, rest = _split_existing(text) if is_local(text) else ("", text)
+    pieces = _parse(rest, is_command=is_pipe(text))
     if _count(pieces) > room:
         raise ConfigError(f"{text!r} expands beyond the limit of {MAX_PATHS:,} paths")
+    globs = not (is_pipe(text) or is_http(text))
     paths: list[str] = []
     for name in _spell(pieces):
-        paths += _glob(literal, name) if "*" in name or "?" in name else [literal + name]
-    return paths
+        paths += _glob(literal, name) if globs and ("*" in name or "?" in name) else [literal + name]
+    # Only what was typed as a command is one, whatever a file is called or the pieces spell.
+    return paths if is_pipe(text) else [f"./{path}" if is_pipe(path) else path for path in paths]
 
 
 def _split_existing(text: str) -> tuple[str, str]:
@@ -91,7 +96,8 @@ def _split_existing(text: str) -> tuple[str, str]:
 
 
 def _glob(literal: str, pattern: str) -> list[str]:
-    paths = glob.glob(glob.escape(literal) + pattern.replace("[", "[[]"), recursive=True)
+    escaped = glob.escape(literal) + pattern.replace("[", "[[]")
+    paths = matching(escaped) if protocol(escaped) else glob.glob(escaped, recursive=True)
     if not paths:
         raise ConfigError(f"no file matches {literal + pattern!r}")
     # Names of one length are padded, perhaps hexadecimal; in others, 10 has to follow 9.
@@ -116,7 +122,7 @@ class _Choice:
 _Piece = str | _Range | _Choice
 
 
-def _parse(text: str) -> list[_Piece]:
+def _parse(text: str, is_command: bool) -> list[_Piece]:
     pieces: list[_Piece] = []
     opened: list[int] = []
     for token in filter(None, _TOKEN.split(text)):
@@ -127,9 +133,15 @@ def _parse(text: str) -> list[_Piece]:
                 raise ConfigError(f"{text[:200]!r} nests brackets beyond the limit of {MAX_DEPTH}")
         elif token in _CLOSERS and opened:
             start = opened.pop()
-            if group := _group(pieces[start + 1 : -1]):
+            group = _group(pieces[start + 1 : -1])
+            if group and not (is_command and isinstance(group, _Choice) and _is_shell_syntax(pieces[start:])):
                 pieces[start:] = [group]
     return pieces
+
+
+def _is_shell_syntax(bracketed: list[_Piece]) -> bool:
+    """Such as `<a,b >c`, `$(f a,b)` or `{print $1,$2}`, which only look like lists."""
+    return bracketed[0] not in ("{", "_OP_") or any(isinstance(p, str) and re.search(r"[\s$]", p) for p in bracketed)
 
 
 def _group(inside: list[_Piece]) -> _Range | _Choice | None:

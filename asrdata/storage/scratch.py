@@ -1,18 +1,21 @@
-"""Temporary space that worker processes share and that cannot outlive them."""
+"""Temporary space that worker processes can share and that cannot outlive them."""
 
 from __future__ import annotations
 
 import fcntl
 import functools
+import hashlib
 import os
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.reduction import DupFd
 from typing import Any
 
-from asrdata.storage.blob import Blob, Slice, read_at
+from asrdata.errors import StorageError
+from asrdata.storage.blob import Blob, BytesBlob, Slice, read_at
 
 
 class Scratch(Blob):
@@ -21,7 +24,14 @@ class Scratch(Blob):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._end = 0
+        self._stored: dict[bytes, tuple[int, int]] = {}
         self._growing = threading.RLock()
+        weakref.finalize(self, os.close, descriptor)
+
+    @classmethod
+    def create(cls) -> Scratch:
+        with tempfile.TemporaryFile(prefix="asrdata-") as file:
+            return cls(os.dup(file.fileno()))
 
     @property
     def size(self) -> int:
@@ -33,20 +43,40 @@ class Scratch(Blob):
             self._end += size
             return self._end - size
 
-    def store(self, chunks: Iterable[bytes]) -> Blob:
+    def store(self, chunks: Iterable[bytes]) -> Slice:
         with self._growing:
             start = self._end
             for chunk in chunks:
                 self.write(self.reserve(len(chunk)), chunk)
-            return Slice(self, start, self._end - start)
+            return _Stored(self, start, self._end - start)
+
+    def store_once(self, chunks: Iterable[bytes]) -> Slice:
+        """As `store`, but what comes again in each epoch takes no more space."""
+        digest = hashlib.blake2b()
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in chunks:
+                digest.update(chunk)
+                yield chunk
+
+        with self._growing:
+            new = self.store(hashed())
+            start, length = self._stored.setdefault(digest.digest(), (new.start, new.length))
+            if start != new.start:
+                self._end = new.start
+                os.ftruncate(self._descriptor, self._end)
+            return _Stored(self, start, length)
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         return read_at(self._descriptor, start, self._end - start if size is None else size)
 
     def write(self, start: int, data: bytes) -> None:
-        while data:
-            written = os.pwrite(self._descriptor, data, start)
-            start, data = start + written, data[written:]
+        try:
+            while data:
+                written = os.pwrite(self._descriptor, data, start)
+                start, data = start + written, data[written:]
+        except OSError as error:
+            raise StorageError(f"cannot write to {tempfile.gettempdir()} ({error.strerror}); set TMPDIR") from error
 
     @contextmanager
     def locked(self, start: int, size: int) -> Iterator[None]:
@@ -61,6 +91,11 @@ class Scratch(Blob):
         return _reopen, (DupFd(self._descriptor),)
 
 
+class _Stored(Slice):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BytesBlob, (self.read(),)
+
+
 def _reopen(duplicate: Any) -> Scratch:
     return Scratch(duplicate.detach())
 
@@ -72,5 +107,4 @@ def scratch() -> Scratch:
 
 @functools.cache
 def _scratch_of(pid: int) -> Scratch:
-    with tempfile.TemporaryFile(prefix="asrdata-") as file:
-        return Scratch(os.dup(file.fileno()))
+    return Scratch.create()

@@ -1,157 +1,104 @@
-"""The members of a tar archive, found by reading its headers alone.
-
-`tarfile` is several times slower at this, and ends quietly when an archive is cut at a header.
-This reads the ustar, GNU and pax forms, and insists on the end-of-archive marker.
-"""
+"""The members of a tar: byte ranges where storage can seek, and held bytes where it cannot."""
 
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
-from asrdata.errors import DataError
 from asrdata.storage.blob import Blob, FileBlob, Slice, read_at, read_error
+from asrdata.storage.buffer import hold
+from asrdata.storage.cache import CachedFile
+from asrdata.storage.locations import is_local
+from asrdata.storage.settings import settings
+from asrdata.storage.stream import (
+    CHUNK_BYTES,
+    MAGIC_BYTES,
+    CompressionError,
+    as_file,
+    content_chunks,
+    drain,
+    is_compressed,
+)
+from asrdata.storage.tar_format import TarError, scan
 
-MAX_HEADER_BYTES = 1 << 20
-_BLOCK = 512
-_ZEROS = bytes(_BLOCK)
-_FILE_TYPES = (b"0", b"\0", b"7")
-_HARD_LINK, _SPARSE = b"1", b"S"
-_EXTENSIONS = (b"x", b"g", b"L", b"K")
-_NO_DATA = (b"1", b"2", b"3", b"4", b"5", b"6")
-
-ReadAt = Callable[[int, int], bytes]
-
-
-class TarError(DataError):
-    """The archive cannot be read further. `member` is the one that was cut, if the cut is inside one."""
-
-    def __init__(self, message: str = "", member: str | None = None) -> None:
-        super().__init__(message, reason="damaged tar")
-        self.member = member
+Members = Iterator[tuple[str, Blob]]
 
 
-def read_members(path: str) -> Iterator[tuple[str, Blob]]:
-    """The files of an archive in order, without `./`, and without the `._` files that macOS adds."""
-    whole = FileBlob(path)
+def read_members(location: str) -> Members:
+    if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
+        return _from_file(location)
+    return _from_cache(location) if settings().cache_dir else _from_stream(location)
+
+
+def _from_file(path: str) -> Members:
     try:
         with open(path, "rb", buffering=0) as file:
-            descriptor = file.fileno()
-            size = os.fstat(descriptor).st_size
-            for name, start, length in _scan(lambda at, n: read_at(descriptor, at, n), size):
-                if not name.rpartition("/")[2].startswith("._"):
-                    yield name, Slice(whole, start, length)
+            fd = file.fileno()
+            yield from scan(_Seeking(FileBlob(path), os.fstat(fd).st_size, lambda at, size: read_at(fd, at, size)))
     except OSError as error:
         raise read_error(path, error) from error
 
 
-def member_name(name: str) -> str:
-    while name.startswith("./"):
-        name = name[2:]
-    return name
+def _from_cache(location: str) -> Members:
+    whole = CachedFile(location)
+    try:
+        return scan(_Seeking(whole, whole.size, whole.read))
+    except CompressionError:  # not cached, but some members may be saved
+        return _from_stream(location)
 
 
-def _scan(read: ReadAt, archive_size: int) -> Iterator[tuple[str, int, int]]:
-    files: dict[str, tuple[int, int]] = {}
-    extended: dict[bytes, bytes] = {}
-    position, name = 0, None
-    while True:
-        header = read(position, _BLOCK)
-        if header == _ZEROS:
-            _check_end(read, position, name)
-            return
-        if len(header) < _BLOCK:
-            raise TarError(f"the tar is cut at byte {archive_size}, {_after(name)}: it has no end marker")
+def _from_stream(location: str) -> Members:
+    """No member is given out before the end, where a command's status and a checksum vouch for them all."""
+    members: list[tuple[str, Blob]] = []
+    damage = None
+    with closing(content_chunks(location)) as chunks:
         try:
-            kind, size = _parse_header(header)
-            if kind in _EXTENSIONS:
-                if size > MAX_HEADER_BYTES:
-                    raise ValueError(f"it is longer than the limit of {MAX_HEADER_BYTES >> 20} MiB")
-                if position + _BLOCK + size <= archive_size:  # else the next turn finds the cut
-                    extended |= _parse_extension(kind, read(position + _BLOCK, size))
-                position += _BLOCK + _padded(size)
-                continue
-            size = 0 if kind in _NO_DATA else _not_negative(int(extended.get(b"size", size)))
-        except ValueError as error:
-            what = "this is not a tar, or its first" if position == 0 else f"{_after(name)}, the tar"
-            raise TarError(f"{what} header at byte {position} is damaged: {error}") from None
-        name, start = _decode(extended.get(b"path") or _name(header)), position + _BLOCK
-        if kind == _SPARSE or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
-            raise TarError(f"{name!r} is stored sparse, which is not supported; tar it without -S", name)
-        if start + size > archive_size:
-            raise TarError(f"the tar is cut at byte {archive_size}, inside member {name!r}", name)
-        if kind in _FILE_TYPES and not name.endswith("/"):
-            files[name] = start, size
-            yield name, start, size
-        elif kind == _HARD_LINK:
-            target = _decode(extended.get(b"linkpath") or _text(header[157:257]))
-            if target in files:
-                yield name, *files[target]
-        position, extended = start + _padded(size), {}
+            try:
+                members.extend(scan(_Streaming(chunks)))
+            except TarError as error:
+                damage = error
+            drain(chunks)
+        except CompressionError as error:
+            damage = TarError(str(error).removeprefix(f"{location}: "))
+            members = members if error.cut else []
+    yield from members
+    if damage:
+        raise damage
 
 
-def _parse_header(header: bytes) -> tuple[bytes, int]:
-    """The member's type and size."""
-    # The checksum adds the bytes, with spaces in its own place. Adler-32 gives that sum modulo 65521, in C.
-    total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + 8 * ord(" ")
-    stored = header[148:156].strip(b"\0 ")
-    if not stored.isdigit() or (total - int(stored, 8)) % 65521:
-        raise ValueError("wrong checksum")
-    size = header[124:136]
-    if size[0] == 0x80:  # GNU's base 256, for 8 GiB and more
-        return header[156:157], int.from_bytes(size[1:], "big")
-    return header[156:157], _not_negative(int(size.strip(b"\0 ") or b"0", 8))
+class _Seeking:
+    def __init__(self, whole: Blob, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._whole, self._size, self._read = whole, size, read
+        self.position = 0
+
+    def read(self, size: int) -> bytes:
+        data = self._read(self.position, size)
+        self.position += len(data)
+        return data
+
+    def take(self, size: int) -> Blob:
+        start = self.position
+        self.skip(size)
+        return Slice(self._whole, start, self.position - start)
+
+    def skip(self, size: int) -> None:
+        self.position = min(self.position + size, self._size)
 
 
-def _parse_extension(kind: bytes, data: bytes) -> dict[bytes, bytes]:
-    """What a GNU long name or a pax header says about the next member."""
-    if kind != b"x":
-        return {} if kind == b"g" else {b"path" if kind == b"L" else b"linkpath": _text(data)}
-    records, start = {}, 0
-    while start < len(data) and data[start]:  # each is "<length> <key>=<value>\n"
-        space = data.index(b" ", start)
-        end = start + int(data[start:space])
-        if not space < end <= len(data):
-            raise ValueError("a pax record has a wrong length")
-        key, _, value = data[space + 1 : end - 1].partition(b"=")
-        records[key], start = value, end
-    return records
+class _Streaming:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._file = as_file(chunks)
+        self.position = 0
 
+    def read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        self.position += len(data)
+        return data
 
-def _check_end(read: ReadAt, position: int, last: str | None) -> None:
-    tail = read(position, MAX_HEADER_BYTES)
-    if len(tail) < 2 * _BLOCK:
-        raise TarError(f"the tar is cut at byte {position + len(tail)}, {_after(last)}, in its end marker")
-    if tail.count(0) < len(tail):
-        raise TarError(
-            f"{_after(last)}, data follows the end marker at byte {position}: "
-            "the tar has a hole, or is several archives joined"
-        )
+    def take(self, size: int) -> Blob:
+        end = self.position + size
+        return hold(iter(lambda: self.read(min(end - self.position, CHUNK_BYTES)), b""))
 
-
-def _name(header: bytes) -> bytes:
-    name = _text(header[:100])
-    return _text(header[345:500]) + b"/" + name if header[345] and header[257:263] == b"ustar\0" else name
-
-
-def _text(field: bytes) -> bytes:
-    return field.partition(b"\0")[0]
-
-
-def _decode(name: bytes) -> str:
-    return member_name(name.decode(errors="surrogateescape"))
-
-
-def _padded(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
-
-
-def _not_negative(size: int) -> int:
-    if size < 0:
-        raise ValueError("negative size")
-    return size
-
-
-def _after(name: str | None) -> str:
-    return "before its first member" if name is None else f"after member {name!r}"
+    def skip(self, size: int) -> None:
+        self.read(size)

@@ -13,7 +13,7 @@ from asrdata.storage import lines
 def test_agrees_with_split_at_any_chunk_size(tmp_path, text, chunk, bom, zipped):
     content = text.encode("utf-8-sig" if bom else "utf-8")
     (tmp_path / "f").write_bytes(gzip.compress(content) if zipped else content)
-    with mock.patch.object(lines, "_CHUNK", chunk):
+    with mock.patch("asrdata.storage.stream.CHUNK_BYTES", chunk):
         found = list(lines.read_lines(str(tmp_path / "f")))
     expected = text.removesuffix("\n").split("\n") if text else []
     assert [(number, line.decode()) for number, _, line in found] == list(enumerate(expected, 1))
@@ -28,7 +28,7 @@ def test_a_line_beyond_the_limit_is_refused(tmp_path):
 
 def test_cut_gzip(tmp_path):
     (tmp_path / "f.gz").write_bytes(gzip.compress(b"a\n" * 1000)[:-9])
-    with pytest.raises(ad.DataError, match=r"f\.gz: the gzip data is cut"):
+    with pytest.raises(ad.DataError, match=r"f\.gz: the compressed data is cut"):
         lines.count_rows(str(tmp_path / "f.gz"))
 
 

@@ -19,7 +19,7 @@ from asrdata.stages.nemo.members import Members
 from asrdata.stages.nemo.pairing import Pairing
 from asrdata.stages.nemo.rows import RowReader, is_marked
 from asrdata.storage.patterns import Paths, expand_distinct
-from asrdata.storage.tar import TarError
+from asrdata.storage.tar_format import TarError
 
 
 @dataclass(frozen=True)

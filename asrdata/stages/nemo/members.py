@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from cytoolz import groupby
 
 from asrdata.errors import DataError, listing
-from asrdata.storage.tar import member_name
+from asrdata.storage.tar_format import member_name
 
 _SUB = re.compile(r"-sub[0-9]+(?=(\.[^./]*)?$)")
 

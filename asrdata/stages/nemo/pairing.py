@@ -13,9 +13,10 @@ from typing import NamedTuple
 from cytoolz import groupby, isdistinct, partition
 
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.stages.nemo.rows import id_prefixes, parse_row, whole_number
+from asrdata.stages.nemo.rows import parse_row, whole_number
 from asrdata.storage.files import per_file, require_files
 from asrdata.storage.lines import Block, count_rows, read_rows
+from asrdata.storage.locations import folder_of, nominal_path, relative_folders
 
 _AFTER_UNDERSCORE = re.compile(r"(?<=_)[0-9]+")
 _VERSIONED = re.compile(r"_version_[0-9]+")
@@ -37,7 +38,7 @@ class Pairing:
         self._manifests, self._partial = manifests, partial
         self._first_rows: dict[str, int] = {manifests[0]: 0}
         self._rows_of: dict[str, tuple[str, Blocks | None]] = {}
-        self.id_prefixes = id_prefixes(tars)
+        self.id_prefixes = relative_folders(tars)
         for set_manifests, set_tars in _sets(manifests, tars):
             if len(set_manifests) == 1:
                 self._pair_by_row(set_manifests[0], set_tars)
@@ -92,7 +93,7 @@ class Pairing:
 
 def shard_id(path: str) -> int | None:
     """As in NeMo, the last number that follows an underscore in the file's name; failing that, the last number."""
-    match = _id_match(path)
+    match = _id_match(nominal_path(path))
     return int(match[0]) if match else None
 
 
@@ -106,7 +107,7 @@ def _id_match(path: str) -> re.Match[str] | None:
 
 def _template(path: str) -> str:
     """What the files of one set have in common."""
-    match = _id_match(path)
+    match = _id_match(path := nominal_path(path))
     return f"{path[: match.start()]}*{path[match.end() :]}" if match else path
 
 
@@ -129,13 +130,9 @@ def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[
 
 def _by_location(manifest_sets: list[list[str]], tar_sets: list[list[str]]) -> list[list[str]] | None:
     """The manifests that lie with each set of tars, if they all do, so that the lists' order does not matter."""
-    homes = {_folder(paths[0]).removesuffix("/sharded_manifests"): paths for paths in manifest_sets}
-    folders = [_folder(paths[0]) for paths in tar_sets]
+    homes = {folder_of(paths[0]).removesuffix("/sharded_manifests"): paths for paths in manifest_sets}
+    folders = [folder_of(paths[0]) for paths in tar_sets]
     return [homes[folder] for folder in folders] if sorted(homes) == sorted(folders) else None
-
-
-def _folder(path: str) -> str:
-    return os.path.dirname(os.path.abspath(path))
 
 
 def _by_id(paths: Sequence[str]) -> dict[int, str]:
@@ -159,7 +156,7 @@ def _group_by_id(manifest: str) -> _Grouped:
     """Where each shard's rows are. A row with no valid id joins its neighbours, to be judged with them."""
     blocks: dict[int, array[int]] = defaultdict(lambda: array("q"))
     current, run, fault = None, None, None
-    for row, (number, start, line) in enumerate(read_rows(manifest)):
+    for row, (number, start, line) in enumerate(read_rows(manifest, again=True)):
         try:
             owner = whole_number(parse_row(line), "shard_id")
         except DataError as error:

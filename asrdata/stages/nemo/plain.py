@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,10 +10,12 @@ from asrdata.checks import check_text
 from asrdata.context import KnownRows, Survey
 from asrdata.sample import Sample, Shard
 from asrdata.stage import Scope, Stage
-from asrdata.stages.nemo.rows import RowReader, id_prefixes
-from asrdata.storage.blob import FileBlob
+from asrdata.stages.nemo.rows import RowReader, is_marked, locate
+from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import per_file, require_files
 from asrdata.storage.lines import Block, read_rows
+from asrdata.storage.locations import beside, is_local, relative_folders
+from asrdata.storage.sources import RemoteFile
 
 BLOCK_ROWS = 1000
 
@@ -37,7 +38,7 @@ class ManifestBlocks:
         require_files("manifest", self.manifests)
         shards: list[Shard] = []
         first = 0
-        for path, prefix in id_prefixes(self.manifests).items():
+        for path, prefix in relative_folders(self.manifests).items():
             for block, rows in _blocks(path):
                 shards.append(ManifestBlock(path, block, range(first, first + rows), prefix))
                 first += rows
@@ -61,26 +62,24 @@ class ReadManifest(Stage):
     def __call__(self, items: Iterable[ManifestBlock]) -> Iterator[Sample]:
         for shard in items:
             reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
-            folder = os.path.join(os.path.dirname(shard.path), "")
+            folder = beside(shard.path)
             lines = enumerate(read_rows(shard.path, shard.block), shard.rows.start)
             for sample in reader.samples((row, number, line) for row, (number, _, line) in lines):
-                if sample.origin and (name := sample.origin.member):
-                    sample.source = _audio_file(folder, name)
+                if sample.origin and (name := sample.origin.member) and not is_marked(sample.fields):
+                    sample.source = _audio_file(locate(folder, name, sample.origin), name)
                 yield sample
 
 
-def _audio_file(folder: str, name: str) -> FileBlob:
-    """Beside the manifest or, as NeMo does when it is not there, in the working directory."""
-    if name[0] in "/~":
-        return FileBlob(os.path.expanduser(name))
-    return FileBlob(folder + name, fallback=name)
+def _audio_file(location: str, as_written: str) -> Blob:
+    """If the file is not beside its manifest, NeMo looks in the working directory."""
+    return FileBlob(location, fallback=as_written) if is_local(location) else RemoteFile(location)
 
 
 @per_file
 def _blocks(path: str) -> list[tuple[Block, int]]:
     """Each block, with the number of its rows."""
     blocks: list[tuple[Block, int]] = []
-    rows = read_rows(path)
+    rows = read_rows(path, again=True)
     while lines := list(itertools.islice(rows, BLOCK_ROWS)):
         (number, start, _), (_, last_start, last) = lines[0], lines[-1]
         blocks.append((Block(start, last_start + len(last), number, len(blocks) * BLOCK_ROWS), len(lines)))

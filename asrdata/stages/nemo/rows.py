@@ -17,6 +17,8 @@ from asrdata.context import current
 from asrdata.errors import DataError, listing
 from asrdata.sample import Origin, Sample
 from asrdata.storage.lines import read_lines
+from asrdata.storage.locations import beside, is_local
+from asrdata.storage.pipe import check_allowed
 
 Row = dict[str, Any]
 
@@ -94,7 +96,7 @@ class RowReader:
         row.pop("sampling_rate", None)
         if duration == 0 or sample_rate == 0:
             raise _malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
-        sample_id = name if name[0] == "/" else self.id_prefix + name
+        sample_id = self.id_prefix + name if self.id_prefix and name[0] != "/" and is_local(name) else name
         if offset is not None:
             sample_id += f"@{offset:.12g}" if duration is None else f"@{offset:.12g}+{duration:.12g}"
         text = _text(self.text_field, row.pop(self.text_field)) if self.text_field in row else self._other_text(row)
@@ -104,7 +106,7 @@ class RowReader:
     def _other_text(self, row: Row) -> str | None:
         """Where NeMo's classic reader looks when a row has no `text`."""
         if self.text_field == "text" and (path := _text("text_filepath", row.get("text_filepath"))):
-            lines = read_lines(os.path.join(os.path.dirname(self.manifest), os.path.expanduser(path)))
+            lines = read_lines(locate(beside(self.manifest), path, self.manifest))
             return " ".join(_utf8(line).strip() for _, _, line in lines).strip()
         if self.text_field == "text" and "normalized_text" in row:
             return _text("normalized_text", row["normalized_text"])
@@ -112,11 +114,12 @@ class RowReader:
         return None
 
 
-def id_prefixes(paths: Iterable[str]) -> dict[str, str]:
-    """For each file, its folder below the folder that all of them share."""
-    folders = {path: os.path.dirname(os.path.abspath(path)) for path in paths}
-    root = os.path.commonpath(list(folders.values()))
-    return {path: f"{folder[len(root) :]}/".lstrip("/") for path, folder in folders.items()}
+def locate(folder: str, name: str, where: object) -> str:
+    """A path from a row. `folder` is what `beside` gives for its manifest."""
+    if name[0] in "/~":
+        return os.path.expanduser(name)
+    check_allowed(name, where)
+    return folder + name if is_local(name) else name
 
 
 def _parse_leniently(line: bytes) -> Any:

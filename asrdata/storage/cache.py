@@ -1,0 +1,184 @@
+"""The local cache of remote and compressed files, shared by all the processes of a node.
+
+An entry is the file's unpacked content, named by a hash of its location and version. It is written as
+`<name>.part` under a lock on that file, and renamed when whole. Room is made before each write, by deleting
+the entries that were used longest ago. The folder's name carries the version of this format.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from asrdata.errors import StorageError
+from asrdata.storage.blob import Blob, read_at
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.remote import status
+from asrdata.storage.settings import StorageSettings, settings
+from asrdata.storage.stream import content_chunks
+
+_FOLDER = "asrdata-shards-v1"
+_ENTRY = re.compile(r"[0-9a-f]{32}(\.part)?")
+_MAX_OPEN = 200
+_kept_open: weakref.WeakSet[CachedFile] = weakref.WeakSet()
+
+
+class CachedFile(Blob):
+    """It keeps its entry open, so that eviction cannot take a shard from a window that is using it."""
+
+    def __init__(self, location: str, in_force: StorageSettings | None = None) -> None:
+        self._location, self._settings = location, in_force or settings()
+        self._name: str | None = None
+        self._descriptor: int | None = None
+
+    @property
+    def size(self) -> int:
+        with self._opened() as descriptor:
+            return os.fstat(descriptor).st_size
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        with self._opened() as descriptor:
+            return read_at(descriptor, start, os.fstat(descriptor).st_size - start if size is None else size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CachedFile, (self._location, self._settings), {"_name": self._name}
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        if self._descriptor is not None:
+            yield self._descriptor
+            return
+        with self._settings.in_force():
+            self._name = self._name or _entry_name(self._location)
+            try:
+                descriptor = _open_entry(self._location, self._name)
+            except OSError as error:
+                raise StorageError(f"cannot cache {self._location} in {self._settings.cache_dir}: {error}") from error
+        if len(_kept_open) < _MAX_OPEN:
+            self._descriptor = descriptor
+            _kept_open.add(self)
+            weakref.finalize(self, os.close, descriptor)
+        try:
+            yield descriptor
+        finally:
+            if self._descriptor is None:
+                os.close(descriptor)
+
+
+def _entry_name(location: str) -> str:
+    if is_local(location):
+        found = os.stat(location)
+        key: object = os.path.abspath(location), found.st_size, found.st_mtime_ns
+    else:
+        key = (location, os.getcwd()) if is_pipe(location) else (location, *status(location))
+    return hashlib.blake2b(ascii(key).encode(), digest_size=16).hexdigest()
+
+
+def _open_entry(location: str, name: str) -> int:
+    folder = Path(settings().cache_dir or "", _FOLDER).expanduser()
+    entry, part = folder / name, folder / f"{name}.part"
+    while (whole := _open_whole(entry)) is None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(part) as descriptor:
+            if not _is_at(descriptor, part):  # its writer finished, or gave up, while we waited
+                continue
+            try:
+                if not entry.exists():
+                    _fill(descriptor, location, part, entry)
+                    return os.dup(descriptor)
+            finally:
+                _unlink_own(descriptor, part)
+    return whole
+
+
+def _open_whole(entry: Path) -> int | None:
+    try:
+        descriptor = os.open(entry, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    with suppress(OSError):  # the cache may be another user's
+        os.utime(descriptor)
+    return descriptor
+
+
+def _fill(descriptor: int, location: str, part: Path, entry: Path) -> None:
+    """A file that does not fit loses its name: it serves this process, and is not kept."""
+    os.ftruncate(descriptor, 0)
+    written, reserved, kept = 0, 0, True
+    with closing(content_chunks(location)) as chunks, open(descriptor, "wb", closefd=False) as file:
+        for chunk in chunks:
+            written += len(chunk)
+            if kept and written > reserved:
+                reserved = _reserve(descriptor, part, written)
+                if not (kept := reserved > 0):
+                    _unlink_own(descriptor, part)
+            file.write(chunk)
+    os.ftruncate(descriptor, written)
+    if kept:
+        os.fsync(descriptor)
+        with _locked(part.with_name("lock")):
+            part.replace(entry)
+
+
+def _reserve(descriptor: int, part: Path, needed: int) -> int:
+    """Grow the part to `needed` bytes, and a little more to save coming back. Returns its size, or 0."""
+    with _locked(part.with_name("lock")):
+        free, entries = settings().cache_bytes, []
+        for other in part.parent.iterdir():
+            if other != part and _ENTRY.fullmatch(other.name):
+                with suppress(FileNotFoundError):
+                    found = other.stat()
+                    if not other.suffix:
+                        entries.append((found.st_mtime_ns, found.st_size, other))
+                    if not other.suffix or not _remove_if_abandoned(other):
+                        free -= found.st_size
+        if needed > free + sum(size for _, size, _ in entries):
+            return 0
+        wanted = needed + needed // 8
+        for _, size, other in sorted(entries):
+            if free >= needed:
+                break
+            other.unlink(missing_ok=True)
+            free += size
+        os.ftruncate(descriptor, size := int(min(wanted, free)))
+        return size
+
+
+def _remove_if_abandoned(part: Path) -> bool:
+    """The lock of a killed writer is free."""
+    try:
+        with _locked(part, fcntl.LOCK_NB) as descriptor:
+            _unlink_own(descriptor, part)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _locked(path: Path, flags: int = 0) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield descriptor
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do it while a duplicate is open
+        os.close(descriptor)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _unlink_own(descriptor: int, path: Path) -> None:
+    if _is_at(descriptor, path):
+        path.unlink()

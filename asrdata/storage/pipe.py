@@ -1,0 +1,61 @@
+"""The output of a shell command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import tempfile
+from collections.abc import Generator
+
+from asrdata.errors import ConfigError, StorageError
+from asrdata.storage.locations import PIPE, is_pipe
+from asrdata.storage.settings import settings
+
+_READ_BYTES = 1 << 20
+_STDERR_BYTES = 2000
+
+
+def check_allowed(location: str, where: object) -> None:
+    """For a location that comes from a data file."""
+    if is_pipe(location) and not settings().allow_pipes:
+        raise ConfigError(
+            f"{where}: {location!r:.200} is a shell command. If you trust the data, run it with allow_pipes=True"
+        )
+
+
+def read_pipe(location: str) -> Generator[bytes, None, None]:
+    """Ends only once the command has succeeded. Closing it early kills the command and all its children."""
+    patience = settings().timeout_seconds * (settings().retries + 1)
+    with (
+        tempfile.TemporaryFile() as stderr,
+        selectors.DefaultSelector() as selector,
+        subprocess.Popen(
+            location.removeprefix(PIPE),
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            start_new_session=True,
+        ) as process,
+    ):
+        assert process.stdout is not None
+        selector.register(process.stdout, selectors.EVENT_READ)
+        try:
+            while selector.select(patience):
+                if not (chunk := os.read(process.stdout.fileno(), _READ_BYTES)):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(patience)
+                    break
+                yield chunk
+        finally:
+            if (status := process.returncode) is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        if status != 0:
+            stderr.seek(max(stderr.seek(0, os.SEEK_END) - _STDERR_BYTES, 0))
+            outcome = f"gave nothing for {patience:g} s" if status is None else f"exited with status {status}"
+            raise StorageError(f"{location!r} {outcome}. Its stderr: {stderr.read().decode(errors='replace').strip()}")

@@ -1,0 +1,66 @@
+"""A sample's undecoded audio, from whatever names it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from asrdata.storage.blob import Blob, BytesBlob, FileBlob
+from asrdata.storage.buffer import hold
+from asrdata.storage.cache import CachedFile
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.pipe import check_allowed
+from asrdata.storage.remote import download, status
+from asrdata.storage.settings import StorageSettings, settings, settings_in_force
+from asrdata.storage.stream import raw_chunks
+
+
+def as_blob(source: Blob | bytes | str | os.PathLike[str]) -> Blob:
+    if isinstance(source, Blob):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return BytesBlob(bytes(source))
+    location = os.fspath(source)
+    return FileBlob(location) if is_local(location) else RemoteFile(location)
+
+
+@dataclass(slots=True)
+class RemoteFile(Blob):
+    """A URL or a command's output. It remembers its pipeline's settings, to be readable after delivery."""
+
+    location: str
+    made_under: StorageSettings | None = field(default_factory=settings_in_force, repr=False, compare=False)
+
+    @property
+    def size(self) -> int:
+        return self.for_reading(whole=False).size
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        return self.for_reading(whole=not start and size is None).read(start, size)
+
+    def for_reading(self, *, whole: bool) -> Blob:
+        with (in_force := self.made_under or settings()).in_force():
+            check_allowed(self.location, "a sample's source")
+            if in_force.cache_dir and not whole:  # a long recording, most likely, with more segments to come
+                return CachedFile(self.location)
+            if not whole and not is_pipe(self.location) and (size := status(self.location).size):
+                return _Ranges(self.location, size, in_force)
+            with closing(raw_chunks(self.location)) as chunks:
+                return hold(chunks)
+
+
+@dataclass(slots=True)
+class _Ranges(Blob):
+    url: str
+    length: int
+    made_under: StorageSettings
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        end = self.length if size is None else min(start + size, self.length)
+        with self.made_under.in_force():
+            return b"".join(download(self.url, start, end)) if start < end else b""
