@@ -2,8 +2,11 @@
 
 from asrdata.batch import Batch, collate
 from asrdata.context import rng
+from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
+from asrdata.corpora.nemo_config import from_nemo_config
 from asrdata.corpora.shards import shards
+from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.recipe import from_yaml, register_stage
@@ -11,7 +14,7 @@ from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import needs_audio
 from asrdata.stages.attach import AttachLines, AttachRandomLine
-from asrdata.stages.batching import BatchByDuration, BatchBySize
+from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
@@ -25,6 +28,7 @@ __all__ = [
     "AttachLines",
     "AttachRandomLine",
     "Batch",
+    "BatchByBucket",
     "BatchByDuration",
     "BatchBySize",
     "ConfigError",
@@ -34,6 +38,7 @@ __all__ = [
     "Filter",
     "FilterDuration",
     "JoinManifest",
+    "Loader",
     "Map",
     "Mfcc",
     "OpenTar",
@@ -48,7 +53,9 @@ __all__ = [
     "Truncate",
     "collate",
     "expand_shards",
+    "from_nemo_config",
     "from_yaml",
+    "mix",
     "needs_audio",
     "nemo",
     "nemo_tarred",

@@ -47,7 +47,7 @@ class Batch:
     is_filler: bool = False
     """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
     position: Any = None
-    """Where the pipeline stands once this batch's step is done. Opaque, and the same on every rank."""
+    """Where the pipeline stands once this batch's step is done. For `Loader.state_dict(after=batch)`."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -61,6 +61,13 @@ class Batch:
     def as_dict(self) -> dict[str, Any]:
         """The attributes that are not None. Tensors are shared, not copied."""
         return {name: value for name, value in vars(self).items() if value is not None}
+
+    def as_nemo(self) -> tuple[torch.Tensor | None, ...]:
+        """NeMo's `(audio, audio_lengths, tokens, token_lengths)`. Its tokens are our `labels`, or else `tokens`."""
+        if self.audio is None:
+            raise ConfigError("as_nemo needs audio: add Decode, and give any feature stage keep_audio=True")
+        ids, lengths = (self.tokens, self.token_lengths) if self.labels is None else (self.labels, self.label_lengths)
+        return self.audio, self.audio_lengths, None if ids is None else ids.long(), lengths
 
     def __repr__(self) -> str:
         shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in _PADDED]

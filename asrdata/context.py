@@ -6,9 +6,10 @@ stage gets a default context (seed 0, epoch 0, errors raised), so it can be call
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -18,6 +19,7 @@ import numpy as np
 from asrdata.errors import DataError, StorageError
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard, place
+from asrdata.storage.settings import StorageSettings
 
 
 class RowIndex(Protocol):
@@ -48,6 +50,11 @@ class Context:
     seed: int = 0
     epoch: int = 0
     skip_errors: bool = False
+    storage: StorageSettings | None = None
+    plans_for_nodes: bool = False
+    """Other ranks make the same plan, perhaps from other disks, so a missing file cannot be skipped."""
+    pass_number: int = 0
+    """In a mix, the pass over the shard being read."""
     window: object = None
     """Identifies the samples in hand, for randomness that concerns them all."""
     stage: str = ""
@@ -67,13 +74,19 @@ class Context:
     def active(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with self.storage.in_force() if self.storage else nullcontext():
+                yield
         finally:
             _current.reset(token)
 
+    def uncounted(self) -> Context:
+        """A copy with an account of its own."""
+        return dataclasses.replace(self, report=Report(), errors=[], failures=0)
+
     def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
-        """64 random bits that depend on the seed, the epoch, the stage and the sample's id."""
-        return keyed(self.seed if seed is None else seed, self.epoch, salt or self.stage, sample.id)
+        """64 random bits that depend on the seed, the epoch, the stage, the sample's id and its pass in a mix."""
+        pass_number = self.pass_number or (sample.origin.pass_number if sample.origin else 0)
+        return keyed(self.seed if seed is None else seed, self.epoch, salt or self.stage, sample.id, pass_number)
 
     def window_rng(self) -> np.random.Generator:
         return np.random.default_rng(keyed(self.seed, self.epoch, self.stage, self.window))
@@ -83,6 +96,8 @@ class Context:
         if isinstance(where, Sample):
             where = place(where)
         message = str(error) if where is None else f"{where}: {error}"
+        if self.skip_errors and self.plans_for_nodes and error.reason == "missing file":
+            raise StorageError(f"{message}. The plan needs this file, and another node may have it") from error
         if not self.skip_errors or isinstance(error, StorageError):
             error.args = (message,)
             raise error

@@ -10,13 +10,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from asrdata.checks import check_choice, check_flag
+from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
+from asrdata.corpora.nemo_config import from_nemo_config
 from asrdata.corpora.shards import shards
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import name_of
 from asrdata.stages.attach import AttachLines, AttachRandomLine
-from asrdata.stages.batching import BatchByDuration, BatchBySize
+from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
@@ -39,10 +41,10 @@ def _table(*factories: Callable[..., Any]) -> _Table:
     return {_snake(factory.__name__): factory for factory in factories}
 
 
-_SOURCES = _table(nemo, nemo_tarred, shards)
+_SOURCES = _table(nemo, nemo_tarred, shards, mix, from_nemo_config)
 _BUILT_IN = _table(
     *(OpenTar, JoinManifest, SkipMarked, AttachLines, AttachRandomLine),
-    *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByDuration, BatchBySize),
+    *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByBucket, BatchByDuration, BatchBySize),
     *(Decode, Mfcc, Fbank, PadContext, StackContext),
 )
 _registered: _Table = {}
@@ -67,9 +69,8 @@ def register_stage(stage: _Factory, name: str | None = None) -> _Factory:
 
 def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
     """The pipeline of a recipe. `variables` override those that it declares."""
-    recipe = read_yaml(path)
     try:
-        return _Builder(os.path.dirname(os.fspath(path)), recipe, variables or {}).pipeline()
+        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables or {}).pipeline()
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -83,10 +84,14 @@ class _Builder:
         for name in overrides:
             check_choice("variable", name, list(map(str, declared)))
         self._variables = declared | dict(overrides)
+        self._resolved: dict[str, Any] = {}
+        self._resolving: list[str] = []
 
     def pipeline(self) -> Pipeline:
         pipeline = self._source(self._recipe.get("source")).then(*self._stages(self._recipe.get("stages")))
         options = _mapping("options", self._filled(self._recipe.get("options")))
+        if options.get("cache_dir"):
+            options["cache_dir"] = self._path(self._recipe["options"]["cache_dir"])
         pipeline = pipeline.options(**{str(name): value for name, value in options.items()})
         repeat = self._filled(self._recipe.get("repeat", False))
         check_flag("repeat", repeat)
@@ -97,6 +102,10 @@ class _Builder:
             raise ConfigError(f"it needs a source, one of: {', '.join(_SOURCES)}")
         if isinstance(entry, list):
             return functools.reduce(Pipeline.__add__, map(self._source, entry))
+        if isinstance(entry, dict) and "source" in entry:  # a member of a mix or chain, with stages of its own
+            for key in entry:
+                check_choice("section of a member", key, ("source", "stages"))
+            return self._source(entry["source"]).then(*self._stages(entry.get("stages")))
         pipeline: Pipeline = self._call("source", entry, _SOURCES)
         return pipeline
 
@@ -125,6 +134,10 @@ class _Builder:
     def _argument(self, name: str, value: object) -> Any:
         if name in _PATH_ARGUMENTS:
             return self._path(value)
+        if name == "pipelines":
+            if not isinstance(value, list):
+                raise ConfigError("pipelines is a list of sources")
+            return list(map(self._source, value))
         if name == "fn":
             check_choice("registered function", value := self._filled(value), _registered)
             return _registered[str(value)]
@@ -134,9 +147,16 @@ class _Builder:
         """A relative path starts at the recipe's folder, unless its start comes from the caller."""
         if isinstance(value, list):
             return list(map(self._path, value))
-        start = _VARIABLE.match(value) if isinstance(value, str) else None
         filled = self._filled(value)
-        return filled if start and start[1] in self._overrides else rooted(self._folder, filled)
+        return filled if self._starts_with_override(value) else rooted(self._folder, filled)
+
+    def _starts_with_override(self, value: object) -> bool:
+        start = _VARIABLE.match(value) if isinstance(value, str) else None
+        return bool(
+            start
+            and start[1]
+            and (start[1] in self._overrides or self._starts_with_override(self._variables[start[1]]))
+        )
 
     def _filled(self, value: object) -> Any:
         """With each `${name}` replaced. One that stands alone keeps its type, and `$${` gives `${`."""
@@ -154,7 +174,15 @@ class _Builder:
         check_choice("variable", name, list(map(str, self._variables)))
         if self._variables[name] is None and name not in self._overrides:
             raise ConfigError(f"the variable {name!r} has no default: give it a value, as with {name}=...")
-        return self._variables[name]
+        if name in self._overrides:
+            return self._variables[name]
+        if name in self._resolving:
+            raise ConfigError(f"the variable {name!r} is defined by itself")
+        self._resolving.append(name)
+        if name not in self._resolved:
+            self._resolved[name] = self._filled(self._variables[name])
+        self._resolving.pop()
+        return self._resolved[name]
 
 
 def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
     """The line of the manifest, from 1."""
     row: int | None = None
     """The row's number in its corpus, from 0. Over sharded manifests it is counted only for `AttachLines`."""
+    pass_number: int = 0
+    """In a mix, how many passes over its corpus came before."""
 
     def __str__(self) -> str:
         places = []

@@ -19,6 +19,9 @@ from asrdata.sample import Sample, place
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
 
+FILES = {"files": True}
+"""The metadata of a field whose value is in `Stage.files`."""
+
 
 class Scope(enum.Enum):
     """Where in a chain a stage can stand."""
@@ -39,6 +42,11 @@ class Stage:
     def label(self) -> str:
         """The label in reports and messages, and part of the key of the stage's randomness."""
         return type(self).__name__
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The files that it reads. A saved state knows them by name and size, so that they may move."""
+        return ()
 
     def prepare(self, survey: Survey) -> None:
         """Look at a corpus before it is read, in order to fail early or to index it."""
@@ -66,10 +74,12 @@ class SampleStage(Stage):
                 if isinstance(sample, Sample):  # shown under the traceback from Python 3.11 on
                     error.__dict__.setdefault("__notes__", []).append(f"in {self.label}, on {place(sample)}")
                 raise
-            if result is None:
+            if result is not None:
+                yield result
+            elif isinstance(sample, Sample):
                 context.report.filtered[context.stage] += 1
             else:
-                yield result
+                context.report.notes[f"shard left out by {context.stage}"] += 1
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.corpus import write_tarred
+from tests.servers import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -32,3 +33,12 @@ def speech_files(data):
 def corpus(tmp_path_factory):
     """Uneven shards, one of them empty. Tests must not change it."""
     return write_tarred(tmp_path_factory.mktemp("corpus"), [9, 1, 0, 17, 6, 12])
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """An HTTP server of `tmp_path`."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("asrdata.storage.remote._FIRST_PAUSE", 0.001)
+    with serving(tmp_path) as running:
+        yield running

@@ -35,7 +35,7 @@ def test_a_path_from_the_caller_starts_at_the_working_directory(tmp_path, monkey
     for name in "recipes", "work":
         write_manifest(tmp_path / name / "data/m.json", [row(name)])
     monkeypatch.chdir(tmp_path / "work")
-    text = "variables: {root: data}\nsource: {nemo: '${root}/m.json'}"
+    text = "variables: {root: data, manifest: '${root}/m.json'}\nsource: {nemo: '${manifest}'}"
     assert ids(recipe(tmp_path / "recipes", text)) == ["recipes"]
     assert ids(recipe(tmp_path / "recipes", text, root="data")) == ["work"]
 
@@ -93,6 +93,7 @@ def test_own_stages(tmp_path):
         ("variables: {root: }\nsource: {nemo: '${root}'}", "root=..."),
         ("source: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("source: &loop [*loop]", "limit"),
+        ("variables: {a: '${b}', b: '${a}'}\nsource: {nemo: '${a}'}", "defined by itself"),
         ("", "needs a source"),
         ("- shuffle", "must be a mapping"),
     ],
@@ -105,3 +106,23 @@ def test_mistakes_fail_at_once(tmp_path, text, message):
 def test_a_misspelt_override(tmp_path):
     with pytest.raises(ad.ConfigError, match="did you mean 'root'"):
         recipe(tmp_path, "variables: {root: a}\nsource: {nemo: m}", rooot="b")
+
+
+def test_a_mix_with_members_of_every_kind(tmp_path):
+    for name in "abc":
+        write_manifest(tmp_path / f"{name}.json", [row(name), row("long", 99)][: 1 + (name == "b")])
+    (tmp_path / "nemo.yaml").write_text("- manifest_filepath: c.json")
+    text = """
+    source:
+      mix:
+        pipelines:
+          - nemo: a.json
+          - {source: {nemo: b.json}, stages: [filter_duration: {max_seconds: 9}]}
+          - from_nemo_config: nemo.yaml
+        weights: [2, 1, 1]
+        tags: [{task: asr}, null, null]
+    stages: [batch_by_size: 4]
+    options: {window_rows: 4}
+    """
+    batch = next(iter(recipe(tmp_path, text)))
+    assert (sorted(batch.ids), batch.fields.count({"task": "asr"})) == (list("aabc"), 2)

@@ -24,7 +24,8 @@ def test_every_built_in_stage_passes(corpus):
         *itertools.product(
             [ad.SkipMarked(), ad.AttachLines("q", lines), ad.AttachRandomLine("q", lines), ad.Shuffle(),
              ad.Filter(lambda s: s.id > "2"), ad.Map(lambda s: s.replace(text="x")), ad.FilterDuration(0.2),
-             ad.Decode(8000), ad.Truncate(0.03, "random"), ad.BatchByDuration(1), ad.BatchBySize(2)],
+             ad.Decode(8000), ad.Truncate(0.03, "random"), ad.BatchByDuration(1), ad.BatchBySize(2),
+             ad.BatchByBucket([0.2, 0.4], [2, 1])],
             [PLANNED, DECODED],
         ),
         (ad.Fbank(), DECODED), (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),

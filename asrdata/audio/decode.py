@@ -9,6 +9,7 @@ import numpy as np
 import soxr
 
 from asrdata.audio.flac import is_flac, open_flac
+from asrdata.audio.mp3 import checked_mp3
 from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
 from asrdata.audio.wav import is_wav, open_wav
@@ -44,7 +45,8 @@ def open_recording(blob: Blob, *, whole: bool = False) -> Recording:
     elif is_flac(head):
         recording = open_flac(blob, head)
     else:
-        recording = SndFile.open(blob)
+        file = SndFile.open(blob)
+        recording = checked_mp3(file) if file.format == "MP3" else file
     if not recording.frames:
         raise empty("the audio has no samples")
     return recording

@@ -16,8 +16,7 @@ from asrdata.audio.recording import Floats, damaged
 from asrdata.errors import DataError
 from asrdata.storage.blob import Blob, BlobReader, BytesBlob
 
-_MP3_SLACK = 4 * 1152
-"""Frames by which an MP3's length header may overstate."""
+_SKIP_FRAMES = 1 << 16
 
 # libsndfile shortens a cut file's length to what is there, and says so only in its log.
 _WRONG_SIZE = re.compile(r"^ *(?:SSND|Data Size|data|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
@@ -30,18 +29,25 @@ class SndFile:
     sample_rate: int
     channels: int
     frames: int
+    format: str
+    slack: int = 0
+    """How many frames may be missing from a sound file."""
 
     @classmethod
     def open(cls, blob: Blob) -> SndFile:
         with _opened(blob) as file:
             _check_complete(file, blob)
-            return cls(blob, file.samplerate, file.channels, file.frames)
+            return cls(blob, file.samplerate, file.channels, file.frames, file.format)
 
     def read(self, start: int, count: int) -> Floats:
         with _opened(self.blob) as file:
-            file.seek(start)
+            if file.seekable():
+                file.seek(start)
+            else:  # GSM and other telephone codecs
+                for done in range(0, start, _SKIP_FRAMES):
+                    file.read(min(start - done, _SKIP_FRAMES), dtype="int16")
             samples: Floats = file.read(count, dtype="float32", always_2d=True)
-            if count - len(samples) > _allowed_shortfall(file, self.blob):
+            if count - len(samples) > self.slack:
                 raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")
             if file.format == "OGG":
                 _check_complete(file, self.blob)  # a hole is logged when it is reached
@@ -61,16 +67,6 @@ def _check_complete(file: soundfile.SoundFile, blob: Blob) -> None:
         cut = not file.format.startswith("WAV") and any(int(a) > int(b) for a, b in _WRONG_SIZE.findall(log))
     if cut:
         raise damaged(f"the {file.format} file is cut or damaged")
-
-
-def _allowed_shortfall(file: soundfile.SoundFile, blob: Blob) -> int:
-    """An MP3 states its length only in a Xing or Info frame. Without one, libsndfile's figure is a guess."""
-    if file.format != "MP3":
-        return 0
-    head, first_frame = blob.read(0, 10), 0
-    if head[:3] == b"ID3":
-        first_frame = 10 + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:])))
-    return _MP3_SLACK if re.search(rb"Xing|Info", blob.read(first_frame, 64)) else int(file.frames)
 
 
 class _Reader(BlobReader):

@@ -13,7 +13,7 @@ from asrdata.storage.patterns import Paths, expand_distinct
 def nemo(manifest: Paths, *, text_field: str = "text", lang_field: str = "lang") -> Pipeline:
     """The rows of one or more manifests that name audio files."""
     blocks = ManifestBlocks(tuple(expand_distinct(manifest)))
-    return from_shards(blocks).then(ReadManifest(text_field, lang_field), SkipMarked())
+    return from_shards(blocks, blocks.manifests).then(ReadManifest(text_field, lang_field), SkipMarked())
 
 
 def nemo_tarred(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.sample import Shard
+from asrdata.storage.locations import is_streamed
 from asrdata.storage.patterns import Paths, expand_distinct
 
 
@@ -19,4 +20,5 @@ class _Files:
 
 def shards(tars: Paths) -> Pipeline:
     """One `Shard` per path, for `OpenTar` or for a reader of your own."""
-    return from_shards(_Files(tuple(expand_distinct(tars))))
+    paths = tuple(expand_distinct(tars))
+    return from_shards(_Files(paths), paths, streamed=any(map(is_streamed, paths)))

@@ -1,9 +1,13 @@
-"""The only code that knows ranks, workers and epochs.
+"""The only code that knows ranks, workers, epochs or resuming.
 
-chain     a pipeline's stages, split by where they run
-reading   shards to windows of samples
-planning  windows to a numbered sequence of batches, the same in every worker
-dealing   which of those batches are this worker's
-loading   a planned batch to tensors
-run       one worker's pass through all of that, and its account
+definition  what a pipeline is: its chain of stages, and its options
+reading     shards to windows of samples; mixing does the same for a mix
+planning    windows to numbered batches, the same in every worker; agreement checks that they are
+dealing     which of those batches are this worker's, lane by lane
+loading     a planned batch to tensors
+run         one worker's pass through all of that, from a position, and its account
+state       a position as JSON, with the fingerprint of its pipeline
+
+`pipeline` and `loader` are the public faces. Workers reach their main process over `channel`, and ranks
+reach each other over `exchange`.
 """

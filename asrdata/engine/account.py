@@ -25,8 +25,8 @@ class _Rate:
 class Account:
     """Several workers plan a window, but only one counts what planning dropped. Each counts its own loads."""
 
-    def __init__(self, options: Options) -> None:
-        self.context = Context(options.seed, skip_errors=options.on_error == "skip")
+    def __init__(self, options: Options, seed: int) -> None:
+        self.context = Context(seed, skip_errors=options.on_error == "skip", storage=options)
         """For the load stages. Its report is the whole of this worker's."""
         self._options = options
         self._planning, self._loading = _Rate(), _Rate()

@@ -37,8 +37,25 @@ class Corpus:
     """Shards, and the stages that run on each."""
 
     list_shards: Callable[[], Sequence[Shard]]
+    files: tuple[str, ...] = ()
+    """Where the shards are listed from."""
+    streamed: bool = False
+    """Its shards cannot seek, unless they are cached."""
     links: Links = ()
     pin: Pin | None = None
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """How a mix draws on a part's corpora. A member is a run of them, by number, or another mixture."""
+
+    members: tuple[range | Mixture, ...]
+    weights: tuple[float, ...]
+    by_duration: bool
+
+    def shifted(self, by: int) -> Mixture:
+        members = (range(m.start + by, m.stop + by) if isinstance(m, range) else m.shifted(by) for m in self.members)
+        return dataclasses.replace(self, members=tuple(members))
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,7 @@ class Part:
 
     corpora: tuple[Corpus, ...]
     links: Links = ()
+    mixture: Mixture | None = None
 
     @property
     def plan(self) -> Links:
@@ -73,7 +91,12 @@ class Part:
         repeats = _count(own + self.links, stage)
         link = Link(stage, f"{stage.label}#{repeats + 1}" if repeats else stage.label)
         part = dataclasses.replace(self, links=(*self.links, link))
-        return Part(part.per_shard()) if stage.scope is Scope.READ else part
+        return Part(part.per_shard(), (), part.mixture) if stage.scope is Scope.READ else part
+
+    def batched_with(self, stage: Stage) -> Part:
+        """With a batching stage between the plan and the load stages."""
+        planned = dataclasses.replace(self, links=self.plan).then(stage)
+        return dataclasses.replace(planned, links=planned.links + self.load)
 
     def per_shard(self) -> tuple[Corpus, ...]:
         """The corpora, each with the shared stages made its own."""

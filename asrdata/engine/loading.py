@@ -29,7 +29,7 @@ def load(samples: list[Any], window: Window, context: Context) -> list[Any]:
 
 def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
     """One sample that loads, marked. Its own batch accounts for it, so nothing is counted here."""
-    context = Context(planned.window.context.seed, skip_errors=True)
+    context = Context(planned.window.context.seed, skip_errors=True, storage=planned.window.context.storage)
     key = keyed(context.seed, getattr(planned.samples[0], "id", None))
     candidates = itertools.chain(
         [(planned.samples[0], planned.window)] if planned.is_filler else [],

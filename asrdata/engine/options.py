@@ -8,23 +8,30 @@ from typing import Any, Literal
 
 from asrdata.batch import check_pad_values
 from asrdata.checks import check_choice, check_flag, check_integer, check_number
+from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
+from asrdata.storage.settings import StorageSettings
+
+MAX_LANES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Options:
-    seed: int = 0
+class Options(StorageSettings):
+    seed: int | RandomSeed = 0
     on_error: Literal["raise", "skip"] = "raise"
     max_error_rate: float = 0.1
     min_errors: int = 100
     even: bool = True
     rank: int | None = None
     world_size: int | None = None
-    window_rows: int = 20_000
+    window_rows: int | None = None
+    lanes: int | None = None
     pad_values: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_integer("seed", self.seed)
+        super().__post_init__()
+        if not isinstance(self.seed, RandomSeed):
+            check_integer('seed, unless it is "random",', self.seed)
         check_choice("on_error", self.on_error, ("raise", "skip"))
         check_number("max_error_rate", self.max_error_rate, least=0, most=1)
         check_integer("min_errors", self.min_errors, least=1)
@@ -33,22 +40,27 @@ class Options:
             check_integer("world_size", self.world_size, least=1)
         if self.rank is not None:
             check_integer("rank", self.rank, least=0, most=(self.world_size or float("inf")) - 1)
-        check_integer("window_rows", self.window_rows, least=1)
+        if self.window_rows is not None:
+            check_integer("window_rows", self.window_rows, least=1)
+        if self.lanes is not None:
+            check_integer("lanes", self.lanes, least=1, most=MAX_LANES)
         check_pad_values(self.pad_values)
 
 
-def checked(settings: Mapping[str, Any]) -> Options:
-    for name in settings:
-        check_choice("option", name, [option.name for option in fields(Options)])
-    return Options(**settings)
+def changed(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The options given so far, with more."""
+    for name in changes:
+        check_choice("option", name, [option.name for option in fields(Options) if option.init])
+    return {**settings, **changes, **({"seed": RandomSeed()} if changes.get("seed") == "random" else {})}
 
 
 def combined(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
     """The options given to either of two pipelines that are to become one."""
-    for name in first:
-        if name in second and first[name] != second[name]:
+    for name, value in first.items():
+        other = second.get(name, value)
+        if value != other and not (isinstance(value, RandomSeed) and isinstance(other, RandomSeed)):
+            values = "" if name == "storage_options" else f": {value!r} and {other!r}"  # those may be secrets
             raise ConfigError(
-                f"the pipelines disagree on the option {name}: {first[name]!r} and {second[name]!r}. "
-                "Set it once, on the combined pipeline"
+                f"the pipelines disagree on the option {name}{values}. Set it once, on the combined pipeline"
             )
     return {**first, **second}

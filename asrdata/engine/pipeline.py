@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import cloudpickle
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
 from asrdata.checks import check_integer
-from asrdata.engine.board import Board
 from asrdata.engine.chain import Corpus, Part, Pin, extended
+from asrdata.engine.channel import Accounts, Orders
+from asrdata.engine.definition import Definition
+from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.memory import ReadSamples, SampleBlocks
-from asrdata.engine.options import checked, combined
+from asrdata.engine.options import changed, combined
 from asrdata.engine.planning import Planner, Window
+from asrdata.engine.position import Mark
 from asrdata.engine.reading import Reader
-from asrdata.engine.run import Run
-from asrdata.engine.topology import Ranks, Topology, job_ranks
+from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
@@ -34,24 +34,29 @@ class Pipeline(IterableDataset[Any]):
     """
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        self._start((Part((Corpus(SampleBlocks(samples)),)).then(ReadSamples()),), {}, False, 0)
+        self._define(Definition((Part((Corpus(SampleBlocks(samples)),)).then(ReadSamples()),)))
 
     def then(self, *stages: StageLike) -> Pipeline:
         """A new pipeline with further stages."""
-        return self._derive(parts=functools.reduce(extended, map(as_stage, stages), self._parts))
+        return self._derive(parts=functools.reduce(extended, map(as_stage, stages), self._definition.parts))
 
     def options(self, **changes: Any) -> Pipeline:
         """A new pipeline with the given options changed.
 
-        seed=0: keys all randomness, together with the epoch.
+        seed=0: keys all randomness, together with the epoch. "random" draws one for all ranks.
         on_error="raise": or "skip", to log and count bad rows.
         max_error_rate=0.1, min_errors=100: skipping stops the run once a worker has seen both.
         even=True: every rank gets the same number of batches. False, for evaluation, never sends a filler.
         rank=None, world_size=None: by default from `torch.distributed`, else from RANK and WORLD_SIZE.
-        window_rows=20_000: about how many rows are shuffled and batched together.
+        window_rows=None: about how many rows are shuffled and batched together: 20,000, or on streams 2,000.
+        lanes=None: into how many parts planning is split: one, or on streams one for each worker.
         pad_values={}: by tensor, as in `{"labels": -100}`.
+        buffer_bytes=2**30: the memory in which a worker may hold a stream's audio.
+        cache_dir=None, cache_bytes=100e9: a local cache of remote and compressed shards.
+        retries=5, timeout_seconds=60, storage_options={}: for URLs.
+        allow_pipes=False: run `pipe:` commands that are found in data files.
         """
-        return self._derive(settings=self._settings | changes)
+        return self._derive(settings=changed(self._definition.settings, changes))
 
     def repeat(self) -> Pipeline:
         """A new pipeline that runs on through the following epochs without end."""
@@ -61,18 +66,21 @@ class Pipeline(IterableDataset[Any]):
         """This pipeline, then the other. A `Shuffle` or batching stage added to the sum spans both."""
         if not isinstance(other, Pipeline):
             return NotImplemented
-        if self._endless or other._endless:
-            raise ConfigError("an endless pipeline cannot be chained: write (a + b).repeat()")
-        if self._parts[0].batched != other._parts[0].batched:
+        first, second = self._definition, other._definition
+        if first.endless or second.endless:
+            raise ConfigError("an endless pipeline cannot be chained: write (a + b).repeat(), or mix them")
+        if first.batched != second.batched:
             raise ConfigError("only one of the chained pipelines is batched: batch both, or their sum")
-        return self._derive(parts=self._parts + other._parts, settings=combined(self._settings, other._settings))
+        return self._derive(parts=first.parts + second.parts, settings=combined(first.settings, second.settings))
 
     def to_shards(self) -> list[Pipeline]:
         """One pipeline per shard, in order, each with all the stages and options of this one."""
+        self._refuse_mix("to_shards")
         pipelines = []
-        for part in self._parts:
+        for part in self._definition.parts:
             for corpus in part.corpora:
-                reader = Reader(corpus, part.links)
+                with self._definition.options().in_force():
+                    reader = Reader(corpus, part.links)
                 prepared = frozenset(link.key for link in corpus.links + part.links)
                 for number in reader.numbers:
                     pinned = dataclasses.replace(corpus, pin=Pin(number, reader.survey, prepared))
@@ -82,79 +90,71 @@ class Pipeline(IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration, also in persistent workers. Call it on every rank."""
         check_integer("epoch", epoch, least=0)
-        self._epoch = int(epoch)
-        self._board.put(0, self._epoch)
+        self._epoch.set(int(epoch))
 
-    def steps_per_epoch(self) -> int:
-        """How many batches this rank gets in the current epoch. It costs a pass over the metadata."""
-        topology = Topology.here(self._options, self._inherited)
-        batches = sum(len(window.batches) for window in self._windows())
-        return len(range(0 if self._options.even else topology.rank, batches, topology.world_size))
+    def steps_per_epoch(self, num_workers: int = 0) -> int:
+        """How many batches this rank gets in the current epoch. It costs a pass over the metadata.
+
+        `num_workers` matters only on a stream, where it sets the default number of lanes.
+        """
+        check_integer("num_workers", num_workers, least=0)
+        topology = dataclasses.replace(self._topology(), workers=max(num_workers, 1))
+        counts = [sum(len(window.batches) for window in lane) for lane in self._lanes(topology)]
+        if self._definition.options().even:
+            return -(-sum(counts) // topology.world_size)
+        numbers = (k for lane, count in enumerate(counts) for k in range(lane, count * len(counts), len(counts)))
+        return sum(k % topology.world_size == topology.rank for k in numbers)
 
     def num_samples(self) -> int:
         """How many samples the current epoch plans, on all ranks together. It costs a pass over the metadata."""
-        return sum(window.samples for window in self._windows())
+        return sum(window.samples for lane in self._lanes(self._topology()) for window in lane)
 
     def report(self) -> Report:
         """This rank's account of the latest iteration, over all its workers and including what they prefetched."""
-        if (first := self._board.get(1)) is None:
-            return Report() + self._own_report
-        run, workers, _ = first
-        entries = (self._board.get(worker + 1) for worker in range(workers))
-        return sum((entry[2] for entry in entries if entry and entry[0] == run), Report())
+        return self._accounts.report()
 
     def __iter__(self) -> Iterator[Any]:
-        if get_worker_info() is not None:
-            # A new worker keeps the epoch that it was started with, whatever has been set since.
-            if self._runs and (epoch := self._board.get(0)) is not None:
-                self._epoch = epoch
-            self._runs += 1
-        else:
-            self._board.put(1, None)
-        topology = Topology.here(self._options, self._inherited)
-        return iter(Run(self._parts, self._options, topology, self._epoch, self._endless, self._publish))
+        topology = self._topology()
+        start = self._definition.start(self._epoch.take(), topology, warn=topology.rank == topology.worker == 0)
+        return PipelineIterator(self._definition, start, topology, self._accounts)
 
     def __repr__(self) -> str:
-        chains = (" > ".join(link.key for link in part.corpora[0].links + part.links) for part in self._parts)
-        return f"Pipeline({' + '.join(chains)}{', endless' if self._endless else ''})"
+        chains = []
+        for part in self._definition.parts:
+            own = [f"{'mix' if part.mixture else 'chain'} of {len(part.corpora)} corpora"] * (len(part.corpora) > 1)
+            chains.append(" > ".join(own + [link.key for link in (() if own else part.corpora[0].links) + part.links]))
+        return f"Pipeline({' + '.join(chains)}{', endless' if self._definition.endless else ''})"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Stages go through cloudpickle, for lambdas. The rank goes along: a spawned worker has no process group."""
-        parts = cloudpickle.dumps(self._parts)
-        return vars(self) | {"_parts": parts, "_inherited": job_ranks(), "_own_report": Report(), "_runs": 0}
+        """The rank goes along, as a spawned worker has no process group."""
+        return vars(self) | {"_inherited": ranks_for_workers()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _parts=pickle.loads(state["_parts"]))
-
-    def _start(self, parts: tuple[Part, ...], settings: dict[str, Any], endless: bool, epoch: int) -> Pipeline:
-        self._parts, self._settings, self._endless, self._epoch = parts, settings, endless, epoch
-        self._options = checked(settings)
-        self._board, self._own_report, self._runs = Board(), Report(), 0
-        self._inherited: Ranks | None = None
+    def _define(self, definition: Definition, epoch: int = 0, inherited: Ranks | None = None) -> Pipeline:
+        self._definition, self._epoch, self._inherited = definition, Orders(epoch), inherited
+        self._accounts = Accounts()
         return self
 
     def _derive(self, **changes: Any) -> Pipeline:
-        own: dict[str, Any] = {
-            "parts": self._parts,
-            "settings": self._settings,
-            "endless": self._endless,
-            "epoch": self._epoch,
-        }
-        derived = Pipeline.__new__(Pipeline)._start(**own | changes)
-        derived._inherited = self._inherited
-        return derived
+        definition = dataclasses.replace(self._definition, **changes)
+        return Pipeline.__new__(Pipeline)._define(definition, self._epoch.value, self._inherited)
 
-    def _windows(self) -> Iterator[Window]:
-        return Planner(self._parts, self._options).epoch(self._epoch)
+    def _topology(self) -> Topology:
+        return Topology.here(self._definition.options(), self._inherited)
 
-    def _publish(self, report: Report) -> None:
-        if (info := get_worker_info()) is None:
-            self._own_report = report
-        else:
-            run = info.seed - info.id, self._runs, self._epoch
-            self._board.put(info.id + 1, (run, info.num_workers, report))
+    def _lanes(self, topology: Topology) -> list[Iterator[Window]]:
+        """The windows of the current epoch."""
+        self._refuse_mix("counting an epoch")
+        start = self._definition.start(self._epoch.value, topology)
+        planner = Planner(self._definition, start, topology.world_size)
+        return [planner.epoch(lane, Mark(0, start.epoch, 0)) for lane in range(start.lanes)]
+
+    def _refuse_mix(self, purpose: str) -> None:
+        if self._definition.parts[0].mixture:
+            raise ConfigError(f"a mix is endless, and has no epochs or shards of its own: {purpose} suits its members")
 
 
-def from_shards(list_shards: Callable[[], Sequence[Shard]]) -> Pipeline:
+def from_shards(
+    list_shards: Callable[[], Sequence[Shard]], files: Sequence[str] = (), streamed: bool = False
+) -> Pipeline:
     """The start of a corpus function."""
-    return Pipeline.__new__(Pipeline)._start((Part((Corpus(list_shards),)),), {}, False, 0)
+    return Pipeline.__new__(Pipeline)._define(Definition((Part((Corpus(list_shards, tuple(files), streamed),)),)))

@@ -1,25 +1,36 @@
-"""The plan: a numbered sequence of batches that every worker works out alike, from metadata alone."""
+"""The plan: windows of numbered batches, which every worker works out alike from metadata alone."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import sys
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from asrdata.context import Context
 from asrdata.engine.chain import Links, Part, first
-from asrdata.engine.options import Options
+from asrdata.engine.definition import Definition
+from asrdata.engine.mixing import Draw
+from asrdata.engine.position import Cursor, Mark, Position
 from asrdata.engine.reading import Reader, read_window, shard_order
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.report import Report
 from asrdata.stage import Scope
 
+_BARREN_ROUNDS = 20
+"""How many epochs in a row, or windows of a mix, may leave a lane empty before that is an error."""
+
+_Read = Iterator[tuple[Cursor, list[Any], Context]]
+
 
 @dataclass
 class Window:
     part: Part
+    lane: int
+    mark: Mark
     batches: list[list[Any]]
     """Without a batching stage, each sample is a batch of its own."""
     context: Context
@@ -31,28 +42,68 @@ class Window:
 
 
 class Planner:
-    def __init__(self, parts: Sequence[Part], options: Options) -> None:
-        self._parts, self._options = parts, options
-        self._readers = [[Reader(corpus, part.links) for corpus in part.corpora] for part in parts]
+    def __init__(self, definition: Definition, start: Position, world_size: int = 1) -> None:
+        self._definition, self._start, self._options = definition, start, definition.options()
+        self._several_ranks = world_size > 1
+        with self._options.in_force():
+            self._readers = [[Reader(corpus, part.links) for corpus in part.corpora] for part in definition.parts]
 
-    def epoch(self, epoch: int) -> Iterator[Window]:
-        options = self._options
-        for number, (part, readers) in enumerate(zip(self._parts, self._readers, strict=True)):
-            order = shard_order(readers, bool(first(part.links, Scope.SHUFFLE)), options.seed, epoch, number)
-            start = 0
-            while start < len(order):
-                context = Context(options.seed, epoch, options.on_error == "skip", window=(number, start))
-                samples, start = read_window(order, start, options.window_rows, context)
-                yield Window(part, _plan(part.plan, samples, context), context)
-
-    def endless(self, first_epoch: int) -> Iterator[Window]:
-        for epoch in itertools.count(first_epoch):
-            dropped, planned = Report(), False
-            for window in self.epoch(epoch):
-                dropped, planned = dropped + window.context.report, planned or bool(window.batches)
+    def lane(self, lane: int, mark: Mark | None = None) -> Iterator[Window]:
+        """A lane's windows from `mark` on, to the end of the epoch or for ever."""
+        mark = mark or Mark(0, self._start.epoch, 0)
+        barren, dropped = 0, Report()
+        while True:
+            number = mark.first
+            for window in self.epoch(lane, mark):
+                number += len(window.batches)
+                barren, dropped = (0, Report()) if window.batches else (barren, dropped + window.context.report)
+                barren += bool(window.part.mixture and not window.batches)
+                if barren > _BARREN_ROUNDS:
+                    break
                 yield window
-            if not planned:
+                del window  # a stream's audio is freed before more is read
+            if not self._definition.endless:
+                return
+            barren += number == mark.first
+            if barren > (_BARREN_ROUNDS + self._start.lanes if self._start.lanes > 1 else 0):
                 raise DataError(f"there is nothing to repeat: {dropped}")
+            mark = Mark(number, mark.epoch + 1, 0)
+
+    def epoch(self, lane: int, mark: Mark) -> Iterator[Window]:
+        """A lane's windows from `mark` to the end of its epoch, which a mix never reaches."""
+        number = mark.first
+        for index, part in itertools.islice(enumerate(self._definition.parts), mark.part, None):
+            read = self._mixed if part.mixture else self._in_order
+            for cursor, samples, context in read(index, lane, mark.epoch, mark.cursor if index == mark.part else ()):
+                batches = _plan(part.plan, samples, context)
+                samples.clear()
+                begin, number = number, number + len(batches)
+                yield Window(part, lane, Mark(begin, mark.epoch, index, cursor, _digest(batches)), batches, context)
+                del batches
+
+    def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
+        order = shard_order(self._readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
+        order = order[(lane + epoch) % self._start.lanes :: self._start.lanes]  # the longer lanes take turns
+        end = cursor[0] if cursor else 0
+        while (start := end) < len(order):
+            context = self._context(epoch, (index, lane, start))
+            samples, end = read_window(order, start, self._start.window_rows, context)
+            yield (start,), samples, context
+
+    def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
+        mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
+        assert mixture is not None
+        draw = Draw(mixture, self._readers[index], self._is_shuffled(index), shards, iter(cursor))
+        while True:
+            context = self._context(epoch, (lane, cursor := draw.cursor))
+            yield cursor, [draw.next(context) for _ in range(self._start.window_rows)], context
+
+    def _is_shuffled(self, index: int) -> bool:
+        return first(self._definition.parts[index].links, Scope.SHUFFLE) is not None
+
+    def _context(self, epoch: int, window: object) -> Context:
+        skip = self._options.on_error == "skip"
+        return Context(self._start.seed, epoch, skip, self._options, self._several_ranks, window=window)
 
 
 def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]:
@@ -67,3 +118,8 @@ def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]
         else:
             batches = [kept for batch in batches if (kept := run_links([link], batch, context))]
     return batches
+
+
+def _digest(batches: list[list[Any]]) -> int:
+    text = "\n".join(["\t".join([str(getattr(item, "id", "")) for item in batch]) for batch in batches])
+    return zlib.crc32(text.encode(errors="surrogatepass"))

@@ -29,8 +29,10 @@ class Reader:
                 stage.prepare(self.survey)
 
     def read(self, number: int, context: Context) -> list[Any]:
-        context.survey, context.shard = self.survey, None
+        window, shard = context.window, (number, context.pass_number)
+        context.survey, context.shard, context.window = self.survey, None, shard
         samples = run_links(self.links, [self.survey.shards[number]], context)
+        context.window = window
         if (damage := context.damage) is not None:
             context.damage = None
             context.fail(damage, rows=0)
@@ -61,7 +63,6 @@ def read_window(order: Sequence[ShardRef], start: int, rows: int, context: Conte
     end = start
     while end < len(order) and (len(samples) < rows or len(order) - end < (end - start) / 2):
         reader, number = order[end]
-        context.window = keyed(context.window, end)
         samples += reader.read(number, context)
         end += 1
     return samples, end

@@ -2,74 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from asrdata.batch import collate
 from asrdata.engine.account import Account
-from asrdata.engine.chain import Part
-from asrdata.engine.dealing import Planned, deal
+from asrdata.engine.agreement import disagreement, repeatable, window_key
+from asrdata.engine.channel import Accounts
+from asrdata.engine.dealing import Planned, deal, plans_first
+from asrdata.engine.definition import Definition
 from asrdata.engine.loading import load, load_filler
-from asrdata.engine.options import Options
 from asrdata.engine.planning import Planner, Window
+from asrdata.engine.position import Mark, Position
 from asrdata.engine.topology import Topology
-from asrdata.errors import ConfigError
-from asrdata.report import Report
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Sample
+
+_MOST_DROPPED = 10_000
+"""How many samples in a row the load stages may drop before an endless pipeline gives up."""
+
+
+class Delivery(NamedTuple):
+    """What one step gives this rank: a batch, or samples if nothing batches, or nothing."""
+
+    items: list[Any]
+    position: Position
+
+
+def check_runnable(definition: Definition, start: Position, topology: Topology) -> None:
+    options = definition.options()
+    if options.even and topology.world_size > 1 and not definition.batched and options.on_error == "skip":
+        raise _needs_batching('on_error="skip"')
+    if start.lanes > 1 and definition.needs_one_lane(topology):
+        raise ConfigError(
+            f"the saved state is part-way through a finite epoch on {start.lanes} lanes, which several ranks "
+            "cannot finish in step: finish it on one rank, or with even=False"
+        )
+    if start.only_rank not in (None, (topology.rank, topology.world_size)):
+        raise ConfigError(
+            f"the state was saved by (rank, world size) {start.only_rank}, and holds for that rank alone, "
+            "because with even=False the ranks had drifted apart: give each rank its own state"
+        )
 
 
 class Run:
     def __init__(
         self,
-        parts: Sequence[Part],
-        options: Options,
+        definition: Definition,
+        start: Position,
         topology: Topology,
-        epoch: int,
-        endless: bool,
-        publish: Callable[[Report], None],
+        accounts: Accounts,
+        collate_fn: Callable[[list[Sample]], Any] | None = None,
     ) -> None:
-        self._parts, self._options, self._topology = parts, options, topology
-        self._epoch, self._endless, self._publish = epoch, endless, publish
-        self._batched = parts[0].batched
-        self._in_step = options.even and topology.world_size > 1
-        self._account = Account(options)
-        if self._in_step and not self._batched and options.on_error == "skip":
-            raise _needs_batching('on_error="skip"')
-        publish(self._account.context.report)
+        check_runnable(definition, start, topology)
+        self._definition, self._start, self._topology, self._accounts = definition, start, topology, accounts
+        self._options, self._collate_fn = definition.options(), collate_fn
+        self._in_step = self._options.even and topology.world_size > 1
+        self._account = Account(self._options, start.seed)
+        self._dropped = 0
+        accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
-    def __iter__(self) -> Iterator[Any]:
+    def deliveries(self, turn: int | None = None) -> Iterator[Delivery]:
+        """`turn` is how many steps pass before this worker's first, if not as many as its number."""
+        topology = self._topology if turn is None else dataclasses.replace(self._topology, worker=turn)
         try:
-            planner = Planner(self._parts, self._options)
-            windows = planner.endless(self._epoch) if self._endless else planner.epoch(self._epoch)
-            for planned, done in deal(map(self._counted, windows), self._topology, self._options.even):
-                samples = self._load(planned, planner)
-                self._publish(self._account.context.report)
-                if not self._batched:
-                    yield from samples
-                elif samples:
-                    batch = collate(samples, self._options.pad_values)
-                    batch.position = self._epoch, done
-                    yield batch
+            planner = Planner(self._definition, self._start, topology.world_size)
+            turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
+            for planned, position in turns:
+                items = self._deliver(self._load(planned, planner), position) if planned else []
+                self._accounts.publish(self._account.context.report)
+                del planned
+                yield Delivery(items, position)
         except Exception:
-            self._publish(self._account.context.report)
+            self._accounts.publish(self._account.context.report)
             raise
-        self._publish(self._account.context.report)
+        self._accounts.publish(self._account.context.report)
 
-    def _counted(self, window: Window) -> Window:
-        self._account.planned(window, ours=self._topology.rank == self._topology.worker == 0)
-        return window
+    def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
+        saved, consumed = self._start.marks.get(lane), self._start.next_in(lane)
+        windows = planner.lane(lane, saved)
+        if self._topology.consumers > 1:
+            windows = repeatable(planner, windows)
+        for window in windows:
+            if saved and window.mark != saved:
+                break
+            if not self._accounts.agrees(window_key(lane, window.mark), window.mark.digest):
+                raise disagreement("Workers")
+            saved, is_new = None, window.mark.first >= consumed
+            self._account.planned(window, ours=is_new and plans_first(self._start.lanes, self._topology))
+            yield window
+            del window
+        if saved:
+            raise ConfigError(
+                "the batches at the saved position are not those that were saved: the data has changed, "
+                "or what a stage's function does"
+            )
 
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
-        account, samples = self._account, []
+        account, window, samples = self._account, planned.window, []
         if not planned.is_filler:
-            samples = load(planned.samples, planned.window, account.context)
+            samples = load(planned.samples, window, account.context)
             account.loaded(len(planned.samples))
             account.context.report.delivered += len(samples)
-        if self._in_step and not self._batched and len(samples) > 1:
+        if self._in_step and not self._definition.batched and len(samples) > 1:
             raise _needs_batching("a load stage that makes several samples of one")
-        if not samples and self._options.even and (self._batched or self._in_step):
-            samples = [load_filler(planned, planner.epoch(planned.window.context.epoch))]
+        if not samples and self._options.even and (self._definition.batched or self._in_step):
+            others = planner.epoch(window.lane, Mark(0, window.mark.epoch, 0))
+            samples = [load_filler(planned, others)]
             account.context.report.fillers += 1
+        self._dropped = 0 if samples else self._dropped + len(planned.samples)
+        if self._definition.endless and self._dropped >= _MOST_DROPPED:
+            raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.context.report}")
         return samples
+
+    def _deliver(self, samples: list[Any], position: Position) -> list[Any]:
+        if not samples or not self._definition.batched:
+            return samples
+        if self._collate_fn:
+            return [self._collate_fn(samples)]
+        batch = collate(samples, self._options.pad_values)
+        batch.position = position
+        return [batch]
 
 
 def _needs_batching(cause: str) -> ConfigError:

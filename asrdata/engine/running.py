@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
+
+import torch
 
 from asrdata.context import Context
 from asrdata.engine.chain import Link
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample, Shard
+from asrdata.report import Report
+from asrdata.sample import Origin, Sample, Shard, detached
 from asrdata.stage import Stage, UserStage
 
 
@@ -19,87 +22,73 @@ def run_links(links: Iterable[Link], items: list[Any], context: Context) -> list
             if not isinstance(stage, UserStage):
                 items = list(stage(items))
             elif items and isinstance(items[0], Shard):
-                items = _run_reader(stage, items, context)
+                items = [made for shard in items for made in _run_reader(stage, shard, context)]
             elif items:
                 items = _run_counted(stage, items, context)
     return items
 
 
-def _run_reader(stage: Stage, shards: list[Shard], context: Context) -> list[Any]:
+def _run_reader(stage: Stage, shard: Shard, context: Context) -> list[Any]:
     made: list[Any] = []
-    for shard in shards:
-        try:
-            made.extend(stage([shard]))
-        except DataError as error:
-            context.fail(error, f"shard {shard.path}", rows=0)
+    try:
+        made.extend(stage([shard]))
+    except DataError as error:
+        context.fail(error, f"shard {shard.path}", rows=0)
     _check_output(stage, made, Sample | Shard)
+    for item in made:
+        if isinstance(item, Sample) and item.origin is None:
+            item.origin = Origin(shard.path, item.id)
     return made
 
 
 def _run_counted(stage: Stage, samples: list[Sample], context: Context) -> list[Sample]:
-    report, entered = context.report, _rows(samples)
-    before = report.filtered.total() + report.skipped.total()
-    made = _run_past_errors(stage, iter(samples), context)
-    explained = report.filtered.total() + report.skipped.total() - before
-    unexplained = max((entered - _rows(made)).total() - explained, 0)
-    if unexplained:
-        report.filtered[context.stage] += unexplained
-    report.added += len(made) + explained + unexplained - len(samples)
+    """A generator dies with its error. So the bad samples are found one by one, and it runs again without them."""
+    origins = {sample.id: sample.origin for sample in samples}
+    try:
+        made, trial = _attempt(stage, samples, context)
+    except DataError:
+        samples = [sample for sample in samples if _passes_alone(stage, sample, context)]
+        made, trial = _attempt(stage, samples, context)
+    for sample in made:
+        sample.origin = sample.origin or origins.get(sample.id)
+
+    explained = trial.report.rows  # by built-in stages that it called
+    unmatched = Counter(s.origin for s in samples) - Counter(s.origin for s in made)
+    dropped = max(unmatched.total() - explained - sum(s.origin is None for s in made), 0)
+    added = len(made) + explained + dropped - len(samples)
+    context.report += trial.report + Report(filtered=Counter({context.stage: dropped}), added=added)
+    context.errors += trial.errors
+    context.failures += trial.failures
     return made
 
 
-def _run_past_errors(stage: Stage, samples: Iterator[Sample], context: Context) -> list[Sample]:
-    """A generator dies with its error. So the samples that it held are tried alone, and it starts again."""
-    result: list[Sample] = []
-    while True:
-        taken: list[Sample] = []
-        made, error = _attempt(stage, _noting(samples, taken))
-        result += made
-        if error is None:
-            return result
-        if not taken:
-            raise error
-        done = _rows(made)
-        held = [sample for sample in taken if _row(sample) not in done]
-        if len(held) <= 1:
-            context.fail(error, (held or taken)[-1], rows=len(held))
-            continue
-        failures = len(context.errors)
-        for sample in held:
-            made, own_error = _attempt(stage, [sample])
-            result += made
-            if own_error:
-                context.fail(own_error, sample, rows=not made)
-        if len(context.errors) == failures:  # no sample fails alone
-            context.fail(error, taken[-1], rows=0)
-
-
-def _attempt(stage: Stage, samples: Iterable[Sample]) -> tuple[list[Sample], DataError | None]:
-    made: list[Sample] = []
-    error = None
+def _passes_alone(stage: Stage, sample: Sample, context: Context) -> bool:
     try:
-        made.extend(stage(samples))
-    except DataError as raised:
-        error = raised
+        _attempt(stage, [sample], context)
+    except DataError as error:
+        context.fail(error, sample)
+        return False
+    return True
+
+
+def _attempt(stage: Stage, samples: list[Sample], context: Context) -> tuple[list[Sample], Context]:
+    """One run, which leaves no trace in the account, nor in the samples if it may be repeated."""
+    trial = context.uncounted()
+    with trial.active():
+        made = list(stage(map(_with_own_tensors, samples) if context.skip_errors else iter(samples)))
     _check_output(stage, made, Sample)
-    return made, error
+    return made, trial
 
 
-def _noting(samples: Iterator[Sample], taken: list[Sample]) -> Iterator[Sample]:
-    for sample in samples:
-        taken.append(sample)
-        yield sample
+def _with_own_tensors(sample: Sample) -> Sample:
+    copy = detached(sample)
+    for name in "audio", "features", "labels", "codes", "tokens":
+        if isinstance(tensor := getattr(sample, name), torch.Tensor):
+            setattr(copy, name, tensor.clone())
+    return copy
 
 
 def _check_output(stage: Stage, items: list[Any], kind: Any) -> None:
     for item in items:
         if not isinstance(item, kind):
             raise ConfigError(f"the stage {stage.label} must yield Samples, not {type(item).__name__}")
-
-
-def _row(sample: Sample) -> object:
-    return sample.origin or sample.id
-
-
-def _rows(samples: list[Sample]) -> Counter[object]:
-    return Counter(map(_row, samples))

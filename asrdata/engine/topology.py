@@ -22,23 +22,38 @@ class Topology:
     worker: int = 0
     workers: int = 1
 
+    @property
+    def consumers(self) -> int:
+        return self.world_size * self.workers
+
     @classmethod
     def here(cls, options: Options, inherited: Ranks | None = None) -> Topology:
         """`inherited` is what the process that started this worker knew of the job."""
-        info = get_worker_info()
         rank, world_size = options.rank, options.world_size
         if rank is None and world_size == 1:
             rank = 0
         elif rank is None or world_size is None:
-            job = (inherited if info else None) or job_ranks() or (0, 1)
+            job = (inherited if get_worker_info() else None) or _job_ranks() or (0, 1)
             if rank not in (None, job[0]) or world_size not in (None, job[1]):
                 raise ConfigError("give the options rank and world_size together, or neither")
             rank, world_size = job
         assert world_size is not None
-        return cls(rank, world_size, *((info.id, info.num_workers) if info else ()))
+        return cls(int(rank), int(world_size)).in_this_worker()
+
+    def in_this_worker(self) -> Topology:
+        info = get_worker_info()
+        return Topology(self.rank, self.world_size, *((info.id, info.num_workers) if info else ()))
 
 
-def job_ranks() -> Ranks | None:
+def ranks_for_workers() -> Ranks | None:
+    """A fault in the environment is left for a worker to raise, if it turns out to need the answer."""
+    try:
+        return _job_ranks()
+    except ConfigError:
+        return None
+
+
+def _job_ranks() -> Ranks | None:
     """From `torch.distributed`, else from the environment."""
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()

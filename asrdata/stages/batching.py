@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from cytoolz import partition_all
 from numpy.typing import NDArray
 
 from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.context import current
-from asrdata.errors import DataError
+from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
-from asrdata.stage import Scope, Stage
-from asrdata.stages.duration import with_duration
+from asrdata.stage import SampleStage, Scope, Stage
+from asrdata.stages.duration import FindDuration, with_duration
+from asrdata.stages.repeats import apart, has_repeats, in_groups
 
 _LEAST_JITTER = 8
 """How many places a sample may move from sorted order, however small the batches."""
@@ -33,7 +34,7 @@ class BatchBySize(Stage):
         check_integer("n", self.n, least=1)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        return map(list, partition_all(self.n, items))
+        return in_groups(list(items), self.n)
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,15 @@ class BatchByDuration(Stage):
     """Batches of similar durations, in random order, with `len(batch) * longest <= max_seconds` always.
 
     With `quadratic_seconds=q`, a clip of `d` seconds counts as `d + d * d / q`. `sort=False` fills batches
-    in the order of arrival, which pads far more.
+    in the order of arrival, which pads far more. No batch spans one of `bucket_edges`, the inclusive upper ends
+    of ranges of durations.
     """
 
     max_seconds: float
     max_samples: int | None = None
     quadratic_seconds: float | None = None
     sort: bool = True
+    bucket_edges: Sequence[float] = ()
 
     scope = Scope.BATCH
 
@@ -58,38 +61,24 @@ class BatchByDuration(Stage):
         if self.quadratic_seconds is not None:
             check_number("quadratic_seconds", self.quadratic_seconds, above=0)
         check_flag("sort", self.sort)
+        object.__setattr__(self, "bucket_edges", _checked_edges("bucket_edges", self.bucket_edges))
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        samples, costs = self._costs(items)
-        if not self.sort:
-            yield from self._fill(samples, costs, range(len(samples)))
-            return
-        rng = current().window_rng()
-        batches = list(self._fill(samples, costs, self._nearly_sorted(np.array(costs), rng).tolist()))
-        yield from (batches[i] for i in rng.permutation(len(batches)))
+        samples, rng = list(_Affordable(self)(items)), current().window_rng()
+        batches: list[list[Sample]] = []
+        for bucket in _buckets(samples, self.bucket_edges):
+            for group in apart(bucket, self._least_batches(bucket)) if has_repeats(bucket) else [bucket]:
+                costs = [self._cost(sample.duration or 0) for sample in group]
+                order = self._nearly_sorted(np.array(costs), rng).tolist() if self.sort else range(len(group))
+                batches += self._fill(group, costs, order)
+        yield from _shuffled(batches, rng) if self.sort or self.bucket_edges else batches
 
-    def _costs(self, items: Iterable[Sample]) -> tuple[list[Sample], list[float]]:
-        context, samples, costs = current(), [], []
-        for sample in items:
-            try:
-                sample, seconds = with_duration(sample)
-                cost = seconds + seconds * seconds / (self.quadratic_seconds or math.inf)
-                if not cost <= self.max_seconds:
-                    raise self._too_long(seconds, cost)
-            except DataError as error:
-                context.fail(error, sample)
-            else:
-                samples.append(sample)
-                costs.append(cost)
-        return samples, costs
+    def _cost(self, seconds: float) -> float:
+        return seconds + seconds * seconds / self.quadratic_seconds if self.quadratic_seconds else seconds
 
-    def _too_long(self, seconds: float, cost: float) -> DataError:
-        counted = "" if cost == seconds else f", which counts as {cost:g} s,"
-        return DataError(
-            f"a clip of {seconds:g} s{counted} is longer than the batch budget of {self.max_seconds:g} s; "
-            "raise max_seconds, or put FilterDuration or Truncate first",
-            reason="longer than the budget",
-        )
+    def _least_batches(self, samples: list[Sample]) -> float:
+        total = sum(self._cost(sample.duration or 0) for sample in samples)
+        return max(total / self.max_seconds, len(samples) / (self.max_samples or math.inf))
 
     def _nearly_sorted(self, costs: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
         """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
@@ -109,3 +98,68 @@ class BatchByDuration(Stage):
             batch.append(samples[index])
         if batch:
             yield batch
+
+
+@dataclass(frozen=True)
+class _Affordable(SampleStage):
+    batcher: BatchByDuration
+
+    def apply(self, sample: Sample) -> Sample:
+        sample, seconds = with_duration(sample)
+        cost, budget = self.batcher._cost(seconds), self.batcher.max_seconds
+        if cost <= budget:
+            return sample
+        counted = "" if cost == seconds else f", which counts as {cost:g} s,"
+        raise DataError(
+            f"a clip of {seconds:g} s{counted} is longer than the batch budget of {budget:g} s; "
+            "raise max_seconds, or put FilterDuration or Truncate first",
+            reason="longer than the budget",
+        )
+
+
+@dataclass(frozen=True)
+class BatchByBucket(Stage):
+    """Batches of `sizes[i]` samples from the durations up to `edges[i]`, in random order. Longer ones are filtered."""
+
+    edges: Sequence[float]
+    sizes: Sequence[int]
+
+    scope = Scope.BATCH
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "edges", _checked_edges("edges", self.edges))
+        if not isinstance(self.sizes, Sequence) or not self.edges or len(self.sizes) != len(self.edges):
+            raise ConfigError(f"sizes must have one entry for each of the {len(self.edges)} edges")
+        for size in self.sizes:
+            check_integer("a bucket's size", size, least=1)
+        object.__setattr__(self, "sizes", tuple(self.sizes))
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
+        context = current()
+        *buckets, beyond = _buckets(list(FindDuration()(items)), self.edges)
+        if beyond:
+            context.report.filtered[context.stage] += len(beyond)
+        batches = [batch for bucket, n in zip(buckets, self.sizes, strict=True) for batch in in_groups(bucket, n)]
+        yield from _shuffled(batches, context.window_rng())
+
+
+def _checked_edges(name: str, edges: object) -> tuple[float, ...]:
+    if not isinstance(edges, Sequence):
+        raise ConfigError(f"{name} must be a list of seconds, not {edges!r}")
+    for lower, edge in zip([0, *edges], edges, strict=False):
+        check_number(f"each of {name}", edge, above=lower)
+    return tuple(edges)
+
+
+def _buckets(samples: list[Sample], edges: Sequence[float]) -> list[list[Sample]]:
+    """One more than there are edges."""
+    if not edges:
+        return [samples]
+    buckets: list[list[Sample]] = [[] for _ in range(len(edges) + 1)]
+    for sample in samples:
+        buckets[bisect.bisect_left(edges, sample.duration or 0)].append(sample)
+    return buckets
+
+
+def _shuffled(batches: list[list[Sample]], rng: np.random.Generator) -> list[list[Sample]]:
+    return [batches[index] for index in rng.permutation(len(batches))]

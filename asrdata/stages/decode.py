@@ -58,17 +58,15 @@ class Decode(SampleStage):
         return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate, _crops=())
 
     def _channel(self, sample: Sample) -> int | str:
-        if not isinstance(self.channel, str):
-            return int(self.channel)
-        if self.channel in ("mean", "all"):
-            return self.channel
-        value = sample.fields.get(self.channel)
-        if value in ("mean", "all"):
-            return str(value)
-        if str(value).isdecimal():
-            return int(str(value))
+        value = self.channel
+        if isinstance(value, str) and value not in ("mean", "all"):
+            value = sample.fields.get(value, value)
+        if (text := str(value).lower()).isdecimal():
+            return int(text)
+        if text in ("mean", "average", "all"):
+            return text
         found = f"holds {value!r}" if self.channel in sample.fields else "is missing"
         raise DataError(
-            f'Decode takes "mean", "all", an index or a field as its channel, and the field {self.channel!r} {found}',
+            f'a channel is "mean", "all", an index or a field, and the field {self.channel!r} {found}',
             reason="no such channel",
         )

@@ -29,6 +29,12 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
 
 
 @dataclass(frozen=True)
+class FindDuration(SampleStage):
+    def apply(self, sample: Sample) -> Sample:
+        return with_duration(sample)[0]
+
+
+@dataclass(frozen=True)
 class Truncate(SampleStage):
     """Cut audio down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
 

@@ -48,7 +48,8 @@ def expand_shards(pattern: Paths) -> list[str]:
 def expand_distinct(pattern: Paths) -> list[str]:
     """As `expand_shards`, for the files of a corpus, where a repeat would deliver samples twice."""
     paths = expand_shards(pattern)
-    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+    counts = Counter(os.path.abspath(path) if is_local(path) else path for path in paths)
+    if repeated := [path for path, count in counts.items() if count > 1]:
         raise ConfigError(f"listed more than once: {listing(repeated)}. To repeat data, chain it with +")
     return paths
 

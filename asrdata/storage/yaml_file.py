@@ -33,13 +33,12 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Any:
+    """A syntax error names the file and the line."""
     try:
         with open(path, "rb") as file:
             return parse_yaml(file)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
 
 
 def parse_yaml(source: Any) -> Any:

@@ -126,3 +126,19 @@ def test_the_limit_on_decoded_size():
         decode(flac_claiming(1 << 35))
     with pytest.raises(ad.DataError, match="beyond the limit"):
         list(ad.Decode(48_000)([ad.Sample("x", source=encode(noise(100_000), rate=1))]))
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "G721_32", "NMS_ADPCM_16"])
+def test_codecs_that_cannot_seek(subtype):
+    source = encode(noise(80_000), subtype=subtype, rate=8000)
+    expected = soundfile.SoundFile(io.BytesIO(source)).read(80_000, dtype="float32")
+    assert np.array_equal(decode(source, offset=9.0, duration=0.5), expected[72_000:76_000])
+
+
+@pytest.mark.parametrize("loud_first", [True, False])
+def test_an_mp3_of_varying_bit_rate_with_no_length_header_is_whole(loud_first):
+    parts = [noise(16_000), np.zeros(160_000, np.float32), noise(16_000)]
+    source = encode(np.concatenate(parts if loud_first else parts[1:]), "MP3")
+    audio = decode(source[source.index(source[:2], source.index(b"LAME")) :])
+    assert len(audio) == pytest.approx(192_000 if loud_first else 176_000, abs=3000)
+    assert audio[-12_000:-4000].std() > 0.1

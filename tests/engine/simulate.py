@@ -1,11 +1,15 @@
 """Running every rank and worker of a job in this process, in the order in which DataLoader asks them."""
 
+import copy
 import itertools
+import json
+from collections import deque
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
 import asrdata as ad
+from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.pipeline import from_shards
 
 
@@ -33,9 +37,9 @@ def run_rank(pipeline, rank, world_size, workers, limit=None):
     outputs, report = [], ad.Report()
     for worker in range(workers):
         own = pipeline.options(rank=rank, world_size=world_size)
-        with as_worker(worker, workers), mock.patch.object(own, "_publish") as publish:
+        with as_worker(worker, workers):
             outputs.append(list(itertools.islice(own, limit)))
-        report += publish.call_args.args[0]
+            report += own.report()
     return [item for turn in itertools.zip_longest(*outputs) for item in turn if item is not None][:limit], report
 
 
@@ -47,3 +51,44 @@ def run_job(pipeline, world_size, workers, limit=None):
 
 def in_step_order(ranks):
     return [item for step in itertools.zip_longest(*ranks) for item in step if item is not None]
+
+
+class InProcessDataLoader:
+    """Stands in for DataLoader inside `Loader`: the same round of workers, with no processes."""
+
+    def __init__(self, feed, batch_size, num_workers, **options):
+        self.feed, self.workers = feed, max(num_workers, 1)
+
+    def __iter__(self):
+        running = deque()
+        for worker in range(self.workers):
+            feed = copy.copy(self.feed)
+            feed.orders, feed._accounts = Orders(feed.orders.value), Accounts()
+            with as_worker(worker, self.workers):
+                running.append((worker, iter(feed)))
+        return self._in_turn(running)
+
+    def _in_turn(self, running):
+        while running:
+            worker, deliveries = running.popleft()
+            with as_worker(worker, self.workers):
+                delivery = next(deliveries, None)
+            if delivery is not None:
+                running.append((worker, deliveries))
+                yield delivery
+
+
+def loaders(pipeline, world_size, workers, state=None, **options):
+    """Every rank's loader, resumed from a state that has been through JSON."""
+    with mock.patch("asrdata.engine.loader.DataLoader", InProcessDataLoader):
+        made = [
+            ad.Loader(pipeline.options(rank=r, world_size=world_size), workers, **options) for r in range(world_size)
+        ]
+    for loader in made if state else ():
+        loader.load_state_dict(json.loads(json.dumps(state)))
+    return made
+
+
+def take(loaders, steps=None):
+    """The job's batches over the next steps, or to the end of the epoch."""
+    return in_step_order([list(itertools.islice(loader, steps)) for loader in loaders])

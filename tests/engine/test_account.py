@@ -46,7 +46,7 @@ def test_load_failures_are_not_diluted_by_the_rows_of_other_workers():
 def test_a_skip_is_logged_once(load, caplog):
     pipeline = in_memory([9]).then(ad.BatchBySize(1), *failing(lambda number: number == 4, load))
     run_job(pipeline.options(on_error="skip"), 2, 2)
-    assert caplog.messages == ["skipped: sample '4': broken"]
+    assert caplog.messages == ["skipped: shard 0, member '4': broken"]
 
 
 def test_a_batch_that_fails_whole_becomes_a_filler_or_is_left_out(tmp_path):
@@ -63,3 +63,16 @@ def test_nothing_loadable_is_an_error(tmp_path):
     pipeline = write_tarred(tmp_path, [3], bad={0, 1, 2}).pipeline(ad.BatchBySize(2), ad.Decode(), on_error="skip")
     with pytest.raises(ad.DataError, match=r"no sample could be loaded.*WAV is cut"):
         list(pipeline)
+
+
+def test_a_file_that_the_plan_needs_is_not_skipped_where_another_node_may_have_it(tmp_path):
+    samples = [ad.Sample("gone", source=tmp_path / "gone.wav"), ad.Sample("a", duration=1.0)]
+    pipeline = ad.Pipeline(samples).then(ad.BatchByDuration(9)).options(on_error="skip")
+    assert ids(pipeline) == ["a"]
+    with pytest.raises(ad.DataError, match=r"gone\.wav.*another node"):
+        list(pipeline.options(rank=1, world_size=2))
+
+
+def test_an_endless_pipeline_that_loads_nothing_gives_up():
+    with pytest.raises(ad.DataError, match="all dropped"):
+        next(iter(in_memory([500]).then(ad.needs_audio(lambda samples: [])).repeat()))

@@ -126,6 +126,7 @@ def test_rank_is_read_when_iteration_starts(monkeypatch):
     monkeypatch.delenv("RANK")
     with pytest.raises(ad.ConfigError, match="RANK=None"):
         iter(pipeline)
+    assert ids(pickle.loads(pickle.dumps(pipeline.options(rank=0, world_size=2)))) == ["a0", "a2"]
 
 
 def test_a_spawned_worker_inherits_the_process_groups_rank():

@@ -3,6 +3,7 @@
 import functools
 
 import pytest
+import torch
 
 import asrdata as ad
 from tests.corpus import ids
@@ -103,3 +104,18 @@ def test_unbatched_ranks_stay_in_step_when_a_load_stage_filters():
     assert list(map(len, received)) == [3, 3]
     with pytest.raises(ad.ConfigError, match="BatchBySize"):
         run_job(numbers(6).then(ad.needs_audio(lambda samples: list(samples) * 2)), 2, 1)
+
+
+def test_a_stage_that_builds_new_samples_or_writes_in_place_is_unharmed_by_a_retry():
+    def rebuild(samples):
+        for sample in list(samples):
+            sample.audio += 1
+            sample.id += "!"
+            if sample.id == "2!":
+                raise ad.DataError("unlucky")
+            yield ad.Sample(sample.id, audio=sample.audio)
+
+    pipeline = ad.Pipeline(ad.Sample(str(n), audio=torch.zeros(1)) for n in range(4))
+    pipeline = pipeline.then(rebuild).options(on_error="skip")
+    assert [(sample.id, sample.audio.item()) for sample in pipeline] == [("0!", 1), ("1!", 1), ("3!", 1)]
+    assert pipeline.report() == ad.Report(delivered=3, skipped={"rebuild": 1})

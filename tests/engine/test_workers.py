@@ -93,3 +93,12 @@ def test_ranks_forked_from_one_pipeline_keep_their_own_reports(corpus, monkeypat
         monkeypatch.setenv("RANK", str(rank))
         fork.Process(target=rank_main, args=(pipeline, rank, barrier, results)).start()
     assert sorted(results.get(timeout=60) for _ in range(2)) == [(22, 22), (23, 23)]
+
+
+def test_set_epoch_cannot_split_persistent_workers_that_are_just_starting(corpus):
+    pipeline = corpus.pipeline(ad.Shuffle(), ad.BatchBySize(9))
+    loader = DataLoader(pipeline, None, num_workers=2, persistent_workers=True)
+    for epoch in range(40):
+        running = iter(loader)
+        pipeline.set_epoch(epoch)
+        assert sorted(ids(running)) == sorted(corpus.names)

@@ -61,6 +61,7 @@ def test_a_segment_is_read_by_seeking_and_pins_nothing(tmp_path, format, monkeyp
     ("channel", "fields", "expected"),
     [
         ("mean", {}, STEREO.mean(axis=1)),
+        ("Average", {}, STEREO.mean(axis=1)),
         (1, {}, STEREO[:, 1]),
         ("all", {}, STEREO.T),
         ("side", {"side": 1}, STEREO[:, 1]),

@@ -69,8 +69,8 @@ def test_refusals(pattern, message):
 
 
 def test_a_corpus_may_not_list_a_file_twice():
-    with pytest.raises(ad.ConfigError, match="more than once: 'a_1'"):
-        ad.shards(["a_{0..1}", "a_1"])
+    with pytest.raises(ad.ConfigError, match=r"more than once: '.*a_1'"):
+        ad.shards(["a_{0..1}", "./a_1"])
 
 
 ranges = st.builds("{{{}..{}}}".format, st.integers(0, 4), st.sampled_from(["0", "3", "04"]))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import cast
 
 from cytoolz import groupby
@@ -14,8 +15,8 @@ from asrdata.checks import check_flag, check_text
 from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
-from asrdata.stage import Scope, Stage
-from asrdata.stages.nemo.members import Members
+from asrdata.stage import FILES, Scope, Stage
+from asrdata.stages.nemo.members import Members, in_another_folder
 from asrdata.stages.nemo.pairing import Pairing
 from asrdata.stages.nemo.rows import RowReader, is_marked
 from asrdata.storage.patterns import Paths, expand_distinct
@@ -29,7 +30,7 @@ class JoinManifest(Stage):
     A row with no member is an error. A member with no row is counted, or with `strict=True` is an error.
     """
 
-    manifest: Paths
+    manifest: Paths = field(metadata=FILES)
     text_field: str = "text"
     lang_field: str = "lang"
     strict: bool = False
@@ -43,11 +44,11 @@ class JoinManifest(Stage):
         check_flag("strict", self.strict)
 
     @property
-    def _manifests(self) -> tuple[str, ...]:
+    def files(self) -> tuple[str, ...]:
         return cast("tuple[str, ...]", self.manifest)
 
     def prepare(self, survey: Survey) -> None:
-        survey.rows = Pairing(self._manifests, [shard.path for shard in survey.shards])
+        survey.rows = Pairing(self.files, [shard.path for shard in survey.shards])
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context = current()
@@ -56,33 +57,18 @@ class JoinManifest(Stage):
             return
         pairing = context.survey.rows if context.survey else None
         if not isinstance(pairing, Pairing):  # called on its own, perhaps with only some of the tars
-            pairing = Pairing(self._manifests, list(by_tar), partial=True)
+            pairing = Pairing(self.files, list(by_tar), partial=True)
             pairing.count()
         for tar, members in by_tar.items():
             manifest, prefix = pairing.manifest_of(tar), pairing.id_prefixes[tar]
             reader = RowReader(manifest, self.text_field, self.lang_field, tar or None, prefix)
-            yield from self._join(members, list(reader.samples(pairing.lines_of(tar))), manifest)
+            with closing(pairing.lines_of(tar)) as lines:  # an error must not leave a command running
+                rows = list(reader.samples(lines))
+            yield from self._join(members, rows, manifest)
 
     def _join(self, members: list[Sample], rows: list[Sample], manifest: str) -> Iterator[Sample]:
         context = current()
-        names = Members(list(map(_name, members)), map(_name, rows))
-        rows_of: list[list[Sample]] = [[] for _ in members]
-        marked: list[Sample] = []
-        lost: list[Sample] = []
-        for row in rows:
-            try:
-                index = names.find(_name(row))
-            except DataError as error:
-                if not is_marked(row.fields):
-                    context.fail(error, row)
-                    continue
-                index = None
-            if index is not None:
-                rows_of[index].append(row)
-            else:
-                (marked if is_marked(row.fields) else lost).append(row)
-        _fail_lost(lost)
-
+        rows_of, marked = _match(members, rows)
         for member, member_rows in zip(members, rows_of, strict=True):
             if not member_rows and self.strict:
                 orphan = DataError(f"no row of {manifest} names it", reason="member without a row")
@@ -109,18 +95,34 @@ class SkipMarked(Stage):
                 yield sample
 
 
-def _fail_lost(rows: list[Sample]) -> None:
-    """Account for the rows that met no member, and for the damage to the tar that may explain them."""
-    context = current()
-    if not rows or (damage := context.damage) is None:
-        for row in rows:
-            context.fail(DataError("the tar has no such member", reason="missing member"), row)
-        return
-    cut = Members([damage.member] if isinstance(damage, TarError) and damage.member else [], ())
-    first = next((row for row in rows if cut.find(_name(row)) is not None), rows[0])
-    damage.args = (f"{damage}. {len(rows):,} row(s) lost their audio, such as that of {place(first)}",)
-    context.damage = None
-    context.fail(damage, rows=len(rows))
+def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]], list[Sample]]:
+    """The rows of each member, and the marked rows that have none. Other rows are failed."""
+    context, names = current(), list(map(_name, members))
+    damage = context.damage
+    if isinstance(damage, TarError) and damage.member:
+        names.append(damage.member)  # so that its rows do not fall back on another member
+    index = Members(names, map(_name, rows))
+    rows_of: list[list[Sample]] = [[] for _ in range(len(members) + 1)]
+    unmatched: list[tuple[Sample, DataError]] = []
+    for row in rows:
+        try:
+            rows_of[number := index.find(_name(row))].append(row)
+        except DataError as error:
+            unmatched.append((row, error))
+        else:
+            if in_another_folder(_name(row), names[number]):
+                context.report.notes["row matched to a member in another folder"] += 1
+    cut = [*rows_of.pop(), *(row for row, _ in unmatched)]
+    lost = [row for row in cut if not is_marked(row.fields)]
+    if damage and lost:
+        damage.args = (f"{damage}. {len(lost):,} row(s) lost their audio, such as that of {place(lost[0])}",)
+        context.damage = None
+        context.fail(damage, rows=len(lost))
+    else:
+        for row, failure in unmatched:
+            if not is_marked(row.fields):
+                context.fail(failure, row)
+    return rows_of, [row for row in cut if is_marked(row.fields)]
 
 
 def _with_member(row: Sample, member: Sample) -> Sample:

@@ -20,6 +20,13 @@ def without_sub(name: str) -> str:
     return _SUB.sub("", name, count=1)
 
 
+def in_another_folder(row_name: str, member: str) -> bool:
+    if "/" not in row_name or "/" not in member:
+        return False
+    shorter, longer = sorted((f"/{posixpath.dirname(member_name(name))}" for name in (row_name, member)), key=len)
+    return not longer.endswith(shorter)
+
+
 class Members:
     """The member names of one tar, to be looked up by the names in its rows."""
 
@@ -27,7 +34,7 @@ class Members:
         self._names, self._row_names = names, row_names
         self._by_name: dict[str, list[int]] = groupby(names.__getitem__, range(len(names)))
 
-    def find(self, name: str) -> int | None:
+    def find(self, name: str) -> int:
         """The member's index: by exact name, then without `-subN`, then by base name without extension."""
         found = self._exactly(name := member_name(name))
         if not found:
@@ -36,7 +43,9 @@ class Members:
                 raise _ambiguous(f"the rows {listing(sorted(rivals))} all match member {self._names[found[0]]!r}")
         if len(found) > 1:
             raise _ambiguous(f"the row matches the members {listing(self._names[index] for index in found)}")
-        return found[0] if found else None
+        if not found:
+            raise DataError("the tar has no such member", reason="missing member")
+        return found[0]
 
     def _exactly(self, name: str) -> list[int]:
         return self._by_name.get(name) or self._by_name.get(without_sub(name), [])

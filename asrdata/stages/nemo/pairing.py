@@ -6,8 +6,8 @@ import itertools
 import os
 import re
 from array import array
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from cytoolz import groupby, isdistinct, partition
@@ -55,7 +55,7 @@ class Pairing:
             raise ConfigError(f"JoinManifest has no manifest for {tar}, which is not one of the pipeline's tars")
         return self._rows_of[tar][0]
 
-    def lines_of(self, tar: str) -> Iterator[tuple[int | None, int, bytes]]:
+    def lines_of(self, tar: str) -> Generator[tuple[int | None, int, bytes], None, None]:
         """Each row's number in the corpus, if known, its line number and its content."""
         manifest, blocks = self._rows_of[tar]
         first = self._first_rows.get(manifest)
@@ -114,8 +114,8 @@ def _template(path: str) -> str:
 def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
     manifest_sets, tar_sets = (list(groupby(_template, paths).values()) for paths in (manifests, tars))
     tar_ids, manifest_ids = list(map(shard_id, tars)), list(map(shard_id, manifests))
-    numbered_once = None not in manifest_ids and isdistinct(manifest_ids)
-    if isdistinct(tar_ids) and (len(manifests) == 1 or numbered_once):
+    one_for_each = None not in manifest_ids and isdistinct(manifest_ids) and len(manifests) > len(tar_sets)
+    if isdistinct(tar_ids) and (len(manifests) == 1 or one_for_each or Counter(manifest_ids) == Counter(tar_ids)):
         return [(manifests, tars)]
     if len(manifest_sets) != len(tar_sets) and len(manifests) == len(tar_sets):
         manifest_sets = [[manifest] for manifest in manifests]

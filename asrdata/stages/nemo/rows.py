@@ -106,7 +106,7 @@ class RowReader:
     def _other_text(self, row: Row) -> str | None:
         """Where NeMo's classic reader looks when a row has no `text`."""
         if self.text_field == "text" and (path := _text("text_filepath", row.get("text_filepath"))):
-            lines = read_lines(locate(beside(self.manifest), path, self.manifest))
+            lines = list(read_lines(locate(beside(self.manifest), path, self.manifest)))
             return " ".join(_utf8(line).strip() for _, _, line in lines).strip()
         if self.text_field == "text" and "normalized_text" in row:
             return _text("normalized_text", row["normalized_text"])

@@ -135,3 +135,18 @@ def test_a_missing_tar_fails_at_the_start_even_when_skipping(tmp_path):
     corpus.tars[1].unlink()
     with pytest.raises(ad.DataError, match=r"no such tar: .*audio_1\.tar"):
         next(iter(corpus.pipeline(on_error="skip", window_rows=1)))
+
+
+@pytest.mark.parametrize("names", [("a.wav", "a-sub1.wav"), ("x/a.wav", "y/a.wav")])
+def test_the_row_of_a_cut_member_does_not_fall_back_on_another(tmp_path, names):
+    pipeline = one_shard(tmp_path, dict.fromkeys(names, b"x" * 500), map(row, names))
+    (tmp_path / "audio_0.tar").write_bytes((tmp_path / "audio_0.tar").read_bytes()[:1600])
+    with pytest.raises(ad.DataError, match=r"the tar is cut.*line 2"):
+        list(pipeline)
+    assert ids(pipeline.options(on_error="skip")) == [names[0]]
+
+
+def test_a_match_in_another_folder_is_noted(tmp_path):
+    pipeline = one_shard(tmp_path, {"x/a.wav": b"", "x/b.wav": b""}, [row("y/a.wav"), row("/data/x/b.wav")])
+    assert len(list(pipeline)) == 2
+    assert pipeline.report().notes == {"row matched to a member in another folder": 1}

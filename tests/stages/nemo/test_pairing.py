@@ -85,3 +85,9 @@ def test_a_malformed_row_of_one_manifest_for_all_is_counted_once(tmp_path, line)
         list(ad.nemo_tarred(manifest, corpus.tars))
     assert ids(pipeline := ad.nemo_tarred(manifest, corpus.tars).options(on_error="skip")) == corpus.names
     assert pipeline.report().skipped == {"malformed row": 1}
+
+
+def test_whole_manifests_with_numbers_in_their_names(tmp_path):
+    a, b = write_tarred(tmp_path / "a", [1, 1]), write_tarred(tmp_path / "b", [1, 1], first_id=2)
+    manifests = write_manifest(a.folder / "train_100.json", a.rows), write_manifest(b.folder / "train_360.json", b.rows)
+    assert [sample.text for sample in ad.nemo_tarred(manifests, a.tars + b.tars)] == a.names + b.names

@@ -1,0 +1,96 @@
+"""A pipeline from an existing NeMo config."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from asrdata.checks import check_integer, check_number
+from asrdata.corpora.nemo_config.document import Config, read_section
+from asrdata.corpora.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, checked
+from asrdata.corpora.nemo_config.sources import Sources
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.stage import Stage
+from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
+from asrdata.stages.decode import Decode
+from asrdata.stages.duration import Truncate
+from asrdata.stages.select import FilterDuration
+from asrdata.stages.shuffle import Shuffle
+
+
+def from_nemo_config(
+    path: str | PathLike[str] | Mapping[str, Any] | Sequence[Any],
+    section: str = "train_ds",
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    allow_pipes: bool = False,
+) -> Pipeline:
+    """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
+
+    `section` is looked for at the top and under `model`. `overrides` replace its keys, and None removes one.
+    An `input_cfg` list with no overrides gives only the sources, for stages of your own to follow.
+    A `pipe:` in a config file runs only with `allow_pipes`.
+    """
+    file = path if isinstance(path, str | PathLike) else None
+    try:
+        config, is_list = read_section(path, section, overrides or {})
+        config = checked(config, SOURCE_KEYS | LOADER_KEYS)
+        pipeline = Sources(config, file, allow_pipes).pipeline()
+        if overrides or not is_list:
+            pipeline = pipeline.then(*_plan_stages(config), *_batching(config), *_load_stages(config))
+        return pipeline.options(**_seed(config))
+    except ConfigError as error:
+        raise ConfigError(f"{file or 'NeMo config'}: {error}") from None
+
+
+def _plan_stages(config: Config) -> list[Stage]:
+    """In NeMo's order, where the duration limits see the truncated length."""
+    stages: list[Stage] = []
+    if "truncate_duration" in config:
+        stages.append(Truncate(config["truncate_duration"], config.get("truncate_offset_type", "random")))
+    shortest, longest = config.get("min_duration", -1), config.get("max_duration", math.inf)
+    check_number("min_duration", shortest)
+    check_number("max_duration", longest)
+    if shortest > 0 or longest < math.inf:
+        stages.append(FilterDuration(shortest if shortest > 0 else None, longest if longest < math.inf else None))
+    return stages + ([Shuffle()] if config.get("shuffle") else [])
+
+
+def _batching(config: Config) -> list[Stage]:
+    edges, sizes = config.get("bucket_duration_bins") or (), config.get("bucket_batch_size")
+    if isinstance(edges, list) and any(isinstance(edge, list) for edge in edges):
+        raise ConfigError("bucket_duration_bins with [seconds, tokens] pairs is not supported")
+    if sizes is not None:
+        if not edges:
+            raise ConfigError("bucket_batch_size needs bucket_duration_bins")
+        return [BatchByBucket(edges, sizes)]
+    seconds, count = config.get("batch_duration"), config.get("batch_size")
+    bucketing = config.get("use_bucketing", bool(edges))
+    if seconds is None and not (bucketing and count):
+        return [] if count is None else [BatchBySize(count)]
+    budget = math.inf if seconds is None else seconds
+    return [BatchByDuration(budget, count, config.get("quadratic_duration"), bucketing, edges if bucketing else ())]
+
+
+def _load_stages(config: Config) -> list[Stage]:
+    if config.get("metadata_only"):
+        return []
+    if isinstance(channel := config.get("channel_selector", "mean"), list):
+        if len(channel) != 1:
+            raise ConfigError("channel_selector with several channels is not supported")
+        (channel,) = channel
+    return [Decode(config.get("sample_rate", 16_000), "mean" if channel == "average" else channel)]
+
+
+def _seed(config: Config) -> dict[str, Any]:
+    """`randomized` gives NeMo's workers different orders, which dealing makes unnecessary."""
+    seeds = {key: config[key] for key in ("seed", "shard_seed") if config.get(key, "randomized") != "randomized"}
+    if "trng" in seeds.values():
+        return {"seed": "random"}
+    for key, value in seeds.items():
+        check_integer(f"{key}, unless it is trng or randomized,", value)
+    distinct = [value for value in dict.fromkeys(seeds.values()) if value]
+    return {"seed": sum(value << 32 * place for place, value in enumerate(distinct))} if seeds else {}

@@ -1,0 +1,55 @@
+"""Which of NeMo's keys are followed, which make no difference to the data, and which are refused."""
+
+from __future__ import annotations
+
+import difflib
+import math
+
+from asrdata.checks import check_flag
+from asrdata.corpora.nemo_config.document import Config
+from asrdata.errors import ConfigError
+
+INHERITED_KEYS = {"shuffle", "text_field", "lang_field", "skip_missing_manifest_entries", "tarred_random_access"}
+SOURCE_KEYS = INHERITED_KEYS | {
+    "type", "input_cfg", "manifest_filepath", "tarred_audio_filepaths", "weight", "tags", "extra_fields",
+    "shard_seed", "force_finite", "metadata_only",
+}  # fmt: skip
+LOADER_KEYS = {
+    "use_lhotse", "is_tarred", "sample_rate", "channel_selector", "min_duration", "max_duration", "seed",
+    "truncate_duration", "truncate_offset_type", "batch_size", "batch_duration", "quadratic_duration",
+    "use_bucketing", "bucket_duration_bins", "bucket_batch_size",
+}  # fmt: skip
+
+_FLAGS = {
+    "shuffle", "skip_missing_manifest_entries", "tarred_random_access", "force_finite", "metadata_only",
+    "use_lhotse", "is_tarred", "use_bucketing",
+}  # fmt: skip
+_IGNORED = {
+    # How NeMo runs, and how closely it sorts and shuffles.
+    "num_workers", "pin_memory", "prefetch_factor", "persistent_workers", "name", "defer_setup",
+    "cuda_expandable_segments", "force_iterable_dataset", "force_map_dataset", "max_open_streams",
+    "tarred_shard_strategy", "shard_manifests", "shuffle_n", "shuffle_buffer_size", "bucketing_strategy",
+    "num_buckets", "bucket_buffer_size", "num_cuts_for_bins_estimate", "concurrent_bucketing",
+    # For the model's tokenizer, or the form of its batches.
+    "labels", "pretokenize", "return_sample_id",
+    # Settings of features that are refused when they are on.
+    "noise_snr", "noise_mix_prob", "cut_into_windows_hop", "keep_excessive_supervisions", "pad_direction",
+    "concatenate_gap_seconds", "concatenate_duration_factor", "concatenate_merge_supervisions", "rir_prob",
+    "bucketing_2d_strict_mode",
+}  # fmt: skip
+_NEUTRAL = {"min_tps": -1, "max_tps": math.inf, "max_utts": 0, "max_utterances": 0}
+"""Values at which an unsupported key does nothing, as it also does at null and false."""
+
+
+def checked(config: Config, known: set[str]) -> Config:
+    for key, value in config.items():
+        if key in _FLAGS:
+            check_flag(key, value)
+        if key in known or key in _IGNORED or value is False or value in ([], {}, _NEUTRAL.get(key)):
+            continue
+        if key in LOADER_KEYS:
+            raise ConfigError(f"{key} is not supported on a single source; set it for the whole section")
+        nearest = difflib.get_close_matches(key, sorted(known | _IGNORED), n=1, cutoff=0.85)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"to do without it, pass overrides={{{key!r}: None}}"
+        raise ConfigError(f"the key {key!r} is not supported, and may change the data; {hint}")
+    return {key: value for key, value in config.items() if key in known}

@@ -1,0 +1,155 @@
+"""The corpora of a NeMo config: manifests, bucket lists and `input_cfg` trees."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+from asrdata.checks import check_choice
+from asrdata.corpora.mix import mix
+from asrdata.corpora.nemo import nemo, nemo_tarred
+from asrdata.corpora.nemo_config.document import Config, resolved
+from asrdata.corpora.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, checked
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.stage import Stage
+from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
+from asrdata.stages.shuffle import Shuffle
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.patterns import expand_shards, rooted
+from asrdata.storage.yaml_file import read_yaml
+
+_MAX_DEPTH = 20
+
+
+class _Place(NamedTuple):
+    """What an entry takes from above."""
+
+    file: str | None
+    inherited: Config
+    depth: int = 0
+
+
+class Sources:
+    def __init__(self, section: Config, file: str | os.PathLike[str] | None, allow_pipes: bool) -> None:
+        self._section, self._file, self._allow_pipes = section, file and os.fspath(file), allow_pipes
+        lhotse_only = {"input_cfg", "batch_duration", "bucket_batch_size"} & set(section)
+        self._classic = not section.get("use_lhotse", bool(lhotse_only) or "is_tarred" not in section)
+        self._finite = self._classic or section.get("force_finite", False)
+        self._has_tars = False
+
+    def pipeline(self) -> Pipeline:
+        section = {key: value for key, value in self._section.items() if key in SOURCE_KEYS}
+        if self._section.get("is_tarred") and not {"tarred_audio_filepaths", "input_cfg"} & set(section):
+            raise ConfigError("is_tarred is true, but there are no tarred_audio_filepaths")
+        if self._classic and self._section.get("is_tarred") is False:
+            section.pop("tarred_audio_filepaths", None)
+        pipeline = self._entry(section, _Place(self._file or None, {}))
+        pipeline = pipeline.options(allow_pipes=True) if self._allow_pipes else pipeline
+        return pipeline.repeat() if self._has_tars and not self._finite else pipeline
+
+    def _entry(self, entry: Config, above: _Place) -> Pipeline:
+        if above.depth > _MAX_DEPTH:
+            raise ConfigError(f"input_cfg includes itself, or is nested beyond the limit of {_MAX_DEPTH}")
+        if above.depth and entry.get("metadata_only", False) > self._section.get("metadata_only", False):
+            raise ConfigError("metadata_only is not supported on a single source; set it for the whole section")
+        inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
+        place = _Place(above.file, inherited, above.depth + 1)
+        pipeline = self._group(entry["input_cfg"], place) if "input_cfg" in entry else self._manifests(entry, place)
+        pipeline = pipeline.then(*(self._extra_field(field, place) for field in _listed(entry, "extra_fields")))
+        return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
+
+    def _group(self, entries: Any, place: _Place) -> Pipeline:
+        if isinstance(entries, str):
+            place = place._replace(file=(file := self._paths(entries, place)))
+            entries = resolved(document := read_yaml(file), document)
+            entries = entries.get("input_cfg") if isinstance(entries, dict) else entries
+        if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
+            raise ConfigError("input_cfg must be a list of sources, or the path of a YAML file that holds one")
+        for entry in entries:
+            if (kind := entry.get("type", "nemo")) not in ("nemo", "nemo_tarred", "group"):
+                raise ConfigError(f"sources of type {kind!r} are not supported; nemo, nemo_tarred and group are")
+        entries = [checked(entry, SOURCE_KEYS) for entry in entries]
+        weights = [entry["weight"] for entry in entries if "weight" in entry]
+        if 0 < len(weights) < len(entries):
+            raise ConfigError("in one input_cfg list, either every source has a weight or none has")
+        if all(entry.get("force_finite") for entry in entries) and place.depth == 1:
+            self._finite = True
+        return self._together([self._entry(entry, place) for entry in entries], weights or None)
+
+    def _manifests(self, entry: Config, place: _Place) -> Pipeline:
+        if "manifest_filepath" not in entry:
+            raise ConfigError("a source needs manifest_filepath or input_cfg")
+        manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
+        if not (isinstance(manifests, list) and manifests and all(isinstance(item, list) for item in manifests)):
+            return self._corpus(manifests, tars, place)
+        if tars is not None and not (isinstance(tars, list) and len(tars) == len(manifests)):
+            raise ConfigError(f"tarred_audio_filepaths must list {len(manifests)} buckets, as manifest_filepath does")
+        weights = [item[1] for item in manifests if len(item) == 2 and not isinstance(item[1], str)]
+        if 0 < len(weights) < len(manifests):
+            raise ConfigError("in manifest_filepath, either every bucket has a weight or none has")
+        pairs = zip(manifests, tars or [None] * len(manifests), strict=True)
+        buckets = [self._corpus(item[:1] if weights else item, item_tars, place) for item, item_tars in pairs]
+        return self._together(buckets, weights or "examples")
+
+    def _corpus(self, manifests: Any, tars: Any, place: _Place) -> Pipeline:
+        settings = place.inherited
+        names = {key: settings[key] for key in ("text_field", "lang_field") if key in settings}
+        manifests = self._paths(_split_at_commas(manifests), place)
+        if tars is None:
+            corpus = nemo(manifests, **names)
+        else:
+            self._has_tars = True
+            lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
+            corpus = nemo_tarred(manifests, self._paths(tars, place), strict=not lenient, **names)
+        corpus = corpus.options(allow_pipes=True) if self._allow_pipes else corpus
+        return corpus.then(Shuffle()) if settings.get("shuffle") and not self._section.get("shuffle") else corpus
+
+    def _together(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
+        """Where NeMo makes one pass over all, weights decide only the order."""
+        if self._finite or len(pipelines) == 1:
+            return functools.reduce(Pipeline.__add__, pipelines)
+        return mix(pipelines, weights)
+
+    def _extra_field(self, field: Any, place: _Place) -> Stage:
+        if not isinstance(field, dict) or not {"type", "name", "path"} <= set(field):
+            raise ConfigError(f"each of extra_fields needs a type, a name and a path; got {field!r:.200}")
+        check_choice("type of extra field", field["type"], ("text_iter", "text_sample"))
+        for key in field:
+            check_choice("key of an extra field", key, ("type", "name", "path", "seed"))
+        name, path, seed = field["name"], self._paths(field["path"], place), field.get("seed")
+        if field["type"] == "text_iter":
+            return AttachLines(name, path)
+        return AttachRandomLine(name, path, None if seed in ("trng", "randomized") else seed)
+
+    def _paths(self, pattern: Any, place: _Place) -> Any:
+        """Beside the config's file if it is there, and otherwise, as in NeMo, from the working directory."""
+        if isinstance(pattern, list):
+            return [self._paths(item, place) for item in pattern]
+        if not isinstance(pattern, str) or place.file is None:
+            return pattern
+        if is_pipe(pattern) and not self._allow_pipes:
+            raise ConfigError(f"{pattern!r} is a shell command. If you trust the file, pass allow_pipes=True")
+        beside = rooted(os.path.dirname(place.file), pattern)
+        return beside if is_local(pattern) and _exists(beside) else pattern
+
+
+def _exists(pattern: str) -> bool:
+    try:
+        return os.path.exists(expand_shards(pattern)[0])
+    except ConfigError:  # a glob with no match
+        return False
+
+
+def _split_at_commas(manifests: Any) -> Any:
+    """The classic reader's `a.json,b.json`."""
+    parts = [part.strip() for part in manifests.split(",")] if isinstance(manifests, str) else []
+    is_list = len(parts) > 1 and all(".json" in part and not is_pipe(part) for part in parts)
+    return parts if is_list and all(part.count("{") == part.count("}") for part in parts) else manifests
+
+
+def _listed(entry: Config, key: str) -> list[Any]:
+    if not isinstance(value := entry.get(key, []), list):
+        raise ConfigError(f"{key} must be a list")
+    return value

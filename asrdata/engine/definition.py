@@ -1,0 +1,85 @@
+"""What a pipeline is, apart from any iteration over it."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from asrdata.engine.chain import Part
+from asrdata.engine.fingerprint import Fingerprint, fingerprint
+from asrdata.engine.options import Options
+from asrdata.engine.position import Position
+from asrdata.engine.seed import RandomSeed
+from asrdata.engine.topology import Topology
+
+WINDOW_ROWS = 20_000
+STREAM_WINDOW_ROWS = 2_000
+"""A stream's window holds its audio, not only its metadata."""
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    parts: tuple[Part, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The options that were given."""
+    endless: bool = False
+
+    def __post_init__(self) -> None:
+        self.options()
+
+    def options(self) -> Options:
+        return Options(**self.settings)
+
+    @property
+    def batched(self) -> bool:
+        return self.parts[0].batched
+
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
+        with self.options().in_force():
+            return fingerprint(self.parts, self.endless)
+
+    def start(self, epoch: int, topology: Topology, *, like: Position | None = None, warn: bool = False) -> Position:
+        """The position before an epoch's first batch. What the options leave open is decided, or taken from `like`."""
+        options = self.options()
+        streamed = not options.cache_dir and any(corpus.streamed for part in self.parts for corpus in part.corpora)
+        if like:
+            seed, window_rows, lanes = like.seed, like.window_rows, like.lanes
+        else:
+            seed = options.seed.value(topology.world_size) if isinstance(options.seed, RandomSeed) else options.seed
+            window_rows = options.window_rows or (STREAM_WINDOW_ROWS if streamed else WINDOW_ROWS)
+            lanes = options.lanes or (topology.consumers if streamed else 1)
+        if lanes > 1 and self.needs_one_lane(topology):
+            lanes = 1
+            if warn:
+                warnings.warn(
+                    "A finite epoch on several even ranks runs on one lane, so every worker reads the whole "
+                    f"{'stream' if streamed else 'of the metadata'}. Ways out: .repeat(), a local shard cache "
+                    "(cache_dir=...), or even=False. lanes=1 accepts it.",
+                    stacklevel=3,
+                )
+        if lanes > 1 and not like:
+            with options.in_force():
+                lanes = max(min(lanes, max(map(_count_shards, self.parts))), 1)
+        return Position(int(seed), int(window_rows), int(lanes), epoch)
+
+    def needs_one_lane(self, topology: Topology) -> bool:
+        """Lanes end at different times, and no worker knows when those of the others do."""
+        return not self.endless and self.options().even and topology.world_size > 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Stages go through cloudpickle, for lambdas."""
+        return vars(self) | {"parts": cloudpickle.dumps(self.parts)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, parts=pickle.loads(state["parts"]))
+
+
+def _count_shards(part: Part) -> int:
+    return sum(1 if corpus.pin else len(corpus.list_shards()) for corpus in part.corpora)

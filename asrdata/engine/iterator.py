@@ -1,0 +1,63 @@
+"""The iterator of a pipeline, with the state that torchdata's `StatefulDataLoader` asks each worker for."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from asrdata.engine.agreement import check_with_ranks
+from asrdata.engine.channel import Accounts
+from asrdata.engine.definition import Definition
+from asrdata.engine.position import Position
+from asrdata.engine.run import Delivery, Run
+from asrdata.engine.state import from_state, to_state
+from asrdata.engine.topology import Topology
+from asrdata.errors import ConfigError
+
+
+class PipelineIterator(Iterator[Any]):
+    """Nothing is read before the first `next`, since `StatefulDataLoader` loads state only after `iter`."""
+
+    _position: Position
+    """After what has been handed out."""
+    _after: Position
+    """After what has been loaded, which is further on while a step's samples wait in `_items`."""
+    _deliveries: Iterator[Delivery]
+
+    def __init__(self, definition: Definition, start: Position, topology: Topology, accounts: Accounts) -> None:
+        self._definition, self._topology, self._accounts = definition, topology, accounts
+        self._begin(start, topology.worker)
+
+    def __next__(self) -> Any:
+        while not self._items:
+            items, after = next(self._deliveries)
+            for lane, mark in after.marks.items():
+                if self._position.marks.get(lane) != mark:
+                    check_with_ranks(self._definition, self._topology.world_size, after.lanes, after.seed, lane, mark)
+            self._after = dataclasses.replace(after, marks={**self._after.marks, **after.marks})
+            self._items.extend(items)
+        if len(self._items) == 1:
+            self._position, self._turn = self._after, self._topology.workers - 1
+        return self._items.popleft()
+
+    def state_dict(self) -> dict[str, Any]:
+        """It holds for this worker on the same topology. `Loader`'s holds on any."""
+        own = {"turn": self._turn, "world_size": self._topology.world_size}
+        return to_state(self._position, self._definition) | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        position = from_state(state, self._definition)
+        if state.get("world_size") != self._topology.world_size:
+            raise ConfigError(
+                f"this worker's state was saved at world size {state.get('world_size')}, and holds only there. "
+                "asrdata.Loader saves one that resumes on any number of ranks"
+            )
+        self._begin(position, state["turn"])
+
+    def _begin(self, start: Position, turn: int) -> None:
+        self._position = self._after = start
+        self._turn = turn
+        self._items: deque[Any] = deque()
+        self._deliveries = Run(self._definition, start, self._topology, self._accounts).deliveries(turn)

@@ -1,0 +1,188 @@
+"""A DataLoader that knows where it stands."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from asrdata.batch import Batch
+from asrdata.checks import check_integer
+from asrdata.engine.channel import Accounts, Orders
+from asrdata.engine.definition import Definition
+from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.position import Position
+from asrdata.engine.progress import Progress
+from asrdata.engine.run import Delivery, Run, check_runnable
+from asrdata.engine.state import from_state, to_state
+from asrdata.engine.topology import Topology
+from asrdata.errors import ConfigError
+from asrdata.report import Report
+from asrdata.stages.batching import BatchBySize
+
+_REFUSED = {
+    "shuffle": "add a Shuffle stage",
+    "sampler": "the pipeline deals to the ranks itself",
+    "batch_sampler": "add a batching stage",
+    "drop_last": "every sample is delivered",
+}
+
+
+class Loader:
+    """Iterates a pipeline, one epoch for each `for`, and saves and restores its position.
+
+    It takes DataLoader's options. `batch_size` batches a pipeline that has no batching stage, and `collate_fn`
+    then gets the samples. Otherwise `collate_fn` gets each `Batch` or `Sample`, in the worker.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        num_workers: int = 0,
+        *,
+        batch_size: int | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(pipeline, Pipeline):
+            raise ConfigError(f"Loader takes a Pipeline, not {type(pipeline).__name__}")
+        check_integer("num_workers", num_workers, least=0)
+        for name, instead in _REFUSED.items():
+            if options.get(name):
+                raise ConfigError(f"Loader does not take {name}: {instead}")
+        if not options.get("in_order", True):
+            raise ConfigError("Loader does not take in_order=False: its position counts batches in order")
+        self.pipeline, self.num_workers = pipeline, num_workers
+        self._definition = _batched(pipeline._definition, batch_size)
+        self._feed = _Feed(self._definition, pipeline._accounts, collate_fn, collates=batch_size is not None)
+        self._loader = DataLoader(self._feed, None, num_workers=num_workers, collate_fn=_as_it_is, **options)
+        self._epoch, self._epoch_changes = pipeline._epoch.value, pipeline._epoch.changes
+        self._origin: Position | None = None
+        """Where the iteration in progress began, or where the next one begins."""
+        self._progress: Progress | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, or the next one."""
+        self._follow_pipeline()
+        return self._epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start that epoch from its beginning, unless a state that was just loaded is in it."""
+        check_integer("epoch", epoch, least=0)
+        self._epoch_changes = self.pipeline._epoch.changes
+        if self._origin and (self._origin.epoch != epoch or self._has_advanced()):
+            self._origin = self._start(epoch)
+        self._epoch, self._progress = int(epoch), None
+
+    def report(self) -> Report:
+        return self.pipeline.report()
+
+    def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
+        """The position after the last batch handed out or, for a trainer that reads ahead, after the given one.
+
+        It is plain JSON, and never waits for another rank.
+        """
+        self._follow_pipeline()
+        if after is not None:
+            position = after if isinstance(after, Position) else getattr(after, "position", None)
+            if not isinstance(position, Position):
+                raise ConfigError("after= takes a Batch from this loader, or its position")
+        else:
+            position = self._progress.position if self._progress else self._origin or self._start(self._epoch)
+        return to_state(self._progress.gathered(position) if self._progress else position, self._definition)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next `for` continues from there, on however many ranks and workers there now are."""
+        self._origin, self._progress = from_state(state, self._definition), None
+        self._epoch, self._epoch_changes = self._origin.epoch, self.pipeline._epoch.changes
+
+    def __iter__(self) -> Iterator[Any]:
+        self._follow_pipeline()
+        start, topology = self._next_start(), self._topology()
+        check_runnable(self._definition, start, topology)
+        self._feed.orders.set((start, topology))
+        self._progress = progress = Progress(self._definition, start, topology)
+        self._epoch, self._origin = start.epoch, start
+        return self._iterate(iter(self._loader), progress)
+
+    def _iterate(self, deliveries: Iterator[Delivery], progress: Progress) -> Iterator[Any]:
+        for items, position in self._while_current(deliveries, progress):
+            for number, item in enumerate(items, 1):
+                if number == len(items):
+                    progress.advance(position)
+                if isinstance(item, Batch):
+                    item.position = progress.position
+                yield item
+        self._epoch, self._progress = self._epoch + 1, None
+        self._origin = self._start(self._epoch)
+
+    def _while_current(self, deliveries: Iterator[Delivery], progress: Progress) -> Iterator[Delivery]:
+        while self._progress is progress:
+            if (delivery := next(deliveries, None)) is None:
+                return
+            yield delivery
+        raise ConfigError("this iterator is out of date: its loader has since been iterated, loaded or given an epoch")
+
+    def _next_start(self) -> Position:
+        """After a `break`, a finite pipeline goes on to its next epoch, and an endless one from where it was."""
+        if self._progress and self._has_advanced():
+            if self._definition.endless:
+                return self._progress.gathered(self._progress.position)
+            return self._start(self._epoch + 1)
+        return self._origin if self._origin and self._origin.batches else self._start(self._epoch)
+
+    def _has_advanced(self) -> bool:
+        return self._progress is not None and self._progress.position is not self._progress.start
+
+    def _start(self, epoch: int) -> Position:
+        """What a loaded state decided stays decided, so that later epochs are those of the run that saved it."""
+        topology = self._topology()
+        return self._definition.start(epoch, topology, like=self._origin, warn=topology.rank == 0)
+
+    def _topology(self) -> Topology:
+        topology = Topology.here(self._definition.options())
+        return dataclasses.replace(topology, worker=0, workers=max(self.num_workers, 1))
+
+    def _follow_pipeline(self) -> None:
+        if self._epoch_changes != self.pipeline._epoch.changes:
+            self.set_epoch(self.pipeline._epoch.value)
+
+
+class _Feed(IterableDataset[Delivery]):
+    """The workers' side. It sends the steps that have no batch too, so that the others stay in order."""
+
+    def __init__(
+        self, definition: Definition, accounts: Accounts, collate_fn: Callable[[Any], Any] | None, collates: bool
+    ) -> None:
+        self.orders: Orders[tuple[Position, Topology] | None] = Orders(None)
+        self._definition, self._accounts = definition, accounts
+        self._collate_fn = collate_fn if collates else None
+        self._convert = None if collates else collate_fn
+
+    def __iter__(self) -> Iterator[Delivery]:
+        orders = self.orders.take()
+        assert orders is not None
+        start, topology = orders
+        run = Run(self._definition, start, topology.in_this_worker(), self._accounts, self._collate_fn)
+        return map(self._converted, run.deliveries())
+
+    def _converted(self, delivery: Delivery) -> Delivery:
+        return delivery._replace(items=list(map(self._convert, delivery.items))) if self._convert else delivery
+
+
+def _batched(definition: Definition, batch_size: int | None) -> Definition:
+    """Batching in the plan, unlike DataLoader's in each worker, does not depend on the number of workers."""
+    if batch_size is None:
+        return definition
+    if definition.batched:
+        raise ConfigError("the pipeline has a batching stage, so Loader takes no batch_size")
+    return dataclasses.replace(
+        definition, parts=tuple(part.batched_with(BatchBySize(batch_size)) for part in definition.parts)
+    )
+
+
+def _as_it_is(delivery: Any) -> Any:
+    return delivery

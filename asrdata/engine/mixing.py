@@ -1,0 +1,107 @@
+"""Drawing an endless sequence of samples from several corpora, in given proportions.
+
+The next sample comes from the member that is furthest behind its share, so shares are exact over any stretch,
+however uneven the shards. A few counters say where the draw stands, and are its cursor.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from asrdata.context import Context, keyed
+from asrdata.engine.chain import Mixture
+from asrdata.engine.position import Cursor
+from asrdata.engine.reading import Reader, ShardRef, shard_order
+from asrdata.errors import DataError
+from asrdata.sample import Origin, Sample
+
+_EMPTY_SHARDS = 20
+"""Beyond two passes, how many empty shards in a row show that a corpus has nothing to give."""
+
+
+class Draw:
+    def __init__(
+        self, mixture: Mixture, readers: Sequence[Reader], shuffled: bool, lane: range, cursor: Iterator[int]
+    ) -> None:
+        """`lane` holds the numbers of this lane's shards in each member's endless sequence."""
+        self._mixture = mixture
+        self._amounts = [  # samples, or milliseconds
+            next(cursor, 0) for _ in mixture.members
+        ]
+        self._members = [
+            _Passes(readers[member.start : member.stop], member.start, shuffled, lane, cursor)
+            if isinstance(member, range)
+            else Draw(member, readers, shuffled, lane, cursor)
+            for member in mixture.members
+        ]
+        self._queue = sorted((self._due(number), number) for number in range(len(self._members)))
+
+    @property
+    def cursor(self) -> Cursor:
+        return (*self._amounts, *(number for member in self._members for number in member.cursor))
+
+    def next(self, context: Context) -> Sample:
+        number = self._queue[0][1]
+        sample = self._members[number].next(context)
+        self._amounts[number] += max(round((sample.duration or 0) * 1000), 1) if self._mixture.by_duration else 1
+        heapq.heapreplace(self._queue, (self._due(number), number))
+        return sample
+
+    def _due(self, number: int) -> float:
+        return (self._amounts[number] + 0.5) / self._mixture.weights[number]
+
+
+class _Passes:
+    """One member's samples, pass after pass. It holds what is left of one shard."""
+
+    def __init__(self, readers: Sequence[Reader], key: int, shuffled: bool, lane: range, cursor: Iterator[int]) -> None:
+        self._readers, self._key, self._shuffled, self._lane = readers, key, shuffled, lane
+        self._shards_done, self._samples_done = next(cursor, 0), next(cursor, 0)
+        self._shards = sum(len(reader.numbers) for reader in readers)
+        self._order: tuple[int, list[ShardRef]] = -1, []
+        self._left: list[Sample] = []
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._shards_done, self._samples_done
+
+    def next(self, context: Context) -> Sample:
+        if not self._left:
+            self._refill(context)
+        sample = self._left.pop()
+        self._samples_done += 1
+        if not self._left:
+            self._shards_done, self._samples_done = self._shards_done + 1, 0
+        return sample
+
+    def _refill(self, context: Context) -> None:
+        for _ in range(self._shards and 2 * self._shards + _EMPTY_SHARDS):
+            # What a shard drops is counted by the window that opened it, not again after a resume.
+            samples = self._read(context.uncounted() if self._samples_done else context)
+            if samples := samples[self._samples_done :]:
+                self._left = samples[::-1]
+                return
+            self._shards_done, self._samples_done = self._shards_done + 1, 0
+        paths = [reader.survey.shards[0].path for reader in self._readers if reader.survey.shards]
+        raise DataError(f"corpus {self._key + 1} of the mix gives no sample: {', '.join(paths) or 'it has no rows'}")
+
+    def _read(self, context: Context) -> list[Sample]:
+        pass_number, place = divmod(self._lane[self._shards_done], self._shards)
+        if self._order[0] != pass_number:
+            key = context.seed, context.epoch, self._key, pass_number
+            self._order = pass_number, shard_order(self._readers, self._shuffled, *key)
+        # Each pass turns the order by one, so that a lane does not keep to the same shards.
+        reader, number = self._order[1][(place + pass_number * (self._lane.step > 1)) % self._shards]
+        context.pass_number = pass_number
+        samples = reader.read(number, context)
+        context.pass_number = 0
+        if self._shuffled:  # a window takes only part of a shard, which must not always be its start
+            rng = np.random.default_rng(keyed(context.seed, context.epoch, self._key, pass_number, number))
+            samples = [samples[index] for index in rng.permutation(len(samples)).tolist()]
+        for sample in samples if pass_number else ():
+            sample.origin = replace(sample.origin or Origin(), pass_number=pass_number)
+        return samples

@@ -1,0 +1,41 @@
+"""Where a job stands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Cursor = tuple[int, ...]
+"""Where reading stands in a part: a shard's place in the order, or the counters of a mix."""
+
+
+class Mark(NamedTuple):
+    """The start of a window: all that it takes to plan that window again, and those after it."""
+
+    first: int
+    """The number, in its lane, of its first batch."""
+    epoch: int
+    part: int
+    cursor: Cursor = ()
+    digest: int | None = None
+    """Of its batches, once it has been planned."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """Batch `k` of the job is batch `k // lanes` of lane `k % lanes`, and all before `batches` are consumed."""
+
+    seed: int
+    window_rows: int
+    lanes: int
+    epoch: int
+    batches: int = 0
+    marks: Mapping[int, Mark] = field(default_factory=dict, repr=False)
+    """For any of the lanes, a window at or before its next batch. They only save work."""
+    only_rank: tuple[int, int] | None = None
+    """Set to a rank and world size if the ranks have drifted apart, so that no other may resume from here."""
+
+    def next_in(self, lane: int) -> int:
+        """The number of that lane's next batch."""
+        return -((lane - self.batches) // self.lanes)

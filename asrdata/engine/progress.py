@@ -1,0 +1,57 @@
+"""One rank's position as it consumes batches, and what it can learn of the other ranks' lanes."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections import deque
+
+from asrdata.engine import exchange
+from asrdata.engine.agreement import check_with_ranks, name_among_ranks
+from asrdata.engine.definition import Definition
+from asrdata.engine.position import Position
+from asrdata.engine.state import read_mark, write_mark
+from asrdata.engine.topology import Topology
+
+
+class Progress:
+    def __init__(self, definition: Definition, start: Position, topology: Topology) -> None:
+        self._definition, self._topology = definition, topology
+        self.start = self.position = start
+        self._recent = {lane: deque([write_mark(lane, mark)], maxlen=3) for lane, mark in start.marks.items()}
+
+    def advance(self, after: Position) -> None:
+        """Note that a batch has been handed out."""
+        before, topology = self.position, self._topology
+        new = {lane: mark for lane, mark in after.marks.items() if before.marks.get(lane) != mark}
+        for lane, mark in new.items():
+            check_with_ranks(self._definition, topology.world_size, after.lanes, after.seed, lane, mark)
+            self._recent.setdefault(lane, deque(maxlen=3)).append(write_mark(lane, mark))
+        # With even=False a rank goes past a step that has nothing for it, and is then ahead of the others.
+        drifted = topology.world_size > 1 and after.batches > before.batches + topology.world_size
+        only_rank = (topology.rank, topology.world_size) if drifted else before.only_rank
+        marks = {**before.marks, **new} if new else before.marks
+        self.position = dataclasses.replace(after, marks=marks, only_rank=only_rank)
+        if (new or only_rank != before.only_rank) and self._is_shared():
+            # Earlier windows too: this rank may be a batch ahead of the one that saves.
+            recent = [text for texts in self._recent.values() for text in texts]
+            exchange.post(self._key(topology.rank), json.dumps([only_rank is not None, recent]))
+
+    def gathered(self, position: Position) -> Position:
+        """With the lanes that other ranks have posted. Any that is missing costs only time on resuming."""
+        marks, only_rank = dict(position.marks), position.only_rank
+        for rank in range(self._topology.world_size) if self._is_shared() and position.batches else ():
+            drifted, texts = json.loads(exchange.posted(self._key(rank, position)) or "[false, []]")
+            only_rank = (self._topology.rank, self._topology.world_size) if drifted else only_rank
+            for lane, mark in map(read_mark, texts):
+                if marks.get(lane, mark).first <= mark.first <= position.next_in(lane):
+                    marks[lane] = mark
+        return dataclasses.replace(position, marks=marks, only_rank=only_rank)
+
+    def _is_shared(self) -> bool:
+        alike = self.start.lanes == 1 and self._definition.options().even
+        return self._topology.world_size > 1 and not alike and exchange.is_open()
+
+    def _key(self, rank: int, position: Position | None = None) -> str:
+        at = position or self.start
+        return f"{name_among_ranks(self._definition)}/lanes/{at.seed}/{at.window_rows}/{at.lanes}/{at.epoch}/{rank}"

@@ -1,0 +1,35 @@
+"""`seed="random"`."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+
+from asrdata.engine import exchange
+from asrdata.engine.handover import HandedToWorkers
+from asrdata.errors import ConfigError
+
+_numbers = itertools.count()
+
+
+class RandomSeed(HandedToWorkers):
+    """Each rank draws one, and all take the first to be posted. Ranks know each other's by order of creation."""
+
+    def __init__(self) -> None:
+        self._value, self._number, self._agreed = secrets.randbits(31), next(_numbers), False
+
+    def before_workers(self) -> None:
+        if not self._agreed and exchange.is_open():
+            self._value, self._agreed = int(exchange.first_posted(f"seed/{self._number}", str(self._value))), True
+
+    def value(self, world_size: int) -> int:
+        self.before_workers()
+        if world_size > 1 and not self._agreed:
+            raise ConfigError(
+                'seed="random" is shared between ranks through torch.distributed: '
+                "start the process group before iterating, or give a number"
+            )
+        return self._value
+
+    def __repr__(self) -> str:
+        return "'random'"

@@ -1,0 +1,34 @@
+"""How large a corpus is, from a few of its shards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asrdata.context import Context
+from asrdata.engine.chain import Corpus
+from asrdata.engine.options import Options
+from asrdata.engine.reading import Reader
+
+MEASURED_SHARDS = 32
+
+
+class Size(NamedTuple):
+    examples: float
+    hours: float
+
+
+def estimate_size(corpora: Sequence[Corpus], options: Options) -> Size:
+    """Exact for a corpus of few shards. Otherwise the same few, drawn at random, stand for all."""
+    context = Context(skip_errors=True, storage=options)  # errors are for the iteration to raise or count
+    total = np.zeros(2)
+    for corpus in corpora:
+        with options.in_force():
+            reader = Reader(corpus, ())
+        chosen = np.random.default_rng(0).permutation(reader.numbers)[:MEASURED_SHARDS].tolist()
+        for number in chosen:
+            seconds = [sample.duration or 0 for sample in reader.read(number, context)]
+            total += np.array([len(seconds), sum(seconds) / 3600]) * len(reader.numbers) / len(chosen)
+    return Size(*total.tolist())

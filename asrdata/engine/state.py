@@ -1,0 +1,95 @@
+"""A position as JSON. `docs/distributed.md` describes the format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from asrdata.engine.definition import Definition
+from asrdata.engine.options import MAX_LANES
+from asrdata.engine.position import Mark, Position
+from asrdata.engine.seed import RandomSeed
+from asrdata.errors import ConfigError
+
+VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Numbers = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,30}( [0-9]{1,30}){4,}$")]
+
+
+class _State(msgspec.Struct):
+    version: int
+    epoch: _Count
+    batches: _Count
+    seed: int
+    window_rows: Annotated[int, msgspec.Meta(ge=1)]
+    lanes: Annotated[int, msgspec.Meta(ge=1, le=MAX_LANES)]
+    windows: list[_Numbers]
+    only_rank: tuple[_Count, _Count] | None
+    data: str
+    stages: list[str]
+
+
+def to_state(position: Position, definition: Definition) -> dict[str, Any]:
+    data, stages = definition.fingerprint
+    state = _State(
+        *(VERSION, position.epoch, position.batches, position.seed, position.window_rows, position.lanes),
+        windows=[write_mark(lane, mark) for lane, mark in sorted(position.marks.items())],
+        only_rank=position.only_rank,
+        data=data,
+        stages=list(stages),
+    )
+    return dict(msgspec.json.decode(msgspec.json.encode(state)))
+
+
+def from_state(saved: object, definition: Definition) -> Position:
+    state = _parse(saved)
+    if changes := _changes(state, definition):
+        raise ConfigError(f"the saved state is from another pipeline: {'; '.join(changes)}")
+    marks = dict(map(read_mark, state.windows))
+    position = Position(state.seed, state.window_rows, state.lanes, state.epoch, state.batches, marks, state.only_rank)
+    for lane, mark in marks.items():
+        if lane >= position.lanes or mark.part >= len(definition.parts) or mark.first > position.next_in(lane):
+            raise ConfigError(f"the saved state is damaged: its window for lane {lane} does not fit its position")
+    return position
+
+
+def write_mark(lane: int, mark: Mark) -> str:
+    return " ".join(map(str, (lane, mark.first, mark.epoch, mark.part, mark.digest, *mark.cursor)))
+
+
+def read_mark(text: str) -> tuple[int, Mark]:
+    lane, first, epoch, part, digest, *cursor = map(int, text.split())
+    return lane, Mark(first, epoch, part, tuple(cursor), digest)
+
+
+def _parse(saved: object) -> _State:
+    if not isinstance(saved, Mapping) or "version" not in saved:
+        raise ConfigError(f"this is not a state that asrdata saved: {saved!r:.100}")
+    if saved["version"] != VERSION:
+        raise ConfigError(
+            f"the saved state has version {saved['version']!r}, and this release reads {VERSION}: upgrade"
+        )
+    try:
+        return msgspec.convert(dict(saved), _State)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"the saved state is damaged: {error}") from None
+
+
+def _changes(state: _State, definition: Definition) -> list[str]:
+    options, (data, stages) = definition.options(), definition.fingerprint
+    changes = []
+    if not isinstance(options.seed, RandomSeed) and options.seed != state.seed:
+        changes.append(f"the seed was {state.seed} and is {options.seed}")
+    if options.window_rows not in (None, state.window_rows):
+        changes.append(f"window_rows was {state.window_rows} and is {options.window_rows}")
+    if data != state.data:
+        changes.append(f"the data changed, in the names or sizes of its files (was {state.data}, is {data})")
+    was, now = ({text.rpartition(" #")[2]: text.rpartition(" #")[0] for text in t} for t in (state.stages, stages))
+    if list(stages) != state.stages:
+        removed, added = ([text for key, text in a.items() if key not in b] for a, b in ((was, now), (now, was)))
+        detail = [f"{word} {', '.join(texts)}" for word, texts in (("had", removed), ("now have", added)) if texts]
+        changes.append(f"the stages {' and '.join(detail) or 'changed in order or number'}")
+    return changes
