@@ -7,7 +7,6 @@ stage gets a default context (seed 0, epoch 0, errors raised), so it can be call
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from asrdata.errors import DataError, StorageError
+from asrdata.randomness import keyed
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard, place
 from asrdata.storage.settings import StorageSettings
@@ -88,8 +88,9 @@ class Context:
         pass_number = self.pass_number or (sample.origin.pass_number if sample.origin else 0)
         return keyed(self.seed if seed is None else seed, self.epoch, salt or self.stage, sample.id, pass_number)
 
-    def window_rng(self) -> np.random.Generator:
-        return np.random.default_rng(keyed(self.seed, self.epoch, self.stage, self.window))
+    def window_key(self) -> int:
+        """The same for all the samples in hand."""
+        return keyed(self.seed, self.epoch, self.stage, self.window)
 
     def fail(self, error: DataError, where: object = None, *, rows: int = 1) -> None:
         """Raise `error`, with its place in front, or under `on_error="skip"` count the rows that it costs."""
@@ -112,12 +113,6 @@ _current: ContextVar[Context | None] = ContextVar("asrdata_context", default=Non
 
 def current() -> Context:
     return _current.get() or Context()
-
-
-def keyed(*key: object) -> int:
-    """64 bits that depend on `key` alone: not on the process, the platform or what was drawn before."""
-    text = "\0".join(map(str, key)).encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
 def rng(sample: Sample) -> np.random.Generator:

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from asrdata.context import keyed
 from asrdata.engine import exchange
 from asrdata.engine.definition import Definition
 from asrdata.engine.planning import Planner, Window
 from asrdata.engine.position import Mark
 from asrdata.errors import ConfigError
+from asrdata.randomness import keyed
 
 _names: weakref.WeakKeyDictionary[Definition, str] = weakref.WeakKeyDictionary()
 _times_named: collections.Counter[str] = collections.Counter()

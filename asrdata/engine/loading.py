@@ -7,13 +7,12 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from asrdata.context import Context, keyed
+from asrdata.context import Context
 from asrdata.engine.dealing import Planned
 from asrdata.engine.planning import Window
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
+from asrdata.randomness import keyed, shuffled
 from asrdata.sample import Sample, detached
 
 _TRIES_IN_A_WINDOW = 1000
@@ -45,8 +44,7 @@ def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
 
 def _candidates(windows: Iterable[Window], key: int) -> Iterator[tuple[Any, Window]]:
     """In random order, because bad samples lie together."""
-    rng = np.random.default_rng(key)
     for window in windows:
         samples = list(itertools.chain.from_iterable(window.batches))
-        for index in rng.choice(len(samples), min(len(samples), _TRIES_IN_A_WINDOW), replace=False):
-            yield samples[index], window
+        for sample in shuffled(samples, key)[:_TRIES_IN_A_WINDOW]:
+            yield sample, window

@@ -9,14 +9,14 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
-from asrdata.context import Context, keyed
+from asrdata.context import Context
 from asrdata.engine.chain import Mixture
 from asrdata.engine.position import Cursor
 from asrdata.engine.reading import Reader, ShardRef, shard_order
 from asrdata.errors import DataError
+from asrdata.randomness import shuffled
 from asrdata.sample import Origin, Sample
 
 _EMPTY_SHARDS = 20
@@ -25,7 +25,7 @@ _EMPTY_SHARDS = 20
 
 class Draw:
     def __init__(
-        self, mixture: Mixture, readers: Sequence[Reader], shuffled: bool, lane: range, cursor: Iterator[int]
+        self, mixture: Mixture, readers: Sequence[Reader], shuffle: bool, lane: range, cursor: Iterator[int]
     ) -> None:
         """`lane` holds the numbers of this lane's shards in each member's endless sequence."""
         self._mixture = mixture
@@ -33,9 +33,9 @@ class Draw:
             next(cursor, 0) for _ in mixture.members
         ]
         self._members = [
-            _Passes(readers[member.start : member.stop], member.start, shuffled, lane, cursor)
+            _Passes(readers[member.start : member.stop], member.start, shuffle, lane, cursor)
             if isinstance(member, range)
-            else Draw(member, readers, shuffled, lane, cursor)
+            else Draw(member, readers, shuffle, lane, cursor)
             for member in mixture.members
         ]
         self._queue = sorted((self._due(number), number) for number in range(len(self._members)))
@@ -58,8 +58,8 @@ class Draw:
 class _Passes:
     """One member's samples, pass after pass. It holds what is left of one shard."""
 
-    def __init__(self, readers: Sequence[Reader], key: int, shuffled: bool, lane: range, cursor: Iterator[int]) -> None:
-        self._readers, self._key, self._shuffled, self._lane = readers, key, shuffled, lane
+    def __init__(self, readers: Sequence[Reader], key: int, shuffle: bool, lane: range, cursor: Iterator[int]) -> None:
+        self._readers, self._key, self._shuffle, self._lane = readers, key, shuffle, lane
         self._shards_done, self._samples_done = next(cursor, 0), next(cursor, 0)
         self._shards = sum(len(reader.numbers) for reader in readers)
         self._order: tuple[int, list[ShardRef]] = -1, []
@@ -93,15 +93,14 @@ class _Passes:
         pass_number, place = divmod(self._lane[self._shards_done], self._shards)
         if self._order[0] != pass_number:
             key = context.seed, context.epoch, self._key, pass_number
-            self._order = pass_number, shard_order(self._readers, self._shuffled, *key)
+            self._order = pass_number, shard_order(self._readers, self._shuffle, *key)
         # Each pass turns the order by one, so that a lane does not keep to the same shards.
         reader, number = self._order[1][(place + pass_number * (self._lane.step > 1)) % self._shards]
         context.pass_number = pass_number
         samples = reader.read(number, context)
         context.pass_number = 0
-        if self._shuffled:  # a window takes only part of a shard, which must not always be its start
-            rng = np.random.default_rng(keyed(context.seed, context.epoch, self._key, pass_number, number))
-            samples = [samples[index] for index in rng.permutation(len(samples)).tolist()]
+        if self._shuffle:  # a window takes only part of a shard, which must not always be its start
+            samples = shuffled(samples, context.seed, context.epoch, self._key, pass_number, number)
         for sample in samples if pass_number else ():
             sample.origin = replace(sample.origin or Origin(), pass_number=pass_number)
         return samples

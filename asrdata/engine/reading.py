@@ -6,11 +6,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from asrdata.context import Context, Survey, keyed
+from asrdata.context import Context, Survey
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.running import run_links
+from asrdata.randomness import shuffled
 from asrdata.stage import Scope
 
 
@@ -44,14 +43,13 @@ class ShardRef(NamedTuple):
     number: int
 
 
-def shard_order(readers: Sequence[Reader], shuffled: bool, *key: object) -> list[ShardRef]:
+def shard_order(readers: Sequence[Reader], shuffle: bool, *key: object) -> list[ShardRef]:
     """One pass over some corpora. A corpus with a `Shuffle` of its own is shuffled within itself."""
-    rng = np.random.default_rng(keyed("shards", *key))
     order: list[ShardRef] = []
-    for reader in readers:
-        numbers = rng.permutation(reader.numbers).tolist() if first(reader.links, Scope.SHUFFLE) else reader.numbers
-        order += [ShardRef(reader, number) for number in numbers]
-    return [order[i] for i in rng.permutation(len(order))] if shuffled else order
+    for index, reader in enumerate(readers):
+        own = [ShardRef(reader, number) for number in reader.numbers]
+        order += shuffled(own, "corpus", index, *key) if first(reader.links, Scope.SHUFFLE) else own
+    return shuffled(order, "shards", *key) if shuffle else order
 
 
 def read_window(order: Sequence[ShardRef], start: int, rows: int, context: Context) -> tuple[list[Any], int]:

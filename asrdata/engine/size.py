@@ -11,6 +11,7 @@ from asrdata.context import Context
 from asrdata.engine.chain import Corpus
 from asrdata.engine.options import Options
 from asrdata.engine.reading import Reader
+from asrdata.randomness import shuffled
 
 MEASURED_SHARDS = 32
 
@@ -27,7 +28,7 @@ def estimate_size(corpora: Sequence[Corpus], options: Options) -> Size:
     for corpus in corpora:
         with options.in_force():
             reader = Reader(corpus, ())
-        chosen = np.random.default_rng(0).permutation(reader.numbers)[:MEASURED_SHARDS].tolist()
+        chosen = shuffled(reader.numbers, "size")[:MEASURED_SHARDS]
         for number in chosen:
             seconds = [sample.duration or 0 for sample in reader.read(number, context)]
             total += np.array([len(seconds), sum(seconds) / 3600]) * len(reader.numbers) / len(chosen)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
+from asrdata.randomness import shuffled, uniform
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.duration import FindDuration, with_duration
@@ -64,14 +65,18 @@ class BatchByDuration(Stage):
         object.__setattr__(self, "bucket_edges", _checked_edges("bucket_edges", self.bucket_edges))
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        samples, rng = list(_Affordable(self)(items)), current().window_rng()
+        samples, key = list(_Affordable(self)(items)), current().window_key()
         batches: list[list[Sample]] = []
         for bucket in _buckets(samples, self.bucket_edges):
             for group in apart(bucket, self._least_batches(bucket)) if has_repeats(bucket) else [bucket]:
                 costs = [self._cost(sample.duration or 0) for sample in group]
-                order = self._nearly_sorted(np.array(costs), rng).tolist() if self.sort else range(len(group))
+                order = (
+                    self._nearly_sorted(np.array(costs), (key, len(batches))).tolist()
+                    if self.sort
+                    else range(len(group))
+                )
                 batches += self._fill(group, costs, order)
-        yield from _shuffled(batches, rng) if self.sort or self.bucket_edges else batches
+        yield from shuffled(batches, key) if self.sort or self.bucket_edges else batches
 
     def _cost(self, seconds: float) -> float:
         return seconds + seconds * seconds / self.quadratic_seconds if self.quadratic_seconds else seconds
@@ -80,11 +85,11 @@ class BatchByDuration(Stage):
         total = sum(self._cost(sample.duration or 0) for sample in samples)
         return max(total / self.max_seconds, len(samples) / (self.max_samples or math.inf))
 
-    def _nearly_sorted(self, costs: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
+    def _nearly_sorted(self, costs: NDArray[np.float64], key: object) -> NDArray[np.intp]:
         """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
-        order = np.lexsort((rng.random(len(costs)), -costs))
+        order = np.lexsort((uniform(len(costs), key, "ties"), -costs))
         sizes = np.minimum(self.max_seconds / np.maximum(costs[order], 1e-9), self.max_samples or len(costs))
-        places = np.arange(len(costs)) + rng.uniform(-0.5, 0.5, len(costs)) * np.maximum(sizes, _LEAST_JITTER)
+        places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
         return order[np.argsort(places, kind="stable")]
 
     def _fill(self, samples: list[Sample], costs: list[float], order: Iterable[int]) -> Iterator[list[Sample]]:
@@ -140,7 +145,7 @@ class BatchByBucket(Stage):
         if beyond:
             context.report.filtered[context.stage] += len(beyond)
         batches = [batch for bucket, n in zip(buckets, self.sizes, strict=True) for batch in in_groups(bucket, n)]
-        yield from _shuffled(batches, context.window_rng())
+        yield from shuffled(batches, context.window_key())
 
 
 def _checked_edges(name: str, edges: object) -> tuple[float, ...]:
@@ -159,7 +164,3 @@ def _buckets(samples: list[Sample], edges: Sequence[float]) -> list[list[Sample]
     for sample in samples:
         buckets[bisect.bisect_left(edges, sample.duration or 0)].append(sample)
     return buckets
-
-
-def _shuffled(batches: list[list[Sample]], rng: np.random.Generator) -> list[list[Sample]]:
-    return [batches[index] for index in rng.permutation(len(batches))]

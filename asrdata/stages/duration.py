@@ -38,7 +38,7 @@ class FindDuration(SampleStage):
 class Truncate(SampleStage):
     """Cut audio down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
 
-    It gives the same audio before and after `Decode`. Before, it also saves decoding the rest, and lets
+    It keeps the same span before and after `Decode`. Before, it also saves decoding the rest, and lets
     `BatchByDuration` plan with the shorter length.
     """
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from asrdata.checks import check_flag
 from asrdata.context import current
+from asrdata.randomness import shuffled
 from asrdata.stage import Scope, Stage
 
 _T = TypeVar("_T")
@@ -28,7 +29,4 @@ class Shuffle(Stage):
         check_flag("samples", self.samples)
 
     def __call__(self, items: Iterable[_T]) -> Iterator[_T]:
-        window = list(items)
-        if self.samples:
-            window = [window[i] for i in current().window_rng().permutation(len(window)).tolist()]
-        yield from window
+        yield from shuffled(list(items), current().window_key()) if self.samples else items
