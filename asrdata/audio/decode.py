@@ -8,18 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
+from asrdata.audio.ffmpeg import Ffmpeg, ffmpeg_format
 from asrdata.audio.flac import is_flac, open_flac
-from asrdata.audio.mp3 import checked_mp3
+from asrdata.audio.mp3 import open_mp3
 from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
 from asrdata.audio.wav import is_wav, open_wav
 from asrdata.errors import DataError
-from asrdata.storage.blob import Blob
+from asrdata.storage.blob import Blob, Slice
 
 WHOLE_FILE_SLACK = 0.2
 """With no offset, a duration this close to the file's length, in seconds, means the whole file."""
 
 _HEAD_BYTES = 4096
+_MOST_TAGS = 8
 
 
 class Frames(NamedTuple):
@@ -40,16 +42,29 @@ def open_recording(blob: Blob, *, whole: bool = False) -> Recording:
     head = blob.read(0, _HEAD_BYTES)
     if not head:
         raise empty("the audio file is empty")
-    if is_wav(head):
-        recording = open_wav(blob, head)
-    elif is_flac(head):
-        recording = open_flac(blob, head)
-    else:
-        file = SndFile.open(blob)
-        recording = checked_mp3(file) if file.format == "MP3" else file
+    for _ in range(_MOST_TAGS):
+        if head[:3] != b"ID3" or len(head) < 10:
+            break
+        size = 10 * (1 + bool(head[5] & 0x10)) + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:10])))
+        size += len(padded := blob.read(size, _HEAD_BYTES)) - len(padded.lstrip(b"\0"))
+        blob = Slice(blob, size, max(blob.size - size, 0))
+        head = blob.read(0, _HEAD_BYTES)
+    recording = _open(blob, head)
     if not recording.frames:
         raise empty("the audio has no samples")
     return recording
+
+
+def _open(blob: Blob, head: bytes) -> Recording:
+    """By content, whatever the file is called."""
+    if is_wav(head):
+        return open_wav(blob, head)
+    if is_flac(head):
+        return open_flac(blob, head)
+    if format := ffmpeg_format(head):
+        return Ffmpeg.open(blob, format)
+    file = SndFile.open(blob)
+    return open_mp3(file) if file.format == "MP3" else file
 
 
 def locate(recording: Recording, offset: float | None, duration: float | None) -> Frames:

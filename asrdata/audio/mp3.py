@@ -1,53 +1,123 @@
-"""MP3, which states its length only if it begins with a Xing or Info frame.
+"""MP3, with an index of its frames where libsndfile falls short.
 
-Without one libsndfile guesses from the first frame's bit rate, and reads no further than its guess.
+libsndfile finds an offset by scanning up to it. And unless a Xing or Info frame states the length, it guesses
+one from the first frame's bit rate and reads no further.
 """
 
 from __future__ import annotations
 
 import re
+from array import array
+from collections import OrderedDict
 from dataclasses import dataclass
 
 import miniaudio
 import numpy as np
 
-from asrdata.audio.recording import Floats, Recording, check_size, damaged
+from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
 from asrdata.storage.blob import Blob
 
+_KBITS = {
+    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
+}
+_LAYER_3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")
+_DECODER_DELAY = 529
+_RESERVOIR_BYTES = 2048
+"""A frame may keep its data in those before it. This is well beyond the 511 bytes allowed, which exclude headers."""
 _SLACK = 4 * 1152
-"""Frames by which a sound file's stated length may be off."""
+"""Samples by which a sound file's stated length may be off."""
+_INDEX_ENTRIES = 4_000_000
+"""Over all the files that a process remembers: 32 MB, or some 30 hours."""
 
-
-def checked_mp3(file: SndFile) -> Recording:
-    if _states_its_length(file.blob):
-        file.slack = _SLACK
-        return file
-    try:
-        frames = miniaudio.mp3_get_info(file.blob.read()).num_frames
-    except miniaudio.DecodeError as error:
-        raise damaged(f"the MP3 cannot be decoded: {error}") from error
-    if frames > file.frames + _SLACK:
-        return _LongerThanGuessed(file.blob, file.sample_rate, file.channels, frames)
-    file.slack, file.frames = 2 * _SLACK, min(file.frames, frames + _SLACK)
-    return file
+_indexes: OrderedDict[object, array[int]] = OrderedDict()
 
 
 @dataclass
-class _LongerThanGuessed:
-    blob: Blob
+class Mp3:
+    file: SndFile
     sample_rate: int
     channels: int
     frames: int
+    lead: int
+    """Samples at the start of the MP3 frames that are not audio."""
 
     def read(self, start: int, count: int) -> Floats:
-        check_size(self.frames * self.channels)
-        samples = np.frombuffer(miniaudio.mp3_read_f32(self.blob.read()).samples, np.float32)
-        return samples.reshape(-1, self.channels)[start : start + count].copy()
+        if start == 0 and count <= self.file.frames:
+            return self.file.read(start, count)
+        starts, size = _index(self.file), _frame_samples(self.sample_rate)
+        begin, end = start + self.lead, start + self.lead + count
+        last = min(-(-end // size), len(starts) - 1)
+        if end - last * size > _SLACK or begin >= last * size:
+            raise damaged(f"the MP3 is cut: it ends at {(last * size - self.lead) / self.sample_rate:g} s")
+        first = needed = max(begin // size - 2, 0)  # frames overlap
+        while first and starts[needed] - starts[first] < _RESERVOIR_BYTES:
+            first -= 1
+        first = max(min(first, last - 12), 0)  # the decoder wants a run of frames to lock on to
+        try:
+            decoded = miniaudio.mp3_read_f32(self.file.blob.read(starts[first], starts[last] - starts[first]))
+        except miniaudio.DecodeError as error:
+            raise damaged(f"the MP3 cannot be decoded: {error}") from error
+        samples = np.frombuffer(decoded.samples, np.float32).reshape(-1, self.channels)
+        origin = last * size - len(samples)  # the first frames give nothing if their data lies further back
+        if origin > begin:
+            raise damaged("the MP3 is damaged: some of its frames do not decode")
+        return samples[begin - origin : end - origin].copy()
 
 
-def _states_its_length(blob: Blob) -> bool:
-    head, first_frame = blob.read(0, 10), 0
-    if head[:3] == b"ID3":
-        first_frame = 10 + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:])))
-    return re.search(rb"Xing|Info", blob.read(first_frame, 64)) is not None
+def open_mp3(file: SndFile) -> Recording:
+    head = file.blob.read(0, 4096)
+    if not (frame := _LAYER_3.match(head)):  # layer 1 or 2, or a free bit rate
+        file.slack = file.frames
+        return file
+    file.slack, size = _SLACK, _frame_samples(file.sample_rate)
+    tag = re.search(rb"Xing|Info", head[frame.end() : 44])
+    if tag is None:
+        return Mp3(file, file.sample_rate, file.channels, (len(_index(file)) - 1) * size, 0)
+    flags = head[(at := frame.end() + tag.end() + 4) - 1]
+    if not flags & 1:  # the tag has no count of frames
+        return Mp3(file, file.sample_rate, file.channels, (len(_index(file)) - 2) * size, size)
+    at += sum(length for bit, length in enumerate((4, 4, 100, 4)) if flags >> bit & 1)
+    encoder_delay = int.from_bytes(head[at + 21 : at + 23], "big") >> 4 if head[at : at + 1] != b"\0" else 0
+    return Mp3(file, file.sample_rate, file.channels, file.frames, size + encoder_delay + _DECODER_DELAY)
+
+
+def _frame_samples(sample_rate: int) -> int:
+    return 1152 if sample_rate >= 32_000 else 576
+
+
+def _index(file: SndFile) -> array[int]:
+    """Where each whole frame starts, and where the last one ends. A file is known again by samples of its bytes."""
+    blob, size = file.blob, file.blob.size
+    key = size, *(hash(blob.read(max(start, 0), 4096)) for start in (0, size // 2, size - 4096))
+    index = _indexes[key] = _indexes.pop(key) if key in _indexes else _scan(blob, file.sample_rate)
+    while len(_indexes) > 1 and (len(_indexes) > 256 or sum(map(len, _indexes.values())) > _INDEX_ENTRIES):
+        _indexes.popitem(last=False)
+    return index
+
+
+def _scan(blob: Blob, sample_rate: int) -> array[int]:
+    data, starts = blob.read(), array("q")
+    kbits, bytes_per_kbit = _KBITS[sample_rate >= 32_000], 125 * _frame_samples(sample_rate)
+    lengths = {  # of the frames that can follow this file's first, by their first three bytes
+        bytes((0xFF, data[1] & 0xFE | protected, rate << 4 | data[2] & 0x0C | padded << 1 | private)): (
+            bytes_per_kbit * kbits[rate] // sample_rate + padded
+        )
+        for rate in range(1, 15)
+        for protected in (0, 1)
+        for padded in (0, 1)
+        for private in (0, 1)
+    }
+    position = end = 0
+    while 0 <= position < len(data):
+        length = lengths.get(data[position : position + 3], 0)
+        following = position + length
+        # After junk, a header counts only if another follows it.
+        if length and following <= len(data) and (position == end or data[following : following + 3] in lengths):
+            starts.append(position)
+            position = end = following
+        else:
+            position = data.find(b"\xff", position + 1)
+    starts.append(end)
+    return starts

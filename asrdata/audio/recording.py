@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import DataError
+from asrdata.storage.blob import Blob, BlobReader, BytesBlob
 
 Floats = NDArray[np.float32]
 
@@ -23,7 +27,7 @@ class Recording(Protocol):
     frames: int
 
     def read(self, start: int, count: int) -> Floats:
-        """`(count, channels)` in ±1. Fewer frames only where the format's header merely estimates them."""
+        """`(count, channels)` in ±1. Another number of frames only where the format's header merely estimates them."""
 
 
 def damaged(message: str) -> DataError:
@@ -40,3 +44,27 @@ def check_size(samples: int) -> None:
             f"the audio would decode to {samples:,} samples, beyond the limit of {MAX_SAMPLES:,}; read it in segments",
             reason="audio too large",
         )
+
+
+class _Reader(BlobReader):
+    """Keeps a read error for later, since an exception cannot pass through a C library."""
+
+    error: DataError | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return super().readinto(buffer)
+        except DataError as error:
+            self.error = error
+            return 0
+
+
+@contextmanager
+def opened(blob: Blob) -> Iterator[BinaryIO]:
+    """A file for a decoder. A read error is raised in place of whatever the decoder made of it."""
+    reader = _Reader(blob)
+    try:
+        yield io.BytesIO(blob.data) if isinstance(blob, BytesBlob) else io.BufferedReader(reader, 1 << 16)
+    finally:
+        if reader.error:
+            raise reader.error

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import soundfile
 
-from asrdata.audio.recording import Floats, damaged
-from asrdata.errors import DataError
-from asrdata.storage.blob import Blob, BlobReader, BytesBlob
+from asrdata.audio.recording import Floats, damaged, opened
+from asrdata.storage.blob import Blob
 
 _SKIP_FRAMES = 1 << 16
+_OGG_PAGE_FRAMES = 255 * 2048
 
 # libsndfile shortens a cut file's length to what is there, and says so only in its log.
 _WRONG_SIZE = re.compile(r"^ *(?:SSND|Data Size|data|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
@@ -41,12 +39,15 @@ class SndFile:
 
     def read(self, start: int, count: int) -> Floats:
         with _opened(self.blob) as file:
-            if file.seekable():
-                file.seek(start)
-            else:  # GSM and other telephone codecs
+            if not file.seekable():  # GSM and other telephone codecs
                 for done in range(0, start, _SKIP_FRAMES):
                     file.read(min(start - done, _SKIP_FRAMES), dtype="int16")
-            samples: Floats = file.read(count, dtype="float32", always_2d=True)
+                early = 0
+            else:  # a seek into the last page of a Vorbis file misses, so that page is approached from before
+                early = start - min(start, max(file.frames - _OGG_PAGE_FRAMES, 0)) if file.subtype == "VORBIS" else 0
+                file.seek(start - early)
+            samples: Floats = file.read(early + count, dtype="float32", always_2d=True)
+            samples = samples[early:].copy() if early else samples
             if count - len(samples) > self.slack:
                 raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")
             if file.format == "OGG":
@@ -69,28 +70,10 @@ def _check_complete(file: soundfile.SoundFile, blob: Blob) -> None:
         raise damaged(f"the {file.format} file is cut or damaged")
 
 
-class _Reader(BlobReader):
-    """Keeps a read error for later, since an exception cannot pass through libsndfile."""
-
-    error: DataError | None = None
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return super().readinto(buffer)
-        except DataError as error:
-            self.error = error
-            return 0
-
-
 @contextmanager
 def _opened(blob: Blob) -> Iterator[soundfile.SoundFile]:
-    reader = _Reader(blob)
-    stream = io.BytesIO(blob.data) if isinstance(blob, BytesBlob) else io.BufferedReader(reader, 1 << 16)
     try:
-        with soundfile.SoundFile(stream) as file:
+        with opened(blob) as stream, soundfile.SoundFile(stream) as file:
             yield file
     except soundfile.LibsndfileError as error:
         raise damaged(f"the audio cannot be decoded: {error.error_string}") from error
-    finally:
-        if reader.error:
-            raise reader.error

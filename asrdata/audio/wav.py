@@ -9,7 +9,7 @@ import numpy as np
 
 from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
-from asrdata.storage.blob import Blob
+from asrdata.storage.blob import Blob, BytesBlob
 
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 _MAX_CHUNKS = 1000
@@ -43,6 +43,8 @@ def open_wav(blob: Blob, head: bytes) -> Recording:
         code = int.from_bytes(fmt[24:26], "little")
     present = blob.size - start
     if _is_placeholder(declared, width, riff_size=int.from_bytes(head[4:8], "little"), data_start=start):
+        if not declared:  # libsndfile knows the other placeholders
+            blob = BytesBlob(b"RIFF\xff\xff\xff\xff" + blob.read(8, start - 12) + b"\xff" * 4 + blob.read(start))
         declared = present
     if declared > present:
         raise damaged(f"the WAV is cut: its header promises {declared:,} bytes of audio, it has {present:,}")

@@ -9,6 +9,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple, Protocol
 
 from asrdata.errors import ConfigError, StorageError
+from asrdata.extras import missing_extra
 from asrdata.storage.locations import nominal_path, protocol
 from asrdata.storage.settings import settings
 
@@ -95,9 +96,9 @@ class FsspecDriver:
         try:
             self._files, self._path = fsspec.core.url_to_fs(url, use_listings_cache=False, **_options(url))
         except ImportError as error:
-            extra = _EXTRAS.get(self._protocol)
-            fix = f'pip install "asrdata[{extra}]"' if extra else error
-            raise ConfigError(f"{self._protocol}:// needs a driver: {fix}") from error
+            if self._protocol in _EXTRAS:
+                raise missing_extra(_EXTRAS[self._protocol], f"{self._protocol}://") from error
+            raise ConfigError(f"{self._protocol}:// needs a driver: {error}") from error
         except (ValueError, TypeError) as error:
             raise ConfigError(f"cannot open {url!r}: {error}") from error
         self._limit = {"timeout": settings().timeout_seconds} if self._files.async_impl else {}

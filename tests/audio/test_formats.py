@@ -1,0 +1,130 @@
+"""Audio as it really comes: loose or in a tar, whole and in segments."""
+
+import struct
+import sys
+
+import numpy as np
+import pytest
+
+import asrdata as ad
+from tests.audio.encoders import shortened_sphere, speechlike, with_ffmpeg
+from tests.audio.test_decode import LOSSLESS, decode, reference
+from tests.corpus import encode, noise, one_shard, row
+
+TAG = b"ID3\x04\x00\x00\x00\x00\x27\x08" + bytes(5000)
+SPANS = [(0.0, 0.5), (0.013, 1.0), (2.517, 0.03), (4.25, 1.5), (7.5, None)]
+
+
+def check(tmp_path, source, expected, rate, tolerance, segment_tolerance):
+    """`expected` is `(T, channels)`. Segments are compared with the whole."""
+    (tmp_path / "a.wav").write_bytes(source)
+    whole = decode(tmp_path / "a.wav", "all").T
+    assert whole.shape == expected.shape
+    assert np.abs(whole - expected).mean() <= tolerance
+    rows = [row("a.wav", duration, offset=offset) for offset, duration in SPANS]
+    samples = one_shard(tmp_path, {"a.wav": source}, rows).then(ad.Decode(channel="all"))
+    for sample, (offset, duration) in zip(samples, SPANS, strict=True):
+        start = int(offset * rate + 0.5)
+        part = whole[start : duration and start + int(duration * rate + 0.5)]
+        assert (sample.sample_rate, sample.audio.T.shape) == (rate, part.shape)
+        assert np.abs(sample.audio.T.numpy() - part).max() <= segment_tolerance
+    (probed,) = ad.FilterDuration()([ad.Sample("a", source=source)])
+    assert probed.duration == pytest.approx(len(expected) / rate, abs=0.03)
+
+
+@pytest.mark.parametrize("tag", [b"", TAG], ids=["bare", "id3"])
+@pytest.mark.parametrize(("format", "subtype"), [*LOSSLESS, ("WAV", "ALAW"), ("NIST", "ULAW")])
+def test_lossless(tmp_path, format, subtype, tag):
+    source = encode(speechlike(8, 8000, 2), format, subtype, 8000)
+    trailer = b"TAG" + bytes(125) if tag and format in ("WAV", "FLAC") else b""
+    check(tmp_path, tag + source + trailer, reference(source), 8000, 0, 0)
+
+
+@pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (16_000, 1), (48_000, 2)])
+@pytest.mark.parametrize(
+    ("format", "subtype", "tolerance"), [("MP3", None, 1e-4), ("OGG", "OPUS", 0.02), ("OGG", "VORBIS", 1e-4)]
+)
+def test_lossy(tmp_path, format, subtype, tolerance, rate, channels):
+    audio = speechlike(8, rate, channels)
+    check(
+        tmp_path,
+        (TAG if format == "MP3" else b"") + encode(audio, format, subtype, rate),
+        audio,
+        rate,
+        0.012,
+        tolerance,
+    )
+
+
+@pytest.mark.parametrize("rate", [22_050, 44_100])
+@pytest.mark.parametrize("xing", ["0", "1"])
+def test_mp3_from_ffmpeg(tmp_path, rate, xing):
+    source = with_ffmpeg(tmp_path / "a.mp3", speechlike(8, rate), rate, "libmp3lame", write_xing=xing)
+    check(tmp_path, source, reference(source)[:, None], rate, 1e-4, 1e-4)
+
+
+def test_segments_of_real_mp3(data):
+    for path in data.glob("common_voice/tw/clips/*"):
+        whole = decode(path)
+        (sample,) = ad.Decode()([ad.Sample("a", source=path, offset=1.5)])
+        np.testing.assert_allclose(sample.audio, whole[round(1.5 * sample.sample_rate) :], atol=1e-4)
+
+
+def test_a_segment_beyond_the_cut_of_an_mp3():
+    source = encode(speechlike(8, 16_000), "MP3")
+    with pytest.raises(ad.DataError, match="the MP3 is cut"):
+        decode(source[: len(source) // 2], offset=6.0, duration=1.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate", "options"),
+    [
+        ("a.m4a", "aac", 16_000, {}),
+        ("a.m4a", "aac", 48_000, {"movflags": "faststart"}),
+        ("a.m4a", "alac", 16_000, {}),
+        ("a.webm", "libopus", 48_000, {}),
+        ("a.webm", "libopus", 48_000, {"live": "1"}),
+    ],
+)
+@pytest.mark.parametrize("channels", [1, 2])
+def test_through_pyav(tmp_path, name, codec, rate, options, channels):
+    audio = speechlike(8, rate, channels)
+    check(tmp_path, with_ffmpeg(tmp_path / name, audio, rate, codec, **options), audio, rate, 0.012, 0.02)
+
+
+def test_shortened_sphere(tmp_path):
+    audio = noise(256 * 250)
+    check(tmp_path, shortened_sphere(np.int16(audio * 32768), 8000), audio[:, None], 8000, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [("a.m4a", "aac", {}), ("a.m4a", "aac", {"movflags": "faststart"}), ("a.webm", "libopus", {})],
+)
+def test_cut_containers(tmp_path, name, codec, options):
+    source = with_ffmpeg(tmp_path / name, speechlike(8, 48_000), 48_000, codec, **options)
+    with pytest.raises(ad.DataError):
+        decode(source[: len(source) * 2 // 3])
+
+
+def test_without_pyav_the_error_says_what_to_install_and_is_not_skipped(tmp_path, monkeypatch):
+    source = with_ffmpeg(tmp_path / "a.m4a", speechlike(1, 8000), 8000, "aac")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ad.ConfigError, match=r"asrdata\[av\]"):
+        list(ad.Pipeline([ad.Sample("a", source=source)]).then(ad.Decode()).options(on_error="skip"))
+
+
+@pytest.mark.parametrize("size", [0, 0xFFFFFFFF])
+def test_placeholder_sizes_in_24_bit_wav(size):
+    source = bytearray(encode(noise(100), subtype="PCM_24"))
+    source[4:8] = source[40:44] = struct.pack("<I", size)
+    assert np.array_equal(decode(bytes(source)), noise(100))
+
+
+def test_vorbis_seeks_exactly_all_through_a_long_file():
+    source = encode(speechlike(60, 16_000), "OGG", "VORBIS")
+    whole = decode(source)
+    for second in range(1, 60, 2):
+        np.testing.assert_allclose(
+            decode(source, offset=second, duration=0.1), whole[second * 16_000 :][:1600], atol=1e-4
+        )
