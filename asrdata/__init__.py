@@ -2,10 +2,15 @@
 
 from asrdata.batch import Batch, collate
 from asrdata.context import rng
+from asrdata.corpora.cached import cached
+from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.nemo_config import from_nemo_config
+from asrdata.corpora.reazonspeech import reazonspeech
+from asrdata.corpora.recognise import corpus
 from asrdata.corpora.shards import shards
+from asrdata.corpora.tar_table import tar_table
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
@@ -21,7 +26,9 @@ from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
 from asrdata.stages.select import Filter, FilterDuration, Map
 from asrdata.stages.shuffle import Shuffle
+from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
+from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import expand_shards
 
 __all__ = [
@@ -34,10 +41,12 @@ __all__ = [
     "ConfigError",
     "DataError",
     "Decode",
+    "EncodeText",
     "Fbank",
     "Filter",
     "FilterDuration",
     "JoinManifest",
+    "JoinTable",
     "Loader",
     "Map",
     "Mfcc",
@@ -45,13 +54,18 @@ __all__ = [
     "PadContext",
     "Pipeline",
     "Report",
+    "RequireCtcFit",
     "Sample",
     "Shard",
     "Shuffle",
     "SkipMarked",
     "StackContext",
     "Truncate",
+    "cached",
     "collate",
+    "corpus",
+    "deepspeech_cache",
+    "deepspeech_csv",
     "expand_shards",
     "from_nemo_config",
     "from_yaml",
@@ -59,7 +73,9 @@ __all__ = [
     "needs_audio",
     "nemo",
     "nemo_tarred",
+    "reazonspeech",
     "register_stage",
     "rng",
     "shards",
+    "tar_table",
 ]

@@ -67,8 +67,10 @@ class Context:
     report: Report = field(default_factory=Report)
     errors: list[str] = field(default_factory=list)
     """What was skipped as an error, for the one worker that logs it."""
+    warnings: list[str] = field(default_factory=list)
+    """Likewise, what is worth telling and is no error."""
     failures: int = 0
-    """The rows lost to those errors."""
+    """The rows lost to errors."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -81,7 +83,7 @@ class Context:
 
     def uncounted(self) -> Context:
         """A copy with an account of its own."""
-        return dataclasses.replace(self, report=Report(), errors=[], failures=0)
+        return dataclasses.replace(self, report=Report(), errors=[], warnings=[], failures=0)
 
     def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
         """64 random bits that depend on the seed, the epoch, the stage, the sample's id and its pass in a mix."""

@@ -7,13 +7,19 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from asrdata.checks import check_choice, check_flag
+from asrdata.corpora.cached import cached
+from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.nemo_config import from_nemo_config
+from asrdata.corpora.reazonspeech import reazonspeech
+from asrdata.corpora.recognise import corpus
 from asrdata.corpora.shards import shards
+from asrdata.corpora.tar_table import tar_table
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import name_of
@@ -25,12 +31,22 @@ from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
 from asrdata.stages.select import Filter, FilterDuration, Map
 from asrdata.stages.shuffle import Shuffle
+from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
+from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import rooted
 from asrdata.storage.yaml_file import read_yaml
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 _Table = dict[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Cache:
+    """In a list of stages: `cached`, on the stages before it."""
+
+    path: str
+    num_workers: int | None = None
 
 
 def _snake(name: str) -> str:
@@ -41,16 +57,19 @@ def _table(*factories: Callable[..., Any]) -> _Table:
     return {_snake(factory.__name__): factory for factory in factories}
 
 
-_SOURCES = _table(nemo, nemo_tarred, shards, mix, from_nemo_config)
+_SOURCES = _table(
+    *(corpus, nemo, nemo_tarred, shards, tar_table, reazonspeech, deepspeech_csv, deepspeech_cache),
+    *(mix, from_nemo_config),
+)
 _BUILT_IN = _table(
-    *(OpenTar, JoinManifest, SkipMarked, AttachLines, AttachRandomLine),
+    *(OpenTar, JoinManifest, JoinTable, SkipMarked, AttachLines, AttachRandomLine),
     *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByBucket, BatchByDuration, BatchBySize),
-    *(Decode, Mfcc, Fbank, PadContext, StackContext),
+    *(Decode, Mfcc, Fbank, PadContext, StackContext, EncodeText, RequireCtcFit, Cache),
 )
 _registered: _Table = {}
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
-_PATH_ARGUMENTS = ("manifest", "tars", "path")
+_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "alphabet", "sentencepiece")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
 
@@ -69,8 +88,15 @@ def register_stage(stage: _Factory, name: str | None = None) -> _Factory:
 
 def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
     """The pipeline of a recipe. `variables` override those that it declares."""
+    return read_recipe(path, variables or {})[0]
+
+
+def read_recipe(
+    path: str | os.PathLike[str], variables: Mapping[str, Any], *, up_to_cache: bool = False
+) -> tuple[Pipeline, str | None]:
+    """The pipeline, or only the part that its cache holds; and the cache's path, if it names one."""
     try:
-        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables or {}).pipeline()
+        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables).pipeline(up_to_cache)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -87,15 +113,16 @@ class _Builder:
         self._resolved: dict[str, Any] = {}
         self._resolving: list[str] = []
 
-    def pipeline(self) -> Pipeline:
-        pipeline = self._source(self._recipe.get("source")).then(*self._stages(self._recipe.get("stages")))
+    def pipeline(self, up_to_cache: bool) -> tuple[Pipeline, str | None]:
         options = _mapping("options", self._filled(self._recipe.get("options")))
         if options.get("cache_dir"):
             options["cache_dir"] = self._path(self._recipe["options"]["cache_dir"])
-        pipeline = pipeline.options(**{str(name): value for name, value in options.items()})
         repeat = self._filled(self._recipe.get("repeat", False))
         check_flag("repeat", repeat)
-        return pipeline.repeat() if repeat else pipeline
+        stages = self._stages(self._recipe.get("stages"))  # all are checked before a cache is built
+        pipeline = self._source(self._recipe.get("source")).options(**{str(k): v for k, v in options.items()})
+        pipeline, cache = _chained(pipeline, stages, up_to_cache)
+        return pipeline.repeat() if repeat else pipeline, cache
 
     def _source(self, entry: object) -> Pipeline:
         if not entry:
@@ -105,7 +132,7 @@ class _Builder:
         if isinstance(entry, dict) and "source" in entry:  # a member of a mix or chain, with stages of its own
             for key in entry:
                 check_choice("section of a member", key, ("source", "stages"))
-            return self._source(entry["source"]).then(*self._stages(entry.get("stages")))
+            return _chained(self._source(entry["source"]), self._stages(entry.get("stages")))[0]
         pipeline: Pipeline = self._call("source", entry, _SOURCES)
         return pipeline
 
@@ -134,6 +161,8 @@ class _Builder:
     def _argument(self, name: str, value: object) -> Any:
         if name in _PATH_ARGUMENTS:
             return self._path(value)
+        if name == "tokenizer":  # a path if there is such a file, else a name on the hub
+            return path if os.path.exists(str(path := self._path(value))) else self._filled(value)
         if name == "pipelines":
             if not isinstance(value, list):
                 raise ConfigError("pipelines is a list of sources")
@@ -183,6 +212,18 @@ class _Builder:
             self._resolved[name] = self._filled(self._variables[name])
         self._resolving.pop()
         return self._resolved[name]
+
+
+def _chained(pipeline: Pipeline, stages: list[Any], up_to_cache: bool = False) -> tuple[Pipeline, str | None]:
+    path = None
+    for stage in stages:
+        if not isinstance(stage, Cache):
+            pipeline = pipeline.then(stage)
+        elif up_to_cache:
+            return pipeline, stage.path
+        else:
+            pipeline, path = cached(pipeline, stage.path, num_workers=stage.num_workers), stage.path
+    return pipeline, path
 
 
 def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:

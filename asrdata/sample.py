@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import operator
 import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +15,11 @@ import torch
 
 from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
+
+BLOCK_ROWS = 1000
+"""The rows in a shard of a corpus that has no shards of its own."""
+
+TENSORS = ("audio", "features", "labels", "codes", "tokens")
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,8 @@ class Sample:
     is_filler: bool = False
     """A repeat, sent only to keep the ranks in step."""
     _crops: tuple[Crop, ...] = field(default=(), repr=False, compare=False)
+    _context: int = field(default=0, repr=False, compare=False)
+    """The frames of padding at each end of `features`."""
 
     def __post_init__(self) -> None:
         if self.source is not None and not isinstance(self.source, Blob):
@@ -110,11 +119,61 @@ class Sample:
         copy.__post_init__()
         return copy
 
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """Those that are in memory."""
+        return {name: value for name, value in _present(self, TENSORS).items() if isinstance(value, torch.Tensor)}
+
     def _pending_crops(self) -> tuple[Crop, ...]:
         return self._crops if self._crops and self._crops[-1].planned == (self.offset, self.duration) else ()
 
 
-_values = operator.attrgetter(*(f.name for f in dataclasses.fields(Sample)))
+_NAMES = tuple(each.name for each in dataclasses.fields(Sample))
+_values = operator.attrgetter(*_NAMES)
+
+
+class LazySample(Sample):
+    """A sample whose tensors are stored. They are read when first asked for, which planning seldom does."""
+
+    __slots__ = ("_load",)
+    _load: Callable[[], dict[str, Any]]
+
+    @classmethod
+    def of(cls, sample: Sample, load: Callable[[], dict[str, Any]]) -> LazySample:
+        values = {
+            name: value for name, value in _present(sample, _NAMES).items() if name not in TENSORS or value is not None
+        }
+        return cls._from(values | {"_load": load})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in TENSORS:
+            raise AttributeError(name)
+        for each, value in (dict.fromkeys(TENSORS) | self._load() | _present(self, TENSORS)).items():
+            setattr(self, each, value)
+        return getattr(self, name)
+
+    def replace(self, **changes: Any) -> Sample:
+        copy = self._from(_present(self, (*_NAMES, "_load")) | changes)
+        copy.__post_init__()
+        return copy
+
+    def loaded(self) -> Sample:
+        return Sample(*_values(self))
+
+    @classmethod
+    def _from(cls, values: dict[str, Any]) -> LazySample:
+        sample = cls.__new__(cls)
+        for name, value in values.items():
+            setattr(sample, name, value)
+        return sample
+
+
+def _present(sample: Sample, names: Iterable[str]) -> dict[str, Any]:
+    """The attributes that are set, without loading any."""
+    values = {}
+    for name in names:
+        with suppress(AttributeError):
+            values[name] = object.__getattribute__(sample, name)
+    return values
 
 
 def place(sample: Sample) -> str:

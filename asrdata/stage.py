@@ -20,7 +20,7 @@ StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
 
 FILES = {"files": True}
-"""The metadata of a field whose value is in `Stage.files`."""
+"""The metadata of a field that a fingerprint knows by `Stage.files` or `Stage.identity`, not by its value."""
 
 
 class Scope(enum.Enum):
@@ -47,6 +47,11 @@ class Stage:
     def files(self) -> tuple[str, ...]:
         """The files that it reads. A saved state knows them by name and size, so that they may move."""
         return ()
+
+    @property
+    def identity(self) -> str:
+        """What sets it apart besides its arguments and `files`, such as a hash of a vocabulary."""
+        return ""
 
     def prepare(self, survey: Survey) -> None:
         """Look at a corpus before it is read, in order to fail early or to index it."""

@@ -42,3 +42,10 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr("asrdata.storage.remote._FIRST_PAUSE", 0.001)
     with serving(tmp_path) as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def index_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.getbasetemp() / "indexes"
+    monkeypatch.setenv("ASRDATA_CACHE_DIR", str(folder))
+    return folder

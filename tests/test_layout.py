@@ -8,7 +8,7 @@ from pathlib import Path
 import asrdata as ad
 
 PACKAGE = Path(ad.__file__).parent
-LAYERS = [["cli"], ["recipe"], ["corpora"], ["engine"], ["stages"], ["features"], ["audio"], ["storage"]]
+LAYERS = [["cli"], ["recipe"], ["corpora"], ["engine"], ["stages"], ["features", "text"], ["audio"], ["storage"]]
 
 
 def test_imports_point_one_way():

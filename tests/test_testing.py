@@ -16,7 +16,9 @@ DECODED = [s.replace(audio=torch.from_numpy(noise(800, s.id)), sample_rate=16_00
 FEATURES = list(ad.Mfcc()(DECODED))
 
 
-def test_every_built_in_stage_passes(corpus):
+def test_every_built_in_stage_passes(corpus, tmp_path):
+    (tmp_path / "table").write_text(f"{corpus.names[0]}\thello")
+    labelled = [sample.replace(text="ab", labels=torch.arange(2)) for sample in FEATURES]
     shards, lines = list(map(ad.Shard, corpus.tars)), corpus.whole_manifest
     cases = [
         (ad.OpenTar(), shards),
@@ -28,7 +30,9 @@ def test_every_built_in_stage_passes(corpus):
              ad.BatchByBucket([0.2, 0.4], [2, 1])],
             [PLANNED, DECODED],
         ),
-        (ad.Fbank(), DECODED), (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
+        (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
+        (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
+        (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
     ]  # fmt: skip
     for stage, samples in cases:
         assert check_stage(stage, samples)

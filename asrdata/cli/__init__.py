@@ -2,7 +2,9 @@
 
 import typer
 
+from asrdata.cli.cache import cache
 from asrdata.cli.demo import demo
+from asrdata.cli.index import index
 from asrdata.cli.run import run
 
 app = typer.Typer(
@@ -13,3 +15,5 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(run)
+app.command()(index)
+app.command()(cache)

@@ -37,6 +37,8 @@ class Account:
         self._planning.rows += context.report.rows + window.samples
         if ours:
             self.context.report += context.report
+            for warning in context.warnings:
+                logger.warning("%s", warning)
         self._settle(context.errors, log=ours)
 
     def loaded(self, rows: int) -> None:

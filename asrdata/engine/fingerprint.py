@@ -17,7 +17,7 @@ from typing import NamedTuple
 from asrdata.engine.chain import Corpus, Links, Part
 from asrdata.engine.memory import SampleBlocks
 from asrdata.errors import DataError
-from asrdata.stage import FILES, UserStage
+from asrdata.stage import FILES, Stage, UserStage
 from asrdata.storage.blob import FileBlob
 from asrdata.storage.locations import is_local, is_pipe, nominal_path, relative_folders
 from asrdata.storage.remote import status
@@ -75,26 +75,27 @@ def _size(location: str) -> int | None:
 
 
 def _stages(part: Part) -> list[str]:
-    own = [[_describe(link.stage) for link in corpus.links] for corpus in part.corpora]
+    own = [[describe(link.stage) for link in corpus.links] for corpus in part.corpora]
     texts = own[0] if len(own) == 1 else [f"the own stages of {len(own)} corpora: {own}"]
     if part.mixture:
-        texts.append(f"mix(weights={_describe(part.mixture.weights)}) {_describe(part.mixture)}")
-    return texts + [_describe(link.stage) for link in part.links]
+        texts.append(f"mix(weights={describe(part.mixture.weights)}) {describe(part.mixture)}")
+    return texts + [describe(link.stage) for link in part.links]
 
 
-def _describe(value: object) -> str:
+def describe(value: object) -> str:
     if isinstance(value, UserStage):
-        return _describe(value.fn)
+        return describe(value.fn)
     if isinstance(value, functools.partial):
-        return f"{_describe(value.func)}{_describe(value.args)}{_describe(value.keywords)}"
+        return f"{describe(value.func)}{describe(value.args)}{describe(value.keywords)}"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        given = ((f, _describe(getattr(value, f.name))) for f in dataclasses.fields(value) if f.metadata != FILES)
-        arguments = (f"{f.name}={text}" for f, text in given if f.compare and text != _describe(f.default))
-        return f"{type(value).__name__}({', '.join(arguments)})"
+        given = ((f, describe(getattr(value, f.name))) for f in dataclasses.fields(value) if f.metadata != FILES)
+        arguments = (f"{f.name}={text}" for f, text in given if f.compare and text != describe(f.default))
+        identity = value.identity if isinstance(value, Stage) else ""
+        return f"{type(value).__name__}({', '.join(filter(None, (*arguments, identity)))})"
     if isinstance(value, Mapping):
-        return f"{{{', '.join(sorted(f'{_describe(key)}: {_describe(item)}' for key, item in value.items()))}}}"
+        return f"{{{', '.join(sorted(f'{describe(key)}: {describe(item)}' for key, item in value.items()))}}}"
     if isinstance(value, list | tuple | set | frozenset):
-        items = list(map(_describe, value))
+        items = list(map(describe, value))
         return f"[{', '.join(items if isinstance(value, list | tuple) else sorted(items))}]"
     if isinstance(value, Real) and not isinstance(value, bool):
         return f"{float(value):.15g}"

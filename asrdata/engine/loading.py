@@ -8,22 +8,30 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from asrdata.context import Context
+from asrdata.engine.chain import Link
 from asrdata.engine.dealing import Planned
 from asrdata.engine.planning import Window
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.randomness import keyed, shuffled
-from asrdata.sample import Sample, detached
+from asrdata.sample import LazySample, Sample, detached
+from asrdata.stage import SampleStage
 
 _TRIES_IN_A_WINDOW = 1000
 _TRIES = 5000
+
+
+class _LoadStored(SampleStage):
+    def apply(self, sample: Sample) -> Sample:
+        return sample.loaded() if isinstance(sample, LazySample) else sample
 
 
 def load(samples: list[Any], window: Window, context: Context) -> list[Any]:
     """The plan stays as it was, since a filler may be taken from it later."""
     context.epoch, context.survey = window.context.epoch, window.context.survey
     copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
-    return run_links(window.part.load, copies, context)
+    stored = (Link(_LoadStored(), "loading"),) if any(isinstance(copy, LazySample) for copy in copies) else ()
+    return run_links(stored + window.part.load, copies, context)
 
 
 def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:

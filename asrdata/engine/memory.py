@@ -9,10 +9,8 @@ from msgspec.structs import replace
 
 from asrdata.context import KnownRows, Survey
 from asrdata.errors import ConfigError
-from asrdata.sample import Origin, Sample, Shard, detached
+from asrdata.sample import BLOCK_ROWS, Origin, Sample, Shard, detached
 from asrdata.stage import Scope, Stage
-
-_BLOCK_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,8 @@ class SampleBlocks:
             self.samples.append(sample.replace(origin=replace(sample.origin or Origin(), row=row)))
 
     def __call__(self) -> list[Shard]:
-        starts = range(0, len(self.samples), _BLOCK_ROWS)
-        return [SampleBlock("<memory>", self.samples[start : start + _BLOCK_ROWS]) for start in starts]
+        starts = range(0, len(self.samples), BLOCK_ROWS)
+        return [SampleBlock("<memory>", self.samples[start : start + BLOCK_ROWS]) for start in starts]
 
 
 @dataclass(frozen=True)

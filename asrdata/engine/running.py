@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-
 from asrdata.context import Context
 from asrdata.engine.chain import Link
 from asrdata.errors import ConfigError, DataError
@@ -81,11 +79,7 @@ def _attempt(stage: Stage, samples: list[Sample], context: Context) -> tuple[lis
 
 
 def _with_own_tensors(sample: Sample) -> Sample:
-    copy = detached(sample)
-    for name in "audio", "features", "labels", "codes", "tokens":
-        if isinstance(tensor := getattr(sample, name), torch.Tensor):
-            setattr(copy, name, tensor.clone())
-    return copy
+    return detached(sample).replace(**{name: tensor.clone() for name, tensor in sample._tensors().items()})
 
 
 def _check_output(stage: Stage, items: list[Any], kind: Any) -> None:

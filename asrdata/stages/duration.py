@@ -8,9 +8,10 @@ from typing import Literal
 from asrdata.audio.decode import WHOLE_FILE_SLACK, Frames, crop, locate, open_recording, to_frames
 from asrdata.checks import check_choice, check_number
 from asrdata.context import current
-from asrdata.errors import ConfigError, DataError
+from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.sample import Crop, Sample
 from asrdata.stage import SampleStage
+from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
 
 
@@ -26,6 +27,17 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
     else:
         raise DataError("it has no duration, and no audio to take one from", reason="no audio")
     return sample.replace(duration=seconds), seconds
+
+
+def probe(source: Blob) -> tuple[float | None, int | None]:
+    """The duration and sample rate in a header, for an index. Bad audio has none, and is reported when it is used."""
+    try:
+        recording = open_recording(source)
+    except StorageError:
+        raise
+    except (DataError, ConfigError):
+        return None, None
+    return recording.frames / recording.sample_rate, recording.sample_rate
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class FeatureStage(SampleStage):
         if not audio.numel():
             raise empty("the audio has no samples")
         features = torch.from_numpy(self.compute(audio.reshape(-1).numpy(force=True), sample.sample_rate))
-        return sample.replace(features=features, audio=sample.audio if self.keep_audio else None)
+        return sample.replace(features=features, _context=0, audio=sample.audio if self.keep_audio else None)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class PadContext(SampleStage):
         check_integer("n", self.n, least=0, most=1000)
 
     def apply(self, sample: Sample) -> Sample:
-        return sample.replace(features=self._padded(sample))
+        return sample.replace(features=self._padded(sample), _context=sample._context + self.n)
 
     def _padded(self, sample: Sample) -> torch.Tensor:
         if sample.features is None:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.errors import StorageError
+from asrdata.storage.atomic import is_at, locked
 from asrdata.storage.blob import Blob, read_at
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.remote import status
@@ -86,8 +87,8 @@ def _open_entry(location: str, name: str) -> int:
     entry, part = folder / name, folder / f"{name}.part"
     while (whole := _open_whole(entry)) is None:
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(part) as descriptor:
-            if not _is_at(descriptor, part):  # its writer finished, or gave up, while we waited
+        with locked(part) as descriptor:
+            if not is_at(descriptor, part):  # its writer finished, or gave up, while we waited
                 continue
             try:
                 if not entry.exists():
@@ -123,13 +124,13 @@ def _fill(descriptor: int, location: str, part: Path, entry: Path) -> None:
     os.ftruncate(descriptor, written)
     if kept:
         os.fsync(descriptor)
-        with _locked(part.with_name("lock")):
+        with locked(part.with_name("lock")):
             part.replace(entry)
 
 
 def _reserve(descriptor: int, part: Path, needed: int) -> int:
     """Grow the part to `needed` bytes, and a little more to save coming back. Returns its size, or 0."""
-    with _locked(part.with_name("lock")):
+    with locked(part.with_name("lock")):
         free, entries = settings().cache_bytes, []
         for other in part.parent.iterdir():
             if other != part and _ENTRY.fullmatch(other.name):
@@ -154,31 +155,13 @@ def _reserve(descriptor: int, part: Path, needed: int) -> int:
 def _remove_if_abandoned(part: Path) -> bool:
     """The lock of a killed writer is free."""
     try:
-        with _locked(part, fcntl.LOCK_NB) as descriptor:
+        with locked(part, fcntl.LOCK_NB) as descriptor:
             _unlink_own(descriptor, part)
     except BlockingIOError:
         return False
     return True
 
 
-@contextmanager
-def _locked(path: Path, flags: int = 0) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield descriptor
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do it while a duplicate is open
-        os.close(descriptor)
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
-
-
 def _unlink_own(descriptor: int, path: Path) -> None:
-    if _is_at(descriptor, path):
+    if is_at(descriptor, path):
         path.unlink()

@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from asrdata.errors import StorageError, listing
-from asrdata.storage.locations import is_local
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.pipe import read_pipe
+from asrdata.storage.remote import status
 from asrdata.storage.settings import settings
 
 _T = TypeVar("_T")
@@ -27,7 +30,7 @@ def per_file(fn: Callable[[str], _T]) -> Callable[[str], _T]:
 
     @functools.wraps(fn)
     def cached(location: str) -> _T:
-        version = _version(location) if is_local(location) else None
+        version = (version_of(location), os.path.abspath(location)) if is_local(location) else None
         known = results.get(location)
         if not known or known[0] != version or (version is None and known[1] < settings().since):
             result = fn(location)
@@ -37,7 +40,11 @@ def per_file(fn: Callable[[str], _T]) -> Callable[[str], _T]:
     return cached
 
 
-def _version(path: str) -> object:
-    require_files("file", [path])
-    status = os.stat(path)
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+def version_of(location: str) -> object:
+    """What changes when the file does, and is the same from any node. A command is run to tell."""
+    if is_pipe(location):
+        return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), read_pipe(location), 0)
+    if not is_local(location):
+        return tuple(status(location))
+    require_files("file", [location])
+    return (found := os.stat(location)).st_size, found.st_mtime_ns

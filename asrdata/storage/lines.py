@@ -41,7 +41,7 @@ Line = tuple[int, int, bytes]
 
 def read_lines(path: str, *, again: bool = False) -> Iterator[Line]:
     """`again` says that blocks of the file will be read later, so a stream is kept and not fetched twice."""
-    with closing(blob_chunks(_seekable(path)) if again else _content(path)) as chunks:
+    with closing(blob_chunks(_seekable(path)) if again else text_chunks(path)) as chunks:
         yield from _split(path, chunks, 1, 0)
 
 
@@ -116,9 +116,9 @@ def _seekable(location: str) -> Blob:
     """The file's text. What cannot seek is read once, into scratch space."""
     if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
         return FileBlob(location)
-    return scratch().store_once(_content(location))
+    return scratch().store_once(text_chunks(location))
 
 
-def _content(location: str) -> Chunks:
+def text_chunks(location: str) -> Chunks:
     cached = settings().cache_dir and not is_local(location)
     return blob_chunks(CachedFile(location)) if cached else content_chunks(location)

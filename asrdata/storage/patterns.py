@@ -62,6 +62,13 @@ def rooted(folder: str, pattern: Any) -> Any:
     return os.path.join(folder, os.path.expanduser(pattern)) if is_path else pattern
 
 
+def split_at_commas(paths: Any, suffix: str) -> Any:
+    """The `a.json,b.json` that NeMo's classic reader and DeepSpeech take for a list."""
+    parts = [part.strip() for part in paths.split(",")] if isinstance(paths, str) else []
+    is_list = len(parts) > 1 and all(suffix in part and not is_pipe(part) for part in parts)
+    return parts if is_list and all(part.count("{") == part.count("}") for part in parts) else paths
+
+
 def _flatten(pattern: Paths) -> Iterator[str]:
     if isinstance(pattern, str | os.PathLike):
         yield os.path.expanduser(pattern)
@@ -101,7 +108,11 @@ def _glob(literal: str, pattern: str) -> list[str]:
     paths = matching(escaped) if protocol(escaped) else glob.glob(escaped, recursive=True)
     if not paths:
         raise ConfigError(f"no file matches {literal + pattern!r}")
-    # Names of one length are padded, perhaps hexadecimal; in others, 10 has to follow 9.
+    return in_number_order(paths)
+
+
+def in_number_order(paths: list[str]) -> list[str]:
+    """Names of one length are padded, perhaps hexadecimal; in others, 10 has to follow 9."""
     return sorted(paths, key=None if len(set(map(len, paths))) == 1 else _by_number)
 
 

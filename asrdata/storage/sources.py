@@ -25,6 +25,14 @@ def as_blob(source: Blob | bytes | str | os.PathLike[str]) -> Blob:
     return FileBlob(location) if is_local(location) else RemoteFile(location)
 
 
+def locate(folder: str, name: str, where: object) -> str:
+    """A path from a row. `folder` is what `beside` gives for its file."""
+    if name[0] in "/~":
+        return os.path.expanduser(name)
+    check_allowed(name, where)
+    return folder + name if is_local(name) else name
+
+
 @dataclass(slots=True)
 class RemoteFile(Blob):
     """A URL or a command's output. It remembers its pipeline's settings, to be readable after delivery."""

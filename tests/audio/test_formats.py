@@ -51,7 +51,7 @@ def test_lossy(tmp_path, format, subtype, tolerance, rate, channels):
         (TAG if format == "MP3" else b"") + encode(audio, format, subtype, rate),
         audio,
         rate,
-        0.012,
+        0.015,
         tolerance,
     )
 

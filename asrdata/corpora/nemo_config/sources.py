@@ -17,7 +17,7 @@ from asrdata.stage import Stage
 from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
 from asrdata.stages.shuffle import Shuffle
 from asrdata.storage.locations import is_local, is_pipe
-from asrdata.storage.patterns import expand_shards, rooted
+from asrdata.storage.patterns import expand_shards, rooted, split_at_commas
 from asrdata.storage.yaml_file import read_yaml
 
 _MAX_DEPTH = 20
@@ -96,7 +96,7 @@ class Sources:
     def _corpus(self, manifests: Any, tars: Any, place: _Place) -> Pipeline:
         settings = place.inherited
         names = {key: settings[key] for key in ("text_field", "lang_field") if key in settings}
-        manifests = self._paths(_split_at_commas(manifests), place)
+        manifests = self._paths(split_at_commas(manifests, ".json"), place)
         if tars is None:
             corpus = nemo(manifests, **names)
         else:
@@ -140,13 +140,6 @@ def _exists(pattern: str) -> bool:
         return os.path.exists(expand_shards(pattern)[0])
     except ConfigError:  # a glob with no match
         return False
-
-
-def _split_at_commas(manifests: Any) -> Any:
-    """The classic reader's `a.json,b.json`."""
-    parts = [part.strip() for part in manifests.split(",")] if isinstance(manifests, str) else []
-    is_list = len(parts) > 1 and all(".json" in part and not is_pipe(part) for part in parts)
-    return parts if is_list and all(part.count("{") == part.count("}") for part in parts) else manifests
 
 
 def _listed(entry: Config, key: str) -> list[Any]:

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 
 from asrdata.checks import check_text
 from asrdata.context import KnownRows, Survey
-from asrdata.sample import Sample, Shard
+from asrdata.sample import BLOCK_ROWS, Sample, Shard
 from asrdata.stage import Scope, Stage
-from asrdata.stages.nemo.rows import RowReader, is_marked, locate
+from asrdata.stages.nemo.rows import RowReader, is_marked
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import per_file, require_files
 from asrdata.storage.lines import Block, read_rows
 from asrdata.storage.locations import beside, is_local, relative_folders
-from asrdata.storage.sources import RemoteFile
-
-BLOCK_ROWS = 1000
+from asrdata.storage.sources import RemoteFile, locate
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +17,8 @@ from asrdata.errors import DataError, listing
 from asrdata.sample import Origin, Sample
 from asrdata.storage.lines import read_lines
 from asrdata.storage.locations import beside, is_local
-from asrdata.storage.pipe import check_allowed
+from asrdata.storage.sources import locate
+from asrdata.storage.table import malformed
 
 Row = dict[str, Any]
 
@@ -42,7 +42,7 @@ def parse_row(line: bytes, extra_keys: tuple[str, ...] = ()) -> Row:
     except (ValueError, RecursionError):
         row = _parse_leniently(line)
     if not isinstance(row, dict):
-        raise _malformed(f"a row is one JSON object on a line of its own, not a {type(row).__name__}")
+        raise malformed(f"a row is one JSON object on a line of its own, not a {type(row).__name__}")
     keys = _respelt(tuple(row), extra_keys)
     return row if keys is None else dict(zip(keys, row.values(), strict=True))
 
@@ -53,7 +53,7 @@ def whole_number(row: Row, key: str) -> int | None:
         return value
     number = _number(key, value)
     if number is not None and not number.is_integer():
-        raise _malformed(f"{key} is {value!r}, not a whole number")
+        raise malformed(f"{key} is {value!r}, not a whole number")
     return None if number is None else int(number)
 
 
@@ -95,7 +95,7 @@ class RowReader:
         sample_rate = whole_number(row, "sampling_rate")
         row.pop("sampling_rate", None)
         if duration == 0 or sample_rate == 0:
-            raise _malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
+            raise malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
         sample_id = self.id_prefix + name if self.id_prefix and name[0] != "/" and is_local(name) else name
         if offset is not None:
             sample_id += f"@{offset:.12g}" if duration is None else f"@{offset:.12g}+{duration:.12g}"
@@ -114,14 +114,6 @@ class RowReader:
         return None
 
 
-def locate(folder: str, name: str, where: object) -> str:
-    """A path from a row. `folder` is what `beside` gives for its manifest."""
-    if name[0] in "/~":
-        return os.path.expanduser(name)
-    check_allowed(name, where)
-    return folder + name if is_local(name) else name
-
-
 def _parse_leniently(line: bytes) -> Any:
     """Python's own writer puts out NaN and Infinity, which strict JSON forbids."""
     text = _utf8(line).lstrip("\ufeff")  # files that were joined may have a BOM on any line
@@ -129,18 +121,18 @@ def _parse_leniently(line: bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         if "\0" in text:
-            raise _malformed("it holds NUL bytes, so this is not UTF-8 text") from None
+            raise malformed("it holds NUL bytes, so this is not UTF-8 text") from None
         if "\r" in text.strip():
-            raise _malformed("it holds a bare CR; save the file with LF or CRLF line ends") from None
+            raise malformed("it holds a bare CR; save the file with LF or CRLF line ends") from None
         cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        raise _malformed(f"not one JSON object on one line ({cause}): {text.strip()[:80]!r}") from None
+        raise malformed(f"not one JSON object on one line ({cause}): {text.strip()[:80]!r}") from None
 
 
 def _utf8(line: bytes) -> str:
     try:
         return line.decode()
     except UnicodeDecodeError as error:
-        raise _malformed(f"not UTF-8 text ({error.reason} at byte {error.start})") from None
+        raise malformed(f"not UTF-8 text ({error.reason} at byte {error.start})") from None
 
 
 @functools.lru_cache(maxsize=256)
@@ -153,10 +145,10 @@ def _respelt(keys: tuple[str, ...], extra_keys: tuple[str, ...]) -> tuple[str, .
 def _pop_name(row: Row) -> str:
     key = "audio_filepath" if "audio_filepath" in row else "audio_filename"
     if key not in row:
-        raise _malformed(f"it has no audio_filepath; its keys are {listing(row) or 'none'}")
+        raise malformed(f"it has no audio_filepath; its keys are {listing(row) or 'none'}")
     name = row.pop(key)
     if not isinstance(name, str) or not name:
-        raise _malformed(f"{key} is {name!r:.80}, not a path")
+        raise malformed(f"{key} is {name!r:.80}, not a path")
     return name
 
 
@@ -166,9 +158,9 @@ def _number(key: str, value: Any) -> float | None:
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
-        raise _malformed(f"{key} is {value!r:.80}, not a number") from None
+        raise malformed(f"{key} is {value!r:.80}, not a number") from None
     if not 0 <= number <= MAX_NUMBER:
-        raise _malformed(f"{key} is {value!r:.80}, not a number from 0 to {MAX_NUMBER:,.0f}")
+        raise malformed(f"{key} is {value!r:.80}, not a number from 0 to {MAX_NUMBER:,.0f}")
     return number
 
 
@@ -177,8 +169,4 @@ def _text(key: str, value: Any) -> str | None:
         return value
     if type(value) in (int, float) and math.isfinite(value):
         return str(value)
-    raise _malformed(f"{key} is {value!r:.80}, not text")
-
-
-def _malformed(cause: str) -> DataError:
-    return DataError(f"malformed row: {cause}", reason="malformed row")
+    raise malformed(f"{key} is {value!r:.80}, not text")

@@ -1,0 +1,51 @@
+"""What the commands that take a recipe have in common."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from asrdata.errors import ConfigError
+from asrdata.storage.yaml_file import parse_yaml
+
+Variables = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Values for the recipe's variables.")
+]
+Modules = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="A module or .py file that registers your own stages."),
+]
+
+
+def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> dict[str, Any]:
+    """Import the modules, and return the variables."""
+    for module in modules or []:
+        _import(module)
+    return dict(map(_variable, variables or []))
+
+
+def _variable(assignment: str) -> tuple[str, Any]:
+    """Numbers, truth values, null and [lists] are read as in YAML. Anything else, such as a pattern, is text."""
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise ConfigError(f"a variable is set as NAME=VALUE, not {assignment!r}")
+    try:
+        value = parse_yaml(text)
+    except ConfigError:
+        return name, text
+    is_plain_number = type(value) is float or (type(value) is int and str(value) == text)  # 007 is no octal
+    is_word = text.lower() in ("true", "false", "null")
+    return name, value if is_plain_number or is_word or isinstance(value, list) else text
+
+
+def _import(module: str) -> None:
+    folder, name = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"cannot import {module}: {error}") from None

@@ -1,0 +1,117 @@
+"""Computing a pipeline's features once."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from asrdata.checks import check_integer
+from asrdata.corpora.deepspeech import deepspeech_cache
+from asrdata.engine.chain import Links, Part
+from asrdata.engine.contents import contents_hash
+from asrdata.engine.loader import Loader
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.progress import tracked
+from asrdata.report import Report
+from asrdata.sample import Sample, place
+from asrdata.stage import Scope
+from asrdata.stages.features import PadContext
+from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored
+
+_SAMPLES_AT_A_TIME = 16
+_DEEPSPEECH_CONTEXT = 9
+
+
+def cached(pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int | None = None) -> Pipeline:
+    """The pipeline's features and labels, read from the HDF5 file at `path`, which is built now unless it is current.
+
+    The cache is in the corpus's order and unpadded, so shuffle, batch and add context after it.
+    By default it is built with a worker for each core, up to 16.
+    """
+    update_cache(pipeline, path, num_workers)
+    return deepspeech_cache(path)._derive(settings=pipeline._definition.settings)
+
+
+def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], num_workers: int | None = None) -> Report | None:
+    """The account of the build, or None if the cache was current."""
+    if num_workers is None:
+        num_workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+    check_integer("num_workers", num_workers, least=0)
+    target, (source, context) = Path(path).expanduser(), _for_caching(pipeline)
+    contents, samples = contents_hash(source._definition, source._epoch.value)
+    if _holds(target, fingerprint := f"{contents} {context}"):
+        return None
+    _check_replaceable(target)
+    try:
+        with sole_writer(target) as part:
+            if _holds(target, fingerprint):  # another rank built it meanwhile
+                return None
+            batches = iter(Loader(source, num_workers, batch_size=_SAMPLES_AT_A_TIME, collate_fn=_to_store))
+            with closing(FeatureWriter(part, context)) as writer:
+                for rows in tracked(batches, "caching batches", -(-samples // _SAMPLES_AT_A_TIME)):
+                    writer.append(rows)
+                if not source.report().delivered:
+                    raise DataError(f"there is nothing to cache: {source.report()}")
+                stages = [repr(link.stage) for part in source._definition.parts for link in part.links]
+                writer.finish(fingerprint, {"stages": stages, "report": source.report().as_dict()})
+            publish(part, target)
+    except OSError as error:
+        raise StorageError(f"cannot write {target}: {error}") from error
+    return source.report()
+
+
+def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:
+    """One pass over everything, without the stages that belong after a cache; and the padding to store."""
+    pipeline._refuse_mix("a cache")
+    parts = pipeline._definition.parts
+    contexts = [link.stage.n for part in parts for link in part.links if isinstance(link.stage, PadContext)]
+
+    def kept(links: Links) -> Links:
+        after = (Scope.SHUFFLE, Scope.BATCH)
+        return tuple(link for link in links if link.stage.scope not in after and not isinstance(link.stage, PadContext))
+
+    plain = tuple(
+        Part(tuple(dataclasses.replace(corpus, links=kept(corpus.links)) for corpus in part.corpora), kept(part.links))
+        for part in parts
+    )
+    source = pipeline._derive(parts=plain, endless=False).options(rank=0, world_size=1, even=False, lanes=1)
+    if not isinstance(source._definition.options().seed, int):  # a new seed each run would make every cache stale
+        source = source.options(seed=0)
+    return source, contexts[0] if contexts else _DEEPSPEECH_CONTEXT
+
+
+def _to_store(samples: list[Sample]) -> list[Stored]:
+    rows = []
+    for sample in samples:
+        if sample.features is None or sample.features.ndim != 2:
+            raise ConfigError(
+                f"{place(sample)} has no features to cache: put Decode and Mfcc or Fbank before the cache"
+            )
+        metadata = {name: getattr(sample, name) for name in ("text", "language", "offset", "sample_rate", "fields")}
+        labels = None if sample.labels is None else torch.as_tensor(sample.labels).int().numpy()
+        rows.append(
+            Stored(sample.id, sample.duration or 0, metadata, sample.features.float().numpy(force=True), labels)
+        )
+    return rows
+
+
+def _holds(target: Path, fingerprint: str) -> bool:
+    try:
+        return FeatureFile(str(target)).fingerprint == fingerprint
+    except DataError:
+        return False
+
+
+def _check_replaceable(target: Path) -> None:
+    if target.is_dir():
+        raise ConfigError(f"{target} is a folder; a cache is one file")
+    if target.exists() and target.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+        with open(target, "rb") as file:
+            if not MAGIC.startswith(file.read(len(MAGIC))):
+                raise ConfigError(f"{target} exists and is not a cache, so it is left alone")

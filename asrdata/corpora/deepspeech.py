@@ -1,0 +1,30 @@
+"""DeepSpeech's CSVs and feature caches."""
+
+from __future__ import annotations
+
+import os
+
+from asrdata.checks import check_integer
+from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.stages.stored import FeatureBlocks, ReadFeatures
+from asrdata.stages.table.loose import ReadTable, TableBlocks
+from asrdata.stages.table.rows import TableFormat
+from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
+
+
+def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
+    """CSVs with the columns `wav_filename` and `transcript`, in order. Relative paths start at each CSV."""
+    format = TableFormat(name_column="wav_filename", text_column="transcript", encoding=encoding)
+    blocks = TableBlocks(tuple(expand_distinct(split_at_commas(csvs, ".csv"))), format)
+    return from_shards(blocks, blocks.tables).then(ReadTable(integers=("wav_filesize",)))
+
+
+def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26, context: int = 9) -> Pipeline:
+    """The unpadded `features` and the `labels` of a cache, which is taken as it is. `cached` checks that it is current.
+
+    The other arguments describe a cache that DeepSpeech wrote. One of ours knows its own.
+    """
+    check_integer("num_coefficients", num_coefficients, least=1)
+    check_integer("context", context, least=0)
+    blocks = FeatureBlocks(os.path.expanduser(path), num_coefficients, context)
+    return from_shards(blocks, [blocks.path]).then(ReadFeatures())

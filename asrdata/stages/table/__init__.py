@@ -1,0 +1,1 @@
+"""Corpora whose transcripts are in a TSV or CSV, beside tars or loose files."""

@@ -1,0 +1,179 @@
+"""The rows of a transcript table: finding its header and its columns."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from asrdata.checks import check_flag, check_integer, check_text
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.storage.table import (
+    AUDIO_NAME,
+    Record,
+    check_encoding,
+    guess_separator,
+    malformed,
+    read_text,
+    split_records,
+)
+
+Column = str | int | None
+
+_NAME_HEADINGS = (
+    "file_name", "filename", "wav_filename", "audio_filepath", "audio_path", "audio_file", "file_path", "filepath",
+    "path", "file", "audio", "wav", "clip", "name", "id", "key",
+)  # fmt: skip
+_TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
+_OPENING_LINES = 50
+
+
+class Row(NamedTuple):
+    line: int
+    name: str
+    text: str
+    duration: float | None
+    fields: dict[str, str]
+
+
+class Fault(NamedTuple):
+    line: int
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFormat:
+    """What is left at None is found from the content. A column is a heading, or a number from 0."""
+
+    name_column: Column = None
+    text_column: Column = None
+    duration_column: Column = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for name in "name_column", "text_column", "duration_column":
+            if isinstance(column := getattr(self, name), str):
+                check_text(name, column)
+                if self.header is False:
+                    raise ConfigError(f"{name} is a heading, but header is false: give the column's number")
+            elif column is not None:
+                check_integer(name, column, least=0)
+        if self.header is not None:
+            check_flag("header", self.header)
+        if self.separator is not None and (not isinstance(self.separator, str) or len(self.separator) != 1):
+            raise ConfigError(f"separator must be one character, not {self.separator!r}")
+        check_encoding(self.encoding)
+
+
+def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, None, None]:
+    with closing(read_text(location, format.encoding)) as lines:
+        opening, filled = [], 0
+        for line in lines:
+            opening.append(line)
+            if (filled := filled + bool(line[1].strip())) == _OPENING_LINES:
+                break
+        separator = format.separator or guess_separator([text for _, text in opening if text.strip()])
+        records = split_records(itertools.chain(opening, lines), separator)
+        headings, records = _find_header(location, records, format)
+        columns = _Columns(location, headings, separator, format)
+        for number, cells in records:
+            try:
+                yield columns.row(number, cells)
+            except DataError as error:
+                yield Fault(number, str(error))
+
+
+def heading(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
+
+
+def _find_header(location: str, records: Iterator[Record], format: TableFormat) -> tuple[list[str], Iterator[Record]]:
+    """The headings, if any, and the rows after them. What comes before either and names no audio is a title."""
+    opening = list(itertools.islice(records, _OPENING_LINES))
+    rows = [cells if isinstance(cells, list) else [] for _, cells in opening]
+    first_audio = next((n for n, cells in enumerate(rows) if any(map(AUDIO_NAME.search, cells))), len(rows))
+    first_wide = next((n for n, cells in enumerate(rows) if sum(map(bool, cells)) != 1), 0)
+    wanted = {
+        heading(c) for c in (format.name_column, format.text_column, format.duration_column) if isinstance(c, str)
+    }
+
+    def is_header(cells: list[str]) -> bool:
+        found = set(map(heading, cells))
+        return wanted <= found if wanted else len(found) > 1 and not found.isdisjoint(_NAME_HEADINGS)
+
+    # Where no row names an audio file, only the first can be told from the data.
+    candidates = range(first_audio if first_audio < len(rows) else min(first_wide + 1, len(rows)))
+    at = next((n for n in candidates if is_header(rows[n])), None) if format.header is not False else None
+    if at is None and wanted and rows:
+        raise DataError(
+            f"{location} has no header with {listing(sorted(wanted))}; it begins {listing(rows[first_wide])}"
+        )
+    if at is None and format.header and rows:
+        at = first_wide
+    if at is None:
+        return [], itertools.chain(opening[min(first_wide, first_audio) :], records)
+    return [cell.strip().strip('"') for cell in _trimmed(rows[at], 0)], itertools.chain(opening[at + 1 :], records)
+
+
+class _Columns:
+    def __init__(self, location: str, headings: list[str], separator: str, format: TableFormat) -> None:
+        self._separator, self._known = separator, [heading(each) for each in headings]
+        self._name = self._find(format.name_column, _NAME_HEADINGS, 0)
+        self._text = self._find(format.text_column, _TEXT_HEADINGS, int(self._name == 0))
+        self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
+        if format.text_column is None and len(headings) > 2 and self._known[self._text] not in _TEXT_HEADINGS:
+            raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
+        used = self._name, self._text, self._duration or 0
+        self._needed, self._width = max(used) + 1, len(headings)
+        if not headings and format.text_column is None and self._needed == 2:
+            self._width = 2
+        own = self._name, self._text, self._duration
+        self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
+
+    def row(self, line: int, cells: list[str] | DataError) -> Row:
+        if isinstance(cells, DataError):
+            raise cells
+        if self._width and len(cells) > self._width:
+            if self._separator == "\t" and self._text == self._width - 1:
+                cells = [*cells[: self._text], "\t".join(cells[self._text :])]
+            elif len(cells := _trimmed(cells, self._width)) > self._width:
+                raise malformed(
+                    f"it has {len(cells)} cells where {self._width} are expected. Quote text that holds "
+                    f"{self._separator!r}, or set text_column"
+                )
+        if len(cells) < self._needed or not cells[self._name].strip():
+            raise malformed(
+                f"it lacks a name, or has fewer than {self._needed} cells: {self._separator.join(cells)[:80]!r}"
+            )
+        duration = None if self._duration is None else _seconds(cells[self._duration])
+        fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
+        return Row(line, cells[self._name].strip(), cells[self._text], duration, fields)
+
+    def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:
+        if isinstance(column, str):
+            return self._known.index(heading(column)) if self._known else otherwise
+        if column is not None:
+            return column
+        return next((self._known.index(name) for name in usual if name in self._known), otherwise)
+
+
+def _trimmed(cells: list[str], least: int) -> list[str]:
+    """Without the empty cells that a spreadsheet adds on the right."""
+    return cells[: max(least, next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0))]
+
+
+def _seconds(cell: str) -> float | None:
+    try:
+        if not cell.strip():
+            return None
+        if 0 < (seconds := float(cell)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise malformed(f"the duration {cell!r:.40} is not a positive number with a decimal point")

@@ -1,0 +1,108 @@
+"""Text to labels, and checking that CTC can align them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from asrdata.checks import check_choice, check_flag, check_integer
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Sample
+from asrdata.stage import FILES, SampleStage, Scope
+from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class EncodeText(SampleStage):
+    """Fill `labels` from `text`: with its UTF-8 bytes, or by an alphabet file or a tokenizer.
+
+    "shifted_bytes" are DeepSpeech's, each less one. `tokenizer` is a Hugging Face tokenizer, or its name or path.
+    `allow_unknown` lets a tokenizer give its unknown token, which is otherwise an error.
+    """
+
+    scheme: Literal["bytes", "shifted_bytes"] = "bytes"
+    alphabet: _Path | None = field(default=None, kw_only=True, metadata=FILES)
+    sentencepiece: _Path | None = field(default=None, kw_only=True, metadata=FILES)
+    tokenizer: Any = field(default=None, kw_only=True, metadata=FILES)
+    allow_unknown: bool = field(default=False, kw_only=True)
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        check_choice("scheme", self.scheme, ("bytes", "shifted_bytes"))
+        check_flag("allow_unknown", self.allow_unknown)
+        if (self.scheme != "bytes") + sum(
+            x is not None for x in (self.alphabet, self.sentencepiece, self.tokenizer)
+        ) > 1:
+            raise ConfigError("EncodeText takes only one of scheme, alphabet, sentencepiece and tokenizer")
+        self._labels  # noqa: B018  # a wrong file fails here, and workers inherit the loaded one
+
+    @property
+    def identity(self) -> str:
+        return self._labels.identity
+
+    @property
+    def blank_id(self) -> int:
+        """CTC's blank, which is the last class, so a model needs `blank_id + 1` outputs."""
+        return self._labels.size
+
+    def encode(self, text: str) -> list[int]:
+        return self._labels.encode(text)
+
+    def decode(self, labels: Iterable[int] | torch.Tensor) -> str:
+        """The inverse of `encode`. Blanks and negative padding are dropped; repeats are not merged."""
+        ids = [number for number in map(int, labels) if number >= 0 and number != self.blank_id]
+        if ids and max(ids) > self.blank_id:
+            raise DataError(f"{max(ids)} is not a label: the last is {self.blank_id - 1}")
+        return self._labels.decode(ids)
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.text is None:
+            raise DataError("it has no text to encode", reason="no text")
+        return sample.replace(labels=torch.tensor(self.encode(sample.text), dtype=torch.int64))
+
+    @functools.cached_property
+    def _labels(self) -> Labels:
+        if self.alphabet is not None:
+            return Alphabet(os.path.expanduser(self.alphabet))
+        if self.sentencepiece is not None:
+            return SentencePiece(os.path.expanduser(self.sentencepiece), self.allow_unknown)
+        if self.tokenizer is not None:
+            return HuggingFace(self.tokenizer, self.allow_unknown)
+        return Bytes(shift=int(self.scheme == "shifted_bytes"))
+
+
+@dataclass(frozen=True)
+class RequireCtcFit(SampleStage):
+    """Reject a clip with too few frames for CTC: one for each label, and one between equal neighbours.
+
+    The model is taken to give `ceil(frames / subsampling)`. Frames that `PadContext` added do not count.
+    """
+
+    subsampling: int = 1
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        check_integer("subsampling", self.subsampling, least=1)
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.features is None or sample.labels is None:
+            raise ConfigError("RequireCtcFit needs features and labels: put it after a feature stage and EncodeText")
+        labels = torch.as_tensor(sample.labels)
+        frames = -(-(len(sample.features) - 2 * sample._context) // self.subsampling)
+        repeats = int((labels[1:] == labels[:-1]).sum())
+        if frames < len(labels) + repeats:
+            raise DataError(
+                f"{sample.id!r} has {frames} frames, and CTC needs {len(labels) + repeats}: "
+                f"{len(labels)} labels and {repeats} blanks between repeats",
+                reason="too short for CTC",
+            )
+        return sample

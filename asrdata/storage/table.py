@@ -1,0 +1,99 @@
+"""Delimited text, with every cell as it was written: nothing is read as a number or as missing.
+
+Tab-separated files have no quoting. Files separated by commas, semicolons or bars have CSV's.
+"""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from asrdata.errors import ConfigError, DataError
+from asrdata.storage.lines import MAX_LINE_BYTES, text_chunks
+from asrdata.storage.stream import as_file
+
+SEPARATORS = "\t,;|"
+AUDIO_NAME = re.compile(r"\.(wav|flac|mp3|ogg|oga|opus|m4a|mp4|aac|webm|sph|aiff?|wma)\s*$", re.I)
+MAX_RECORD_LINES = 100
+"""Over how many lines a quoted cell may run."""
+
+Line = tuple[int, str]
+Record = tuple[int, list[str] | DataError]
+"""A row's first line, and its cells or what is wrong with it."""
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        codecs.lookup(encoding)
+    except (LookupError, TypeError):
+        raise ConfigError(f"unknown encoding {encoding!r}") from None
+
+
+def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
+    """Numbered lines, with their ends. They end at LF, or at CR in a file that has no LF."""
+    with closing(text_chunks(location)) as chunks:
+        head = next(chunks, b"")
+        newline = "\r" if b"\r" in head and b"\n" not in head.rstrip(b"\n") else "\n"
+        text = io.TextIOWrapper(as_file(chunks, head), encoding, errors="surrogateescape", newline=newline)
+        number = 0
+        try:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise DataError(f"{location} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+                if "\0" in line or not (line.isascii() or line.encode()):  # which fails on an undecoded byte
+                    raise UnicodeError
+                yield number, line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise DataError(
+                f"{location} line {max(number, 1)}: this is not {encoding} text. Name the file's encoding, "
+                'as with encoding="cp1252" or encoding="utf-16"'
+            ) from None
+
+
+def guess_separator(lines: Sequence[str]) -> str:
+    """The one that sets an audio file's name apart on most lines; else a tab if most have one; else the earliest."""
+
+    def names_audio(separator: str) -> int:
+        rows = (line.replace('"', "").split(separator) for line in lines)
+        return sum(len(cells) > 1 and any(map(AUDIO_NAME.search, cells)) for cells in rows)
+
+    earliest = Counter(match[0] for line in lines if (match := re.search(f"[{SEPARATORS}]", line)))
+    tabbed = sum("\t" in line for line in lines) > len(lines) / 2
+    return max(SEPARATORS, key=lambda each: (names_audio(each), each == "\t" and tabbed, earliest[each]))
+
+
+def split_records(lines: Iterable[Line], separator: str) -> Iterator[Record]:
+    """Rows that are empty, or only separators, are left out."""
+    lines, returned = iter(lines), deque[Line]()
+    while (numbered := returned.popleft() if returned else next(lines, None)) is not None:
+        number, line = numbered
+        if separator == "\t" or '"' not in line:
+            if line.strip(f"{separator} \t\r\n"):
+                yield number, line.rstrip("\r\n").split(separator)
+            continue
+        taken: list[Line] = []
+        further = itertools.islice(_taking(returned, lines, taken), MAX_RECORD_LINES)
+        try:
+            cells = next(csv.reader(itertools.chain([line], further), delimiter=separator, strict=True))
+        except csv.Error as error:
+            returned.extendleft(reversed(taken))  # a quote that is left open must not swallow the next rows
+            yield number, malformed(f"its quotes do not follow CSV ({error}): {line.strip()[:80]!r}")
+        else:
+            if any(cells):
+                yield number, cells
+
+
+def malformed(cause: str) -> DataError:
+    return DataError(f"malformed row: {cause}", reason="malformed row")
+
+
+def _taking(returned: deque[Line], lines: Iterator[Line], taken: list[Line]) -> Iterator[str]:
+    while (line := returned.popleft() if returned else next(lines, None)) is not None:
+        taken.append(line)
+        yield line[1]

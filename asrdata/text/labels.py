@@ -1,0 +1,147 @@
+"""The ways of numbering text."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from typing import Any, Protocol
+
+from asrdata.errors import ConfigError, DataError
+from asrdata.extras import require
+from asrdata.randomness import keyed
+from asrdata.storage.lines import text_chunks
+
+
+class Labels(Protocol):
+    size: int
+    identity: str
+    """Changes with the vocabulary, and not with the place of its file."""
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, ids: list[int]) -> str: ...
+
+
+class Bytes:
+    identity = ""
+
+    def __init__(self, shift: int) -> None:
+        self.size, self._shift = 256 - shift, shift
+
+    def encode(self, text: str) -> list[int]:
+        if bad := re.search("[\0\ud800-\udfff]" if self._shift else "[\ud800-\udfff]", text):
+            raise _unknown(bad[0], text)
+        return [byte - self._shift for byte in text.encode()]
+
+    def decode(self, ids: list[int]) -> str:
+        return bytes(number + self._shift for number in ids).decode(errors="replace")
+
+
+class Alphabet:
+    """DeepSpeech's file: a symbol on each line, `#` before a comment, and `\\#` for that sign itself."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            lines = re.split(r"\r\n|\r|\n", b"".join(text_chunks(path)).decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise DataError(f"{path}: an alphabet is UTF-8 text ({error.reason} at byte {error.start})") from None
+        self._ids: dict[str, int] = {}
+        for number, line in enumerate(lines, 1):
+            if line and not line.startswith("#"):
+                symbol = "#" if line == "\\#" else line
+                if symbol in self._ids or (len(symbol) > 1 and symbol != symbol.strip()):
+                    cause = "is listed twice" if symbol in self._ids else "has spaces around it"
+                    raise DataError(f"{path} line {number}: the symbol {symbol!r} {cause}")
+                self._ids[symbol] = len(self._ids)
+        if not self._ids:
+            raise DataError(f"{path} lists no symbol")
+        self._symbols = list(self._ids)
+        self.size, self.identity = len(self._ids), f"alphabet {keyed(*self._symbols):x}"
+
+    def encode(self, text: str) -> list[int]:
+        try:
+            return [self._ids[character] for character in text]
+        except KeyError as error:
+            raise _unknown(error.args[0], text) from None
+
+    def decode(self, ids: list[int]) -> str:
+        return "".join(self._symbols[number] for number in ids)
+
+
+class _Tokenizer:
+    _unknown_id: int | None
+    """None where unknown tokens are allowed."""
+
+    def encode(self, text: str) -> list[int]:
+        if bad := re.search("[\ud800-\udfff]", text):
+            raise _unknown(bad[0], text)
+        if self._unknown_id not in (ids := self._encode(text)):
+            return ids
+        if culprit := next((character for character in text if self._unknown_id in self._encode(character)), None):
+            raise _unknown(culprit, text)
+        raise DataError(f"the tokenizer has no tokens for a word of {text!r:.200}", reason="unknown character")
+
+    def _encode(self, text: str) -> list[int]:
+        raise NotImplementedError
+
+
+class SentencePiece(_Tokenizer):
+    def __init__(self, path: str, allow_unknown: bool) -> None:
+        module, model = require("sentencepiece", "sentencepiece", "A SentencePiece model"), b"".join(text_chunks(path))
+        try:
+            self._model = module.SentencePieceProcessor()
+            self._model.LoadFromSerializedProto(model)
+        except RuntimeError as error:
+            raise DataError(f"{path} is not a SentencePiece model: {error}") from None
+        self.size, self.identity = int(self._model.get_piece_size()), f"sentencepiece {keyed(model.hex()):x}"
+        self._unknown_id = None if allow_unknown else self._model.unk_id()
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._model.decode(ids))
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._model.encode(text))
+
+
+class HuggingFace(_Tokenizer):
+    """No special tokens are added."""
+
+    def __init__(self, tokenizer: Any, allow_unknown: bool) -> None:
+        self._tokenizer = tokenizer = _loaded(tokenizer)
+        self.size = len(tokenizer)
+        self.identity = f"tokenizer {keyed(sorted(tokenizer.get_vocab().items())):x}"
+        self._unknown_id = None if allow_unknown else tokenizer.unk_token_id
+
+    def decode(self, ids: list[int]) -> str:
+        grouping = {"group_tokens": False} if "CTC" in type(self._tokenizer).__name__ else {}
+        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False, **grouping))
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def _loaded(tokenizer: Any) -> Any:
+    if hasattr(tokenizer, "unk_token_id"):
+        return tokenizer
+    transformers = require("transformers", "transformers", "A Hugging Face tokenizer")
+    if isinstance(tokenizer, str | os.PathLike):
+        name = os.path.expanduser(tokenizer)
+        if not os.path.isfile(name):
+            try:
+                return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            except (OSError, ValueError) as error:
+                raise ConfigError(f"cannot load the tokenizer {name!r}: {error}") from error
+        tokenizer = require("tokenizers", "transformers", "A tokenizer file").Tokenizer.from_file(name)
+    if not hasattr(tokenizer, "model"):
+        raise ConfigError(f"tokenizer must be a Hugging Face tokenizer, or its name or path, not {tokenizer!r:.80}")
+    unknown = getattr(tokenizer.model, "unk_token", None)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token=unknown)
+
+
+def _unknown(character: str, text: str) -> DataError:
+    name = unicodedata.name(character, "unnamed")
+    return DataError(
+        f"the character {character!r} (U+{ord(character):04X}, {name}) has no label, in {text!r:.200}",
+        reason="unknown character",
+    )
