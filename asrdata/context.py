@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from asrdata.errors import DataError, StorageError
+from asrdata.errors import DataError, StorageError, without_queries
 from asrdata.randomness import keyed
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard, place
@@ -107,7 +107,7 @@ class Context:
         counts = self.report.skipped if rows else self.report.notes
         counts[error.reason or self.stage] += rows or 1
         self.failures += rows
-        self.errors.append(message)
+        self.errors.append(without_queries(message))
 
 
 _current: ContextVar[Context | None] = ContextVar("asrdata_context", default=None)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_QUERY = re.compile(r"(?<=\w)\?[\w%-]+=[^\s'\"]*[^\s'\",:.)]")
 
 
 class ConfigError(ValueError):
@@ -21,9 +24,17 @@ class DataError(ValueError):
         super().__init__(message)
         self.reason = reason
 
+    def __str__(self) -> str:
+        return without_queries(super().__str__())
+
 
 class StorageError(DataError):
     """A read failed in a way that other workers might not see, so skipping it could split their plans."""
+
+
+def without_queries(message: str) -> str:
+    """The query of a URL may hold a signature, which does not belong in a log."""
+    return _QUERY.sub("?...", message)
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> ConfigError:

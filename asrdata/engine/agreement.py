@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import json
 import pickle
 import random
 import weakref
@@ -13,8 +14,9 @@ import torch
 
 from asrdata.engine import exchange
 from asrdata.engine.definition import Definition
+from asrdata.engine.fingerprint import Fingerprint
 from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark
+from asrdata.engine.position import Mark, Position
 from asrdata.errors import ConfigError
 from asrdata.randomness import keyed
 
@@ -57,6 +59,22 @@ def check_with_ranks(definition: Definition, world_size: int, lanes: int, seed: 
         if (theirs := exchange.first_posted(key, plan)) != plan:
             their_seed = int(theirs.split()[0])
             raise disagreement("Ranks" if their_seed == seed else f"Ranks with the seeds {seed} and {their_seed}")
+
+
+def check_start_with_ranks(iteration: str, definition: Definition, start: Position) -> None:
+    """The same iteration of the same loader must be over the same pipeline, from the same place, on every rank."""
+    ours = {"seed": start.seed, "lanes": start.lanes, "window_rows": start.window_rows, "epoch": start.epoch}
+    ours["count of consumed batches"] = start.batches
+    theirs, data, stages = json.loads(
+        exchange.first_posted(f"start/{iteration}", json.dumps([ours, *definition.fingerprint]))
+    )
+    changes = [f"its {name} is {theirs[name]} and ours is {ours[name]}" for name in ours if theirs[name] != ours[name]]
+    if changes := changes + definition.fingerprint.changes_since(Fingerprint(data, tuple(stages))):
+        raise ConfigError(
+            f"Ranks disagree, so samples would be repeated and lost. Compared with another rank, {'; '.join(changes)}. "
+            "Every rank must make the same loaders in the same order, load the same state and set the same epoch. "
+            "A loader that only one rank uses needs the option world_size=1"
+        )
 
 
 def name_among_ranks(definition: Definition) -> str:

@@ -66,7 +66,17 @@ class Definition:
                 )
         if lanes > 1 and not like:
             with options.in_force():
-                lanes = max(min(lanes, max(map(_count_shards, self.parts))), 1)
+                most = max(1, *map(_count_shards, self.parts))
+            if options.lanes:
+                lanes = min(lanes, most)
+            elif lanes > most:  # any other count would send each worker round several lanes
+                lanes = next(count for count in range(most, 0, -1) if topology.consumers % count == 0)
+                if warn:
+                    warnings.warn(
+                        f"The stream has {most} shard(s) for {topology.consumers} workers, so each is read "
+                        f"{topology.consumers // lanes} times. A local shard cache (cache_dir=...) avoids that.",
+                        stacklevel=3,
+                    )
         return Position(int(seed), int(window_rows), int(lanes), epoch)
 
     def needs_one_lane(self, topology: Topology) -> bool:

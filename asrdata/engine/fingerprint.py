@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple
 
-from asrdata.engine.chain import Corpus, Links, Part
+from asrdata.engine.chain import Corpus, Part
 from asrdata.engine.memory import SampleBlocks
 from asrdata.errors import DataError
 from asrdata.stage import FILES, Stage, UserStage
@@ -24,6 +24,7 @@ from asrdata.storage.remote import status
 
 _STAGE_CHARACTERS = 600
 _MOST_STAGES = 30
+_UNKNOWN = "?"
 
 
 class Fingerprint(NamedTuple):
@@ -34,33 +35,57 @@ class Fingerprint(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _hash(self)
+        return _hash((self.data.split()[:3], self.stages))
+
+    def changes_since(self, old: Fingerprint) -> list[str]:
+        """Sizes are compared only where both know them, so a corpus may move between kinds of storage."""
+        changes, now, was = [], self.data.split(), old.data.split()
+        if len(now) != len(was) or any(a != b and _UNKNOWN not in (a, b) for a, b in zip(now, was, strict=True)):
+            what = "sizes" if now[:3] == was[:3] else "names or number"
+            changes.append(f"the data changed, in the {what} of its files (was {old.data}, is {self.data})")
+        if self.stages != old.stages:
+            before, after = ({t.rpartition(" #")[2]: t.rpartition(" #")[0] for t in f.stages} for f in (old, self))
+            gone, new = (
+                [text for key, text in a.items() if key not in b] for a, b in ((before, after), (after, before))
+            )
+            detail = [f"{word} {', '.join(texts)}" for word, texts in (("had", gone), ("now have", new)) if texts]
+            changes.append(f"the stages {' and '.join(detail) or 'changed in order or number'}")
+        return changes
 
 
 def fingerprint(parts: Sequence[Part], endless: bool) -> Fingerprint:
-    data = [_data(corpus, part.links) for part in parts for corpus in part.corpora]
-    files = sum(len(group) for groups, _ in data for group in groups)
     stages = [text for part in parts for text in _stages(part)] + ["repeat()"] * endless
     if len(stages) > _MOST_STAGES:
         stages[_MOST_STAGES - 1 :] = [f"and more: {stages[_MOST_STAGES - 1 :]}"]
     shown = _STAGE_CHARACTERS // max(len(stages), 1)
     short = (f"{text.encode('ascii', 'replace').decode()[:shown]} #{_hash(text)}" for text in stages)
-    return Fingerprint(f"{files} files #{_hash(data)}", tuple(short))
+    return Fingerprint(_data(parts), tuple(short))
 
 
-def _data(corpus: Corpus, later: Links) -> tuple[list[list[tuple[str, int | None]]], object]:
-    groups = [corpus.files, *(link.stage.files for link in corpus.links + later)]
+def _data(parts: Sequence[Part]) -> str:
+    """The count of files, a hash of their names, and hashes of the sizes of the shards and of the other files."""
+    corpora = [corpus for part in parts for corpus in part.per_shard()]
+    shards = [corpus.files for corpus in corpora if corpus.files]
+    others = [link.stage.files for corpus in corpora for link in corpus.links if link.stage.files]
+    names = [*map(_names, shards + others), *map(_selection, corpora)]
+    return " ".join([f"{sum(map(len, shards + others))} files #{_hash(names)}", *_sizes(shards), *_sizes(others)])
+
+
+def _selection(corpus: Corpus) -> object:
     samples = corpus.list_shards.samples if isinstance(corpus.list_shards, SampleBlocks) else ()
-    return [_files(group) for group in groups if group], (corpus.pin and corpus.pin.number, [s.id for s in samples])
+    return corpus.pin and corpus.pin.number, [sample.id for sample in samples]
 
 
-def _files(locations: Sequence[str]) -> list[tuple[str, int | None]]:
-    """A size costs a request where the file is remote, so only the first and last of those are asked."""
-    folders, ends = relative_folders(locations), (locations[0], locations[-1])
-    return [
-        (folders[path] + os.path.basename(nominal_path(path)), _size(path) if is_local(path) or path in ends else None)
-        for path in locations
-    ]
+def _names(locations: Sequence[str]) -> list[str]:
+    folders = relative_folders(locations)
+    return [folders[path] + os.path.basename(nominal_path(path)) for path in locations]
+
+
+def _sizes(groups: list[tuple[str, ...]]) -> list[str]:
+    """Of each group's first and last file, which is all that remote storage is asked; and of all, if they are local."""
+    ends = [_size(path) for group in groups for path in dict.fromkeys((group[0], group[-1]))]
+    every = [_size(path) if is_local(path) else None for group in groups for path in group]
+    return [_UNKNOWN if None in sizes else _hash(sizes) for sizes in (ends, every)]
 
 
 def _size(location: str) -> int | None:
@@ -71,7 +96,7 @@ def _size(location: str) -> int | None:
     try:
         return FileBlob(location).size
     except DataError:  # reading will report it, if it is needed at all
-        return None
+        return -1
 
 
 def _stages(part: Part) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from asrdata.batch import Batch
 from asrdata.checks import check_integer
+from asrdata.engine import exchange
+from asrdata.engine.agreement import check_start_with_ranks
 from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.definition import Definition
 from asrdata.engine.pipeline import Pipeline
@@ -22,6 +25,7 @@ from asrdata.errors import ConfigError
 from asrdata.report import Report
 from asrdata.stages.batching import BatchBySize
 
+_numbers = itertools.count()
 _REFUSED = {
     "shuffle": "add a Shuffle stage",
     "sampler": "the pipeline deals to the ranks itself",
@@ -31,7 +35,8 @@ _REFUSED = {
 
 
 class Loader:
-    """Iterates a pipeline, one epoch for each `for`, and saves and restores its position.
+    """Iterates a pipeline, one epoch for each `for`, and saves and restores its position. A `for` that is left
+    early is continued by the next.
 
     It takes DataLoader's options. `batch_size` batches a pipeline that has no batching stage, and `collate_fn`
     then gets the samples. Otherwise `collate_fn` gets each `Batch` or `Sample`, in the worker.
@@ -62,6 +67,9 @@ class Loader:
         self._origin: Position | None = None
         """Where the iteration in progress began, or where the next one begins."""
         self._progress: Progress | None = None
+        self._number: int | None = None
+        """Among this process's loaders, in order of first use, which is how ranks know each other's."""
+        self._iterations = 0
 
     @property
     def epoch(self) -> int:
@@ -110,6 +118,8 @@ class Loader:
 
     def _iterate(self, deliveries: Iterator[Delivery], progress: Progress) -> Iterator[Any]:
         for items, position in self._while_current(deliveries, progress):
+            if items and not self._has_advanced():
+                self._compare_with_ranks(progress.start)
             for number, item in enumerate(items, 1):
                 if number == len(items):
                     progress.advance(position)
@@ -127,12 +137,18 @@ class Loader:
         raise ConfigError("this iterator is out of date: its loader has since been iterated, loaded or given an epoch")
 
     def _next_start(self) -> Position:
-        """After a `break`, a finite pipeline goes on to its next epoch, and an endless one from where it was."""
+        """After a `break` or an error it is where that left off, as it would be for a state saved then."""
         if self._progress and self._has_advanced():
-            if self._definition.endless:
-                return self._progress.gathered(self._progress.position)
-            return self._start(self._epoch + 1)
+            return self._progress.gathered(self._progress.position)
         return self._origin if self._origin and self._origin.batches else self._start(self._epoch)
+
+    def _compare_with_ranks(self, start: Position) -> None:
+        """Ranks that were given their numbers may have other stages on purpose, and uneven ones other positions."""
+        options = self._definition.options()
+        if exchange.is_open() and options.world_size is None and options.even:
+            self._number = next(_numbers) if self._number is None else self._number
+            self._iterations += 1
+            check_start_with_ranks(f"{self._number}/{self._iterations}", self._definition, start)
 
     def _has_advanced(self) -> bool:
         return self._progress is not None and self._progress.position is not self._progress.start

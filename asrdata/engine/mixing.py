@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
+from cytoolz import groupby
 from msgspec.structs import replace
 
 from asrdata.context import Context
@@ -19,6 +20,7 @@ from asrdata.errors import DataError
 from asrdata.randomness import shuffled
 from asrdata.sample import Origin, Sample
 
+_TURNS = 200
 _EMPTY_SHARDS = 20
 """Beyond two passes, how many empty shards in a row show that a corpus has nothing to give."""
 
@@ -44,12 +46,26 @@ class Draw:
     def cursor(self) -> Cursor:
         return (*self._amounts, *(number for member in self._members for number in member.cursor))
 
-    def next(self, context: Context) -> Sample:
+    def window(self, rows: int, context: Context) -> list[Sample]:
+        """Each corpus's samples stay in order, but take their turns at random, a few hundred at a time.
+
+        A strict rotation could fall in step with the dealing, and give a rank a single corpus.
+        """
+        samples: list[Sample] = []
+        while len(samples) < rows:
+            drawn = [self.next(context) for _ in range(min(_TURNS, rows - len(samples)))]
+            queues = {corpus: iter(own) for corpus, own in groupby(0, drawn).items()}
+            turns = shuffled([corpus for corpus, _ in drawn], context.seed, context.epoch, context.window, len(samples))
+            samples += [next(queues[corpus])[1] for corpus in turns]
+        return samples
+
+    def next(self, context: Context) -> tuple[int, Sample]:
+        """With the number of its corpus."""
         number = self._queue[0][1]
-        sample = self._members[number].next(context)
+        corpus, sample = self._members[number].next(context)
         self._amounts[number] += max(round((sample.duration or 0) * 1000), 1) if self._mixture.by_duration else 1
         heapq.heapreplace(self._queue, (self._due(number), number))
-        return sample
+        return corpus, sample
 
     def _due(self, number: int) -> float:
         return (self._amounts[number] + 0.5) / self._mixture.weights[number]
@@ -69,14 +85,14 @@ class _Passes:
     def cursor(self) -> Cursor:
         return self._shards_done, self._samples_done
 
-    def next(self, context: Context) -> Sample:
+    def next(self, context: Context) -> tuple[int, Sample]:
         if not self._left:
             self._refill(context)
         sample = self._left.pop()
         self._samples_done += 1
         if not self._left:
             self._shards_done, self._samples_done = self._shards_done + 1, 0
-        return sample
+        return self._key, sample
 
     def _refill(self, context: Context) -> None:
         for _ in range(self._shards and 2 * self._shards + _EMPTY_SHARDS):

@@ -96,7 +96,7 @@ class Planner:
         draw = Draw(mixture, self._readers[index], self._is_shuffled(index), shards, iter(cursor))
         while True:
             context = self._context(epoch, (lane, cursor := draw.cursor))
-            yield cursor, [draw.next(context) for _ in range(self._start.window_rows)], context
+            yield cursor, draw.window(self._start.window_rows, context), context
 
     def _is_shuffled(self, index: int) -> bool:
         return first(self._definition.parts[index].links, Scope.SHUFFLE) is not None

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from asrdata.engine.definition import Definition
+from asrdata.engine.fingerprint import Fingerprint
 from asrdata.engine.options import MAX_LANES
 from asrdata.engine.position import Mark, Position
 from asrdata.engine.seed import RandomSeed
@@ -79,17 +80,9 @@ def _parse(saved: object) -> _State:
 
 
 def _changes(state: _State, definition: Definition) -> list[str]:
-    options, (data, stages) = definition.options(), definition.fingerprint
-    changes = []
+    options, changes = definition.options(), []
     if not isinstance(options.seed, RandomSeed) and options.seed != state.seed:
         changes.append(f"the seed was {state.seed} and is {options.seed}")
     if options.window_rows not in (None, state.window_rows):
         changes.append(f"window_rows was {state.window_rows} and is {options.window_rows}")
-    if data != state.data:
-        changes.append(f"the data changed, in the names or sizes of its files (was {state.data}, is {data})")
-    was, now = ({text.rpartition(" #")[2]: text.rpartition(" #")[0] for text in t} for t in (state.stages, stages))
-    if list(stages) != state.stages:
-        removed, added = ([text for key, text in a.items() if key not in b] for a, b in ((was, now), (now, was)))
-        detail = [f"{word} {', '.join(texts)}" for word, texts in (("had", removed), ("now have", added)) if texts]
-        changes.append(f"the stages {' and '.join(detail) or 'changed in order or number'}")
-    return changes
+    return changes + definition.fingerprint.changes_since(Fingerprint(state.data, tuple(state.stages)))

@@ -48,6 +48,12 @@ class CachedFile(Blob):
         with self._opened() as descriptor:
             return read_at(descriptor, start, os.fstat(descriptor).st_size - start if size is None else size)
 
+    def forget(self) -> None:
+        """Remove the entry. This object can still read it."""
+        if self._name:
+            with self._settings.in_force():
+                (_folder() / self._name).unlink(missing_ok=True)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedFile, (self._location, self._settings), {"_name": self._name}
 
@@ -73,6 +79,10 @@ class CachedFile(Blob):
                 os.close(descriptor)
 
 
+def _folder() -> Path:
+    return Path(settings().cache_dir or "", _FOLDER).expanduser()
+
+
 def _entry_name(location: str) -> str:
     if is_local(location):
         found = os.stat(location)
@@ -83,7 +93,7 @@ def _entry_name(location: str) -> str:
 
 
 def _open_entry(location: str, name: str) -> int:
-    folder = Path(settings().cache_dir or "", _FOLDER).expanduser()
+    folder = _folder()
     entry, part = folder / name, folder / f"{name}.part"
     while (whole := _open_whole(entry)) is None:
         folder.mkdir(parents=True, exist_ok=True)

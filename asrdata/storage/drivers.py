@@ -67,6 +67,8 @@ class HttpDriver:
             return
         if status.size is not None and position < status.size:
             raise ConnectionError(f"the response ended at byte {position:,} of {status.size:,}")
+        if position < start:
+            raise ConnectionError(f"the response ended at byte {position:,}, sooner than an earlier one")
         if status.size is None and not closed_cleanly and position > start:
             yield from self.read(position, end)  # with no length, only asking again tells an end from a cut
 

@@ -8,7 +8,7 @@ import selectors
 import signal
 import subprocess
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from asrdata.errors import ConfigError, StorageError
 from asrdata.storage.locations import PIPE, is_pipe
@@ -40,22 +40,45 @@ def read_pipe(location: str) -> Generator[bytes, None, None]:
             stderr=stderr,
             start_new_session=True,
         ) as process,
+        _killed_with_us(process.pid),
     ):
         assert process.stdout is not None
         selector.register(process.stdout, selectors.EVENT_READ)
+        silent = True
         try:
             while selector.select(patience):
                 if not (chunk := os.read(process.stdout.fileno(), _READ_BYTES)):
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(patience)
                     break
+                silent = False
                 yield chunk
         finally:
             if (status := process.returncode) is None:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        if status != 0:
+        # In `a | b` the shell reports only b, so a complaint and no output count as failure too.
+        if status != 0 or (silent and stderr.seek(0, os.SEEK_END)):
             stderr.seek(max(stderr.seek(0, os.SEEK_END) - _STDERR_BYTES, 0))
             outcome = f"gave nothing for {patience:g} s" if status is None else f"exited with status {status}"
+            outcome = outcome if status != 0 else "gave no output"
             raise StorageError(f"{location!r} {outcome}. Its stderr: {stderr.read().decode(errors='replace').strip()}")
+
+
+@contextlib.contextmanager
+def _killed_with_us(group: int) -> Iterator[None]:
+    """DataLoader ends a busy worker by a signal, which runs no `finally`. A watchdog then sees its input close."""
+    command = f"read line; kill -9 -{group}"
+    with subprocess.Popen(
+        command,
+        shell=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()

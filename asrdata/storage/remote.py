@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import TypeVar
 
-from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.errors import ConfigError, DataError, StorageError, without_queries
 from asrdata.storage.drivers import Driver, FsspecDriver, HttpDriver, Status
 from asrdata.storage.locations import is_http, nominal_path
 from asrdata.storage.settings import settings
@@ -62,7 +62,7 @@ def _pause_or_raise(url: str, error: Exception, failures: int, where: str = "") 
     name = nominal_path(url)  # a query may hold a signature
     if isinstance(error, FileNotFoundError):
         raise DataError(f"cannot read {name!r}: no such file", reason="missing file") from error
-    cause = f"{type(error).__name__}: {error}"
+    cause = without_queries(f"{type(error).__name__}: {error}")
     if isinstance(error, PermissionError) or failures > settings().retries:
         raise StorageError(f"cannot read {name!r}{where}, after {failures} attempt(s): {cause}") from error
     logger.warning("retrying %s%s: %s", name, where, cause)

@@ -43,9 +43,15 @@ def _from_file(path: str) -> Members:
 def _from_cache(location: str) -> Members:
     whole = CachedFile(location)
     try:
-        return scan(_Seeking(whole, whole.size, whole.read))
+        size = whole.size
     except CompressionError:  # not cached, but some members may be saved
-        return _from_stream(location)
+        yield from _from_stream(location)
+        return
+    try:
+        yield from scan(_Seeking(whole, size, whole.read))
+    except TarError:
+        whole.forget()  # the fault may have been the download's
+        raise
 
 
 def _from_stream(location: str) -> Members:

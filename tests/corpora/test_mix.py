@@ -47,7 +47,7 @@ def test_shares_hold_over_50_000_samples_in_shuffled_batches(lanes):
     ],
 )
 def test_kinds_of_weights(options, expected):
-    samples = drawn(ad.mix(corpora(), tags=TAGS, **options).options(window_rows=700), 4000)
+    samples = drawn(ad.mix(corpora(), tags=TAGS, **options).options(window_rows=800), 4000)
     assert shares(samples) == pytest.approx([value / sum(expected) for value in expected], abs=0.001)
 
 
@@ -138,3 +138,8 @@ def test_a_mix_never_spins_on_nothing():
         drawn(ad.mix([some, some.then(nothing)]), 5)
     with pytest.raises(ad.DataError, match="nothing to repeat"):
         drawn(ad.mix([some]).then(nothing).options(window_rows=5), 5)
+
+
+def test_no_rank_falls_in_step_with_one_corpus():
+    for rank in run_job(ad.mix(corpora()[:2], tags=TAGS[:2]).options(window_rows=400), 2, 2, limit=300)[0]:
+        assert shares(rank) == pytest.approx([0.5, 0.5], abs=0.1)

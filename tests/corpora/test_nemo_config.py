@@ -42,12 +42,13 @@ MODEL = """
 name: Conformer
 model:
   sample_rate: 8000
+  size: 8
   train_ds:
     manifest_filepath: ???
-    sample_rate: ${model.sample_rate}
-    batch_size: 8
+    sample_rate: ${..sample_rate}
+    batch_size: ${model.size}
     shuffle: true
-    num_workers: 8
+    num_workers: ${oc.env:WORKERS,8}
     pin_memory: true
     max_duration: 4.0
     min_duration: 0.1
@@ -99,7 +100,7 @@ def test_nested_groups_weights_tags_and_extra_fields(tmp_path, sets):
 
 
 def test_an_input_cfg_list_gives_sources_that_can_be_batched(tmp_path, sets):
-    pipeline = config(tmp_path, [tarred("a"), tarred("b")])
+    pipeline = config(tmp_path, [tarred("a"), tarred("b")], overrides={"shuffle": True})
     assert counted(pipeline, 100) == {"a": 50, "b": 50}
     assert next(iter(pipeline.then(ad.BatchBySize(4), ad.Decode()).options(window_rows=8))).audio.shape[0] == 4
 
@@ -109,7 +110,9 @@ def test_an_input_cfg_list_gives_sources_that_can_be_batched(tmp_path, sets):
     [
         ([[], []], {}, {"a": 75, "b": 25}),
         ([[0.3], [0.7]], {}, {"a": 30, "b": 70}),
-        ([[0.3], [0.7]], {"force_finite": True}, {"a": 15, "b": 5}),
+        ([[0.3], [0.7]], {"is_tarred": True}, {"a": 30, "b": 70}),
+        ([[1], [1]], {"force_finite": True}, {"a": 15, "b": 5}),
+        ([[0], [1]], {"force_finite": True}, {"b": 5}),
         ([[], []], {"is_tarred": True}, {"a": 15, "b": 5}),
     ],
 )
@@ -202,7 +205,10 @@ def test_seeds(tmp_path):
         ({"input_cfg": [{"type": "lhotse_shar", "shar_path": "x"}]}, "'lhotse_shar'"),
         ({"input_cfg": [tarred("a", weight=1), tarred("b")]}, "every source has a weight or none"),
         ({"input_cfg": [tarred("a", max_duration=3)]}, "max_duration is not supported on a single source"),
-        ({"input_cfg": [tarred("a", slice_length=3)]}, "'slice_length'"),
+        ({"input_cfg": [tarred("a", slice_length=3)]}, "'slice_length'.*remove it from the source a/"),
+        ({"input_cfg": [tarred("a", force_finite=True), tarred("b")]}, "force_finite"),
+        ({"input_cfg": [tarred("a", weight=-1)]}, "weight must be at least 0"),
+        ({"batch_duration": "600s"}, "batch_duration must be a number"),
     ],
 )
 def test_what_is_not_supported_is_named(tmp_path, keys, message):

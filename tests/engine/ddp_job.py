@@ -64,6 +64,12 @@ def epochs(folder):
     )
     results["by rank"] = error_of(ad.Loader(uneven.then(ad.Filter(lambda s: s.id != f"s0_{rank}.wav")), 1))
     results["seeds"] = error_of(ad.Loader(uneven.then(ad.Shuffle()).options(seed=rank)))
+    results["stages"] = error_of(ad.Loader(uneven.then(ad.FilterDuration(rank / 100))))
+    restored, loader = ad.Loader(uneven.options(rank=0, world_size=1)), ad.Loader(uneven)
+    next(iter(restored))
+    if rank == 0:
+        loader.load_state_dict(restored.state_dict())
+    results["only rank 0 resumed"] = error_of(loader)
     return results
 
 

@@ -62,10 +62,23 @@ def test_set_epoch_keeps_a_loaded_position_only_in_its_epoch(pipeline):
         assert ids(loader) == epoch(pipeline, 2)
 
 
-def test_after_a_break_comes_the_next_epoch_or_the_next_batch(pipeline):
-    finite, endless = ad.Loader(pipeline), ad.Loader(pipeline.repeat())
-    next(iter(finite))
-    assert ids(finite) == epoch(pipeline, 1)
+def test_a_break_or_an_error_loses_nothing_of_the_epoch(pipeline):
+    faults = [OSError]
+
+    @ad.needs_audio
+    def flaky(samples):
+        for sample in samples:
+            if sample.id == epoch(pipeline, 0)[9] and faults:
+                raise faults.pop()
+            yield sample
+
+    loader = ad.Loader(pipeline.then(flaky))
+    received = []
+    with pytest.raises(OSError, match=r"^$"):
+        received.extend(loader)
+    received += [next(iter(loader)), *loader]
+    assert (ids(received), loader.epoch) == (epoch(pipeline, 0), 1)
+    endless = ad.Loader(pipeline.repeat())
     assert ids(next(iter(endless)) for _ in range(20)) == ids(itertools.islice(pipeline.repeat(), 20))
 
 

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import shutil
 
 import pytest
@@ -97,3 +98,12 @@ def test_a_bad_state(folder, change, message):
         ad.Loader(chain(folder)).load_state_dict(saved(chain(folder))[0] | change)
     with pytest.raises(ad.ConfigError, match="not a state"):
         ad.Loader(chain(folder)).load_state_dict({"model": 1})
+
+
+def test_a_corpus_may_move_between_kinds_of_storage(tmp_path, server):
+    corpus = write_tarred(tmp_path, [4, 5, 6])
+    places = [f"{where}/audio_{{0..2}}.tar" for where in (tmp_path, server.url, f"pipe:cat {tmp_path}")]
+    pipelines = [ad.nemo_tarred(corpus.manifests, tars).then(ad.Shuffle()) for tars in places]
+    for before, after in itertools.permutations(pipelines, 2):
+        state, rest = saved(before)
+        assert resumed(after, state) == rest

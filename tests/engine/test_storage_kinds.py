@@ -136,3 +136,11 @@ def test_steps_per_epoch_on_a_stream(tmp_path, server, workers):
     pipeline = Job("fallen back", tmp_path, server).source.then(ad.BatchBySize(4)).options(even=False)
     steps = [pipeline.options(rank=rank, world_size=2).steps_per_epoch(workers) for rank in range(2)]
     assert steps == list(map(len, run_job(pipeline, 2, workers)[0]))
+
+
+def test_fewer_shards_than_workers_are_read_as_seldom_as_can_be_with_a_warning(tmp_path, server):
+    corpus = write_tarred(tmp_path, [4, 4, 4])
+    with pytest.warns(UserWarning, match="3 shard.* for 4 workers, so each is read 2 times"):
+        received, _ = run_job(ad.nemo_tarred(corpus.manifests, f"{server.url}/audio_{{0..2}}.tar"), 1, 4)
+    assert sorted(ids(received[0])) == corpus.names
+    assert server.tar_bytes() == 2 * sum(tar.stat().st_size for tar in corpus.tars)

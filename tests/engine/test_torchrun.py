@@ -76,12 +76,17 @@ def test_tensor_parallel_ranks_share_their_batches(epochs, names):
 
 
 @pytest.mark.parametrize(
-    ("case", "message"), [("random", "random"), ("by rank", "Ranks disagree"), ("seeds", "the seeds")]
+    ("case", "message"),
+    [("random", "random"), ("by rank", "Ranks disagree"), ("seeds", "its seed is"), ("stages", "FilterDuration")],
 )
 def test_ranks_that_disagree_are_reported(epochs, case, message):
     errors = list(filter(None, epochs[case]))
     assert len(errors) >= 3  # the first to post its plan has nothing to differ from
     assert all(message in error for error in errors)
+
+
+def test_a_state_that_only_one_rank_loaded_is_reported(epochs):
+    assert any("count of consumed batches" in (error or "") for error in epochs["only rank 0 resumed"])
 
 
 def test_a_killed_job_restarts_at_another_world_size(folder, names):

@@ -87,3 +87,11 @@ def test_a_sample_outlives_its_entry_and_descriptors_are_returned(remote):
     del sample
     gc.collect()
     assert len(os.listdir("/dev/fd")) <= descriptors + 2  # the server's side of connections may linger
+
+
+def test_a_cut_tar_is_not_kept(tmp_path):
+    corpus = write_tarred(tmp_path, [3])
+    whole, pipeline = corpus.tars[0].read_bytes(), ad.nemo_tarred(corpus.manifests, f"pipe:cat {corpus.tars[0]}")
+    for content, names in (whole[:600], []), (whole, corpus.names):
+        corpus.tars[0].write_bytes(content)
+        assert ids(pipeline.options(cache_dir=tmp_path / "cache", on_error="skip")) == names

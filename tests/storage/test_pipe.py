@@ -1,4 +1,5 @@
 import gzip
+import multiprocessing
 import os
 import time
 
@@ -103,3 +104,17 @@ def test_a_commands_manifest_is_read_again_in_each_iteration(here):
     for names in "a", "bc", "a":
         write_manifest("m.json", map(row, names))
         assert [(s.id, s.fields["q"]) for s in pipeline] == list(zip(names, "xy", strict=False))
+
+
+def test_a_failure_that_a_later_command_hides(here):
+    with pytest.raises(ad.DataError, match=r"gave no output\. Its stderr: .*gone\.json"):
+        list(ad.nemo("pipe:cat gone.json | cat").options(on_error="skip"))
+
+
+def test_a_command_dies_with_a_worker_that_is_killed(here):
+    pipeline = ad.shards("pipe:touch started; sleep 66.125 | cat").then(ad.OpenTar())
+    (worker := multiprocessing.get_context("fork").Process(target=list, args=(pipeline,))).start()
+    while not os.path.exists("started") or len(psutil.Process(worker.pid).children()) < 2:
+        time.sleep(0.01)
+    worker.kill()
+    assert not running("sleep 66.125")

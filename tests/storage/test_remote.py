@@ -35,7 +35,7 @@ def test_a_failed_read_goes_on_from_where_it_stopped(remote, server, faults):
 
 @pytest.mark.parametrize(("ranges", "lengths"), [(False, True), (True, False), (False, False)])
 def test_servers_without_ranges_or_lengths(remote, server, ranges, lengths):
-    server.ranges, server.lengths, server.faults = ranges, lengths, iter([("cut", 5000), ("cut", 9000)])
+    server.ranges, server.lengths, server.faults = ranges, lengths, iter([("cut", 5000), ("cut", 9000), ("cut", 100)])
     assert_whole(*remote)
 
 
@@ -136,3 +136,12 @@ def test_a_missing_driver_names_its_extra(url, extra, monkeypatch):
 def test_an_unknown_protocol():
     with pytest.raises(ad.ConfigError, match="nosuch"):
         list(ad.shards("nosuch://b/a.tar").then(ad.OpenTar()))
+
+
+def test_a_signature_stays_out_of_messages(remote, server, caplog):
+    remote[0].tars[0].write_bytes(remote[0].tars[0].read_bytes().replace(b"RIFF", b"JUNK", 1))
+    list(remote[1])
+    with pytest.raises(ad.DataError, match=r"audio_0\.tar\?\.\.\., member") as raised:
+        list(remote[1].options(on_error="raise"))
+    assert "audio_0.tar" in caplog.text
+    assert "v_9" not in f"{raised.value} {caplog.text}"

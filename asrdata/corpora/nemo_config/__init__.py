@@ -8,8 +8,8 @@ from os import PathLike
 from typing import Any
 
 from asrdata.checks import check_integer, check_number
-from asrdata.corpora.nemo_config.document import Config, read_section
-from asrdata.corpora.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, checked
+from asrdata.corpora.nemo_config.document import read_section
+from asrdata.corpora.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.corpora.nemo_config.sources import Sources
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
@@ -31,16 +31,16 @@ def from_nemo_config(
     """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
 
     `section` is looked for at the top and under `model`. `overrides` replace its keys, and None removes one.
-    An `input_cfg` list with no overrides gives only the sources, for stages of your own to follow.
+    An `input_cfg` with no key for batches or audio is not decoded, so that stages of your own can batch it.
     A `pipe:` in a config file runs only with `allow_pipes`.
     """
     file = path if isinstance(path, str | PathLike) else None
     try:
-        config, is_list = read_section(path, section, overrides or {})
-        config = checked(config, SOURCE_KEYS | LOADER_KEYS)
+        config = checked(read_section(path, section, overrides or {}), SOURCE_KEYS | LOADER_KEYS)
         pipeline = Sources(config, file, allow_pipes).pipeline()
-        if overrides or not is_list:
-            pipeline = pipeline.then(*_plan_stages(config), *_batching(config), *_load_stages(config))
+        pipeline = pipeline.then(*_plan_stages(config), *(batching := _batching(config)))
+        if batching or "input_cfg" not in config or {"sample_rate", "channel_selector"} & set(config):
+            pipeline = pipeline.then(*_load_stages(config))
         return pipeline.options(**_seed(config))
     except ConfigError as error:
         raise ConfigError(f"{file or 'NeMo config'}: {error}") from None

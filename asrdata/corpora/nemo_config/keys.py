@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 import math
+from typing import Any
 
-from asrdata.checks import check_flag
-from asrdata.corpora.nemo_config.document import Config
+from asrdata.checks import check_flag, check_number
 from asrdata.errors import ConfigError
+
+Config = dict[str, Any]
 
 INHERITED_KEYS = {"shuffle", "text_field", "lang_field", "skip_missing_manifest_entries", "tarred_random_access"}
 SOURCE_KEYS = INHERITED_KEYS | {
@@ -24,7 +26,8 @@ _FLAGS = {
     "shuffle", "skip_missing_manifest_entries", "tarred_random_access", "force_finite", "metadata_only",
     "use_lhotse", "is_tarred", "use_bucketing",
 }  # fmt: skip
-_IGNORED = {
+_POSITIVE = {"batch_size", "batch_duration", "quadratic_duration", "truncate_duration"}
+IGNORED_KEYS = {
     # How NeMo runs, and how closely it sorts and shuffles.
     "num_workers", "pin_memory", "prefetch_factor", "persistent_workers", "name", "defer_setup",
     "cuda_expandable_segments", "force_iterable_dataset", "force_map_dataset", "max_open_streams",
@@ -37,19 +40,22 @@ _IGNORED = {
     "concatenate_gap_seconds", "concatenate_duration_factor", "concatenate_merge_supervisions", "rir_prob",
     "bucketing_2d_strict_mode",
 }  # fmt: skip
-_NEUTRAL = {"min_tps": -1, "max_tps": math.inf, "max_utts": 0, "max_utterances": 0}
+_NEUTRAL = {"min_tps": -1, "max_tps": math.inf, "min_tpt": -1, "max_tpt": math.inf, "max_utts": 0, "max_utterances": 0}
 """Values at which an unsupported key does nothing, as it also does at null and false."""
 
 
-def checked(config: Config, known: set[str]) -> Config:
+def checked(config: Config, known: set[str], source: str | None = None) -> Config:
     for key, value in config.items():
         if key in _FLAGS:
             check_flag(key, value)
-        if key in known or key in _IGNORED or value is False or value in ([], {}, _NEUTRAL.get(key)):
+        elif key in _POSITIVE:
+            check_number(key, value, above=0)
+        if key in known or key in IGNORED_KEYS or value is False or value in ([], {}, _NEUTRAL.get(key)):
             continue
         if key in LOADER_KEYS:
             raise ConfigError(f"{key} is not supported on a single source; set it for the whole section")
-        nearest = difflib.get_close_matches(key, sorted(known | _IGNORED), n=1, cutoff=0.85)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"to do without it, pass overrides={{{key!r}: None}}"
+        remedy = f"remove it from {source}" if source else f"to do without it, pass overrides={{{key!r}: None}}"
+        nearest = difflib.get_close_matches(key, sorted(known | IGNORED_KEYS), n=1, cutoff=0.85)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else remedy
         raise ConfigError(f"the key {key!r} is not supported, and may change the data; {hint}")
     return {key: value for key, value in config.items() if key in known}

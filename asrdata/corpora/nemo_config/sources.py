@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+import warnings
 from typing import Any, NamedTuple
 
-from asrdata.checks import check_choice
+from asrdata.checks import check_choice, check_number
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
-from asrdata.corpora.nemo_config.document import Config, resolved
-from asrdata.corpora.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, checked
+from asrdata.corpora.nemo_config.document import resolved
+from asrdata.corpora.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import Stage
@@ -21,6 +23,7 @@ from asrdata.storage.patterns import expand_shards, rooted, split_at_commas
 from asrdata.storage.yaml_file import read_yaml
 
 _MAX_DEPTH = 20
+_LHOTSE_KEYS = {"input_cfg", "batch_duration", "use_bucketing", "bucket_duration_bins", "shard_seed", "extra_fields"}
 
 
 class _Place(NamedTuple):
@@ -34,8 +37,10 @@ class _Place(NamedTuple):
 class Sources:
     def __init__(self, section: Config, file: str | os.PathLike[str] | None, allow_pipes: bool) -> None:
         self._section, self._file, self._allow_pipes = section, file and os.fspath(file), allow_pipes
-        lhotse_only = {"input_cfg", "batch_duration", "bucket_batch_size"} & set(section)
-        self._classic = not section.get("use_lhotse", bool(lhotse_only) or "is_tarred" not in section)
+        manifests = section.get("manifest_filepath")
+        weighted = isinstance(manifests, list) and any(map(_has_weight, manifests))
+        lhotse_only = weighted or not _LHOTSE_KEYS.isdisjoint(section)
+        self._classic = not section.get("use_lhotse", lhotse_only or "is_tarred" not in section)
         self._finite = self._classic or section.get("force_finite", False)
         self._has_tars = False
 
@@ -63,19 +68,24 @@ class Sources:
     def _group(self, entries: Any, place: _Place) -> Pipeline:
         if isinstance(entries, str):
             place = place._replace(file=(file := self._paths(entries, place)))
-            entries = resolved(document := read_yaml(file), document)
+            entries = resolved(document := read_yaml(file), (document,))
             entries = entries.get("input_cfg") if isinstance(entries, dict) else entries
         if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
             raise ConfigError("input_cfg must be a list of sources, or the path of a YAML file that holds one")
         for entry in entries:
             if (kind := entry.get("type", "nemo")) not in ("nemo", "nemo_tarred", "group"):
                 raise ConfigError(f"sources of type {kind!r} are not supported; nemo, nemo_tarred and group are")
-        entries = [checked(entry, SOURCE_KEYS) for entry in entries]
+        names = (entry.get("manifest_filepath", "a group") for entry in entries)
+        entries = [
+            checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
+        ]
         weights = [entry["weight"] for entry in entries if "weight" in entry]
         if 0 < len(weights) < len(entries):
             raise ConfigError("in one input_cfg list, either every source has a weight or none has")
         if all(entry.get("force_finite") for entry in entries) and place.depth == 1:
             self._finite = True
+        if not self._finite and any(entry.get("force_finite") for entry in entries):
+            raise ConfigError("force_finite is not supported on only some sources; set it for the whole section")
         return self._together([self._entry(entry, place) for entry in entries], weights or None)
 
     def _manifests(self, entry: Config, place: _Place) -> Pipeline:
@@ -86,7 +96,7 @@ class Sources:
             return self._corpus(manifests, tars, place)
         if tars is not None and not (isinstance(tars, list) and len(tars) == len(manifests)):
             raise ConfigError(f"tarred_audio_filepaths must list {len(manifests)} buckets, as manifest_filepath does")
-        weights = [item[1] for item in manifests if len(item) == 2 and not isinstance(item[1], str)]
+        weights = [item[1] for item in manifests if _has_weight(item)]
         if 0 < len(weights) < len(manifests):
             raise ConfigError("in manifest_filepath, either every bucket has a weight or none has")
         pairs = zip(manifests, tars or [None] * len(manifests), strict=True)
@@ -108,6 +118,15 @@ class Sources:
 
     def _together(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
         """Where NeMo makes one pass over all, weights decide only the order."""
+        if isinstance(weights, list):
+            for weight in weights:
+                check_number("weight", weight, least=0)
+            if self._finite and any(weights):
+                pipelines = list(itertools.compress(pipelines, weights))
+            if self._finite and len(set(filter(None, weights))) > 1:
+                warnings.warn(
+                    "This NeMo config is finite, so each source is read once, whatever its weight.", stacklevel=2
+                )
         if self._finite or len(pipelines) == 1:
             return functools.reduce(Pipeline.__add__, pipelines)
         return mix(pipelines, weights)
@@ -133,6 +152,10 @@ class Sources:
             raise ConfigError(f"{pattern!r} is a shell command. If you trust the file, pass allow_pipes=True")
         beside = rooted(os.path.dirname(place.file), pattern)
         return beside if is_local(pattern) and _exists(beside) else pattern
+
+
+def _has_weight(bucket: Any) -> bool:
+    return isinstance(bucket, list) and len(bucket) == 2 and not isinstance(bucket[1], str)
 
 
 def _exists(pattern: str) -> bool:
