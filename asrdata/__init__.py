@@ -1,8 +1,10 @@
 """Speech corpora to PyTorch batches. The names here and in `asrdata.testing` are the public ones."""
 
 from asrdata.batch import Batch, collate
+from asrdata.codec.layout import CodecLayout
 from asrdata.context import rng
 from asrdata.corpora.cached import cached
+from asrdata.corpora.codec_files import codec_files
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
@@ -14,12 +16,16 @@ from asrdata.corpora.tar_table import tar_table
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
+from asrdata.exporting import export
 from asrdata.recipe import from_yaml, register_stage
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import needs_audio
 from asrdata.stages.attach import AttachLines, AttachRandomLine
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
+from asrdata.stages.codec.encode import CodecEncode
+from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens, TruncateTokens
+from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
@@ -38,6 +44,10 @@ __all__ = [
     "BatchByBucket",
     "BatchByDuration",
     "BatchBySize",
+    "BatchByTokens",
+    "CodecEncode",
+    "CodecLayout",
+    "CodecTokenize",
     "ConfigError",
     "DataError",
     "Decode",
@@ -51,6 +61,7 @@ __all__ = [
     "Map",
     "Mfcc",
     "OpenTar",
+    "PackTokens",
     "PadContext",
     "Pipeline",
     "Report",
@@ -61,12 +72,17 @@ __all__ = [
     "SkipMarked",
     "StackContext",
     "Truncate",
+    "TruncateTokens",
+    "YueStage1",
+    "YueStage2",
     "cached",
+    "codec_files",
     "collate",
     "corpus",
     "deepspeech_cache",
     "deepspeech_csv",
     "expand_shards",
+    "export",
     "from_nemo_config",
     "from_yaml",
     "mix",

@@ -44,6 +44,8 @@ class Batch:
     code_lengths: torch.Tensor | None = None
     tokens: torch.Tensor | None = None
     token_lengths: torch.Tensor | None = None
+    boundaries: list[list[int]] | None = None
+    """After `PackTokens`: for each row of `tokens`, where its samples start, and where the last one ends."""
     is_filler: bool = False
     """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
     position: Any = None

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from asrdata.checks import check_choice, check_flag
 from asrdata.corpora.cached import cached
+from asrdata.corpora.codec_files import codec_files
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
@@ -25,6 +26,9 @@ from asrdata.errors import ConfigError
 from asrdata.stage import name_of
 from asrdata.stages.attach import AttachLines, AttachRandomLine
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
+from asrdata.stages.codec.encode import CodecEncode
+from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens, TruncateTokens
+from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
@@ -59,17 +63,18 @@ def _table(*factories: Callable[..., Any]) -> _Table:
 
 _SOURCES = _table(
     *(corpus, nemo, nemo_tarred, shards, tar_table, reazonspeech, deepspeech_csv, deepspeech_cache),
-    *(mix, from_nemo_config),
+    *(codec_files, mix, from_nemo_config),
 )
 _BUILT_IN = _table(
     *(OpenTar, JoinManifest, JoinTable, SkipMarked, AttachLines, AttachRandomLine),
     *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByBucket, BatchByDuration, BatchBySize),
     *(Decode, Mfcc, Fbank, PadContext, StackContext, EncodeText, RequireCtcFit, Cache),
+    *(CodecEncode, CodecTokenize, TruncateTokens, BatchByTokens, PackTokens, YueStage1, YueStage2),
 )
 _registered: _Table = {}
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
-_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "alphabet", "sentencepiece")
+_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "alphabet", "sentencepiece")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
 
@@ -161,7 +166,9 @@ class _Builder:
     def _argument(self, name: str, value: object) -> Any:
         if name in _PATH_ARGUMENTS:
             return self._path(value)
-        if name == "tokenizer":  # a path if there is such a file, else a name on the hub
+        if name == "model" and isinstance(value, str) and value in _registered:
+            return _registered[value]
+        if name in ("tokenizer", "model"):  # a path if there is such a file, else a name on the hub
             return path if os.path.exists(str(path := self._path(value))) else self._filled(value)
         if name == "pipelines":
             if not isinstance(value, list):
@@ -227,7 +234,7 @@ def _chained(pipeline: Pipeline, stages: list[Any], up_to_cache: bool = False) -
 
 
 def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:
-    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name[0] != "_"]
     if given is not None and not isinstance(given, dict):
         if not named:
             raise ConfigError(f"it takes no argument, but got {given!r}")

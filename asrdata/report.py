@@ -37,6 +37,11 @@ class Report:
         counts = {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items()}
         return {"rows": self.rows, **counts}
 
+    @classmethod
+    def from_dict(cls, counts: dict[str, Any]) -> Report:
+        values: list[Any] = [counts[f.name] for f in fields(cls)]
+        return cls(*(Counter(value) if isinstance(value, dict) else value for value in values))  # type: ignore[arg-type]
+
     def __str__(self) -> str:
         lines = [f"{self.rows:,} rows: {self.delivered:,} samples delivered"]
         for kind, counts in ("filtered", self.filtered), ("skipped", self.skipped), ("noted", self.notes):

@@ -106,6 +106,8 @@ class Sample:
     _crops: tuple[Crop, ...] = field(default=(), repr=False, compare=False)
     _context: int = field(default=0, repr=False, compare=False)
     """The frames of padding at each end of `features`."""
+    _shape: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """That of `codes`, before they are read."""
 
     def __post_init__(self) -> None:
         if self.source is not None and not isinstance(self.source, Blob):

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from asrdata.batch import Batch, collate
 from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
@@ -52,6 +53,14 @@ class Stage:
     def identity(self) -> str:
         """What sets it apart besides its arguments and `files`, such as a hash of a vocabulary."""
         return ""
+
+    def followed_by(self, later: Stage) -> Stage:
+        """Itself, or a copy that plans for what a later stage will do."""
+        return self
+
+    def collate(self, samples: list[Sample], pad_values: Mapping[str, float]) -> Batch:
+        """For a batching stage: its batch, once the samples are loaded."""
+        return collate(samples, pad_values)
 
     def prepare(self, survey: Survey) -> None:
         """Look at a corpus before it is read, in order to fail early or to index it."""

@@ -8,7 +8,16 @@ from pathlib import Path
 import asrdata as ad
 
 PACKAGE = Path(ad.__file__).parent
-LAYERS = [["cli"], ["recipe"], ["corpora"], ["engine"], ["stages"], ["features", "text"], ["audio"], ["storage"]]
+LAYERS = [
+    ["cli"],
+    ["recipe", "exporting"],
+    ["corpora"],
+    ["engine"],
+    ["stages"],
+    ["features", "text", "codec"],
+    ["audio"],
+    ["storage"],
+]
 
 
 def test_imports_point_one_way():

@@ -13,6 +13,7 @@ from tests.corpus import noise, wav
 
 PLANNED = [ad.Sample(str(n), duration=n / 10, source=wav(n / 10, n), fields={"_skipme": n == 2}) for n in range(1, 6)]
 DECODED = [s.replace(audio=torch.from_numpy(noise(800, s.id)), sample_rate=16_000) for s in PLANNED]
+CODES = [ad.Sample(str(n), codes=torch.arange(8 * 301).reshape(8, -1) % (30 + n)) for n in range(3)]
 FEATURES = list(ad.Mfcc()(DECODED))
 
 
@@ -33,6 +34,12 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
         (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
+        (ad.CodecEncode(lambda audio: (audio > 0).long()), DECODED),
+        *itertools.product(
+            [ad.CodecTokenize({"yue": "xcodec", "count": 2}), ad.TruncateTokens(99, "random"), ad.BatchByTokens(5000),
+             ad.PackTokens(999), ad.YueStage1(), ad.YueStage2()],
+            [CODES],
+        ),
     ]  # fmt: skip
     for stage, samples in cases:
         assert check_stage(stage, samples)

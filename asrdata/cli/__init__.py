@@ -4,6 +4,7 @@ import typer
 
 from asrdata.cli.cache import cache
 from asrdata.cli.demo import demo
+from asrdata.cli.export import export
 from asrdata.cli.index import index
 from asrdata.cli.run import run
 
@@ -17,3 +18,4 @@ app.command()(demo)
 app.command()(run)
 app.command()(index)
 app.command()(cache)
+app.command()(export)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +10,6 @@ import torch
 
 from asrdata.checks import check_integer
 from asrdata.corpora.deepspeech import deepspeech_cache
-from asrdata.engine.chain import Links, Part
 from asrdata.engine.contents import contents_hash
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
@@ -19,7 +17,6 @@ from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.progress import tracked
 from asrdata.report import Report
 from asrdata.sample import Sample, place
-from asrdata.stage import Scope
 from asrdata.stages.features import PadContext
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored
@@ -67,23 +64,10 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], num_workers: 
 
 
 def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:
-    """One pass over everything, without the stages that belong after a cache; and the padding to store."""
-    pipeline._refuse_mix("a cache")
-    parts = pipeline._definition.parts
-    contexts = [link.stage.n for part in parts for link in part.links if isinstance(link.stage, PadContext)]
-
-    def kept(links: Links) -> Links:
-        after = (Scope.SHUFFLE, Scope.BATCH)
-        return tuple(link for link in links if link.stage.scope not in after and not isinstance(link.stage, PadContext))
-
-    plain = tuple(
-        Part(tuple(dataclasses.replace(corpus, links=kept(corpus.links)) for corpus in part.corpora), kept(part.links))
-        for part in parts
-    )
-    source = pipeline._derive(parts=plain, endless=False).options(rank=0, world_size=1, even=False, lanes=1)
-    if not isinstance(source._definition.options().seed, int):  # a new seed each run would make every cache stale
-        source = source.options(seed=0)
-    return source, contexts[0] if contexts else _DEEPSPEECH_CONTEXT
+    """What to store, and the padding to store it with."""
+    links = (link for part in pipeline._definition.parts for link in part.links)
+    context = next((link.stage.n for link in links if isinstance(link.stage, PadContext)), _DEEPSPEECH_CONTEXT)
+    return pipeline._single_pass("a cache", without=(PadContext,)), context
 
 
 def _to_store(samples: list[Sample]) -> list[Stored]:

@@ -90,7 +90,8 @@ class Part:
         own = max((corpus.links for corpus in self.corpora), key=lambda links: _count(links, stage))
         repeats = _count(own + self.links, stage)
         link = Link(stage, f"{stage.label}#{repeats + 1}" if repeats else stage.label)
-        part = dataclasses.replace(self, links=(*self.links, link))
+        corpora = tuple(dataclasses.replace(c, links=_followed_by(c.links, stage)) for c in self.corpora)
+        part = Part(corpora, (*_followed_by(self.links, stage), link), self.mixture)
         return Part(part.per_shard(), (), part.mixture) if stage.scope is Scope.READ else part
 
     def batched_with(self, stage: Stage) -> Part:
@@ -136,6 +137,10 @@ def merged(parts: Iterable[Part], purpose: str) -> tuple[Corpus, ...]:
 
 def first(links: Links, scope: Scope) -> Link | None:
     return next((link for link in links if link.stage.scope is scope), None)
+
+
+def _followed_by(links: Links, later: Stage) -> Links:
+    return tuple(Link(stage.followed_by(later), key) for stage, key in links)
 
 
 def _count(links: Links, stage: Stage) -> int:

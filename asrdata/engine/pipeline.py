@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from asrdata.checks import check_integer
-from asrdata.engine.chain import Corpus, Part, Pin, extended
+from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
 from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
@@ -19,11 +19,12 @@ from asrdata.engine.options import changed, combined
 from asrdata.engine.planning import Planner, Window
 from asrdata.engine.position import Mark
 from asrdata.engine.reading import Reader
+from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
-from asrdata.stage import StageLike, as_stage
+from asrdata.stage import Scope, StageLike, as_stage
 
 
 class Pipeline(IterableDataset[Any]):
@@ -137,6 +138,24 @@ class Pipeline(IterableDataset[Any]):
     def _derive(self, **changes: Any) -> Pipeline:
         definition = dataclasses.replace(self._definition, **changes)
         return Pipeline.__new__(Pipeline)._define(definition, self._epoch.value, self._inherited)
+
+    def _single_pass(self, purpose: str, without: tuple[type, ...] = ()) -> Pipeline:
+        """Every sample once, in the corpus's order and unbatched, whatever the job: what is to be stored."""
+        self._refuse_mix(purpose)
+
+        def kept(links: Links) -> Links:
+            orders = Scope.SHUFFLE, Scope.BATCH
+            return tuple(
+                link for link in links if link.stage.scope not in orders and not isinstance(link.stage, without)
+            )
+
+        parts = tuple(
+            Part(tuple(dataclasses.replace(c, links=kept(c.links)) for c in part.corpora), kept(part.links))
+            for part in self._definition.parts
+        )
+        source = self._derive(parts=parts, endless=False).options(rank=0, world_size=1, even=False, lanes=1)
+        # With a new seed in each run, nothing stored would ever be current.
+        return source.options(seed=0) if isinstance(source._definition.options().seed, RandomSeed) else source
 
     def _topology(self) -> Topology:
         return Topology.here(self._definition.options(), self._inherited)

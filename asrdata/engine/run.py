@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from asrdata.batch import collate
 from asrdata.engine.account import Account
 from asrdata.engine.agreement import disagreement, repeatable, window_key
+from asrdata.engine.chain import first
 from asrdata.engine.channel import Accounts
 from asrdata.engine.dealing import Planned, deal, plans_first
 from asrdata.engine.definition import Definition
@@ -18,6 +18,7 @@ from asrdata.engine.position import Mark, Position
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
+from asrdata.stage import Scope
 
 _MOST_DROPPED = 10_000
 """How many samples in a row the load stages may drop before an endless pipeline gives up."""
@@ -70,7 +71,7 @@ class Run:
             planner = Planner(self._definition, self._start, topology.world_size)
             turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
             for planned, position in turns:
-                items = self._deliver(self._load(planned, planner), position) if planned else []
+                items = self._deliver(self._load(planned, planner), planned.window, position) if planned else []
                 self._accounts.publish(self._account.context.report)
                 del planned
                 yield Delivery(items, position)
@@ -116,12 +117,12 @@ class Run:
             raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.context.report}")
         return samples
 
-    def _deliver(self, samples: list[Any], position: Position) -> list[Any]:
-        if not samples or not self._definition.batched:
+    def _deliver(self, samples: list[Any], window: Window, position: Position) -> list[Any]:
+        if not samples or not (batching := first(window.part.links, Scope.BATCH)):
             return samples
         if self._collate_fn:
             return [self._collate_fn(samples)]
-        batch = collate(samples, self._options.pad_values)
+        batch = batching.stage.collate(samples, self._options.pad_values)
         batch.position = position
         return [batch]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,43 +66,50 @@ class BatchByDuration(Stage):
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
         samples, key = list(_Affordable(self)(items)), current().window_key()
+
+        def cost(sample: Sample) -> float:
+            return self._cost(sample.duration or 0)
+
         batches: list[list[Sample]] = []
         for bucket in _buckets(samples, self.bucket_edges):
-            for group in apart(bucket, self._least_batches(bucket)) if has_repeats(bucket) else [bucket]:
-                costs = [self._cost(sample.duration or 0) for sample in group]
-                order = (
-                    self._nearly_sorted(np.array(costs), (key, len(batches))).tolist()
-                    if self.sort
-                    else range(len(group))
-                )
-                batches += self._fill(group, costs, order)
+            batches += within_budget(
+                bucket, cost, self.max_seconds, self.max_samples, key if self.sort else None, len(batches)
+            )
         yield from shuffled(batches, key) if self.sort or self.bucket_edges else batches
 
     def _cost(self, seconds: float) -> float:
         return seconds + seconds * seconds / self.quadratic_seconds if self.quadratic_seconds else seconds
 
-    def _least_batches(self, samples: list[Sample]) -> float:
-        total = sum(self._cost(sample.duration or 0) for sample in samples)
-        return max(total / self.max_seconds, len(samples) / (self.max_samples or math.inf))
 
-    def _nearly_sorted(self, costs: NDArray[np.float64], key: object) -> NDArray[np.intp]:
-        """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
-        order = np.lexsort((uniform(len(costs), key, "ties"), -costs))
-        sizes = np.minimum(self.max_seconds / np.maximum(costs[order], 1e-9), self.max_samples or len(costs))
-        places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
-        return order[np.argsort(places, kind="stable")]
-
-    def _fill(self, samples: list[Sample], costs: list[float], order: Iterable[int]) -> Iterator[list[Sample]]:
-        batch: list[Sample] = []
-        longest = 0.0
+def within_budget(
+    samples: list[Sample], cost: Callable[[Sample], float], budget: float, most: int | None, key: object, done: int = 0
+) -> list[list[Sample]]:
+    """Batches of at most `most` samples whose padded cost is within the budget. With a `key`, of similar costs."""
+    groups, batches = [samples], list[list[Sample]]()
+    if has_repeats(samples):
+        groups = apart(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
+    for group in groups:
+        costs = list(map(cost, group))
+        order: Iterable[int] = range(len(group))
+        if key is not None:
+            order = _nearly_sorted(np.array(costs, float), budget, most, (key, done + len(batches))).tolist()
+        batch, longest = list[Sample](), 0.0
         for index in order:
             longest = max(longest, costs[index])
-            if (len(batch) + 1) * longest > self.max_seconds or len(batch) == self.max_samples:
-                yield batch
+            if (len(batch) + 1) * longest > budget or len(batch) == most:
+                batches.append(batch)
                 batch, longest = [], costs[index]
-            batch.append(samples[index])
-        if batch:
-            yield batch
+            batch.append(group[index])
+        batches += [batch] * bool(batch)
+    return batches
+
+
+def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, key: object) -> NDArray[np.intp]:
+    """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
+    order = np.lexsort((uniform(len(costs), key, "ties"), -costs))
+    sizes = np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs))
+    places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
+    return order[np.argsort(places, kind="stable")]
 
 
 @dataclass(frozen=True)

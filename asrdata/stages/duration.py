@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,14 +12,19 @@ from asrdata.context import current
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.sample import Crop, Sample
 from asrdata.stage import SampleStage
+from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
+
+KEEP = ("start", "end", "random")
 
 
 def with_duration(sample: Sample) -> tuple[Sample, float]:
     """The sample with its duration filled in, from the audio's header if need be, and that duration."""
     if sample.duration is not None:
         return sample, sample.duration
+    if shape_of(sample):
+        raise ConfigError("these codes have no duration: give codec_files a frame_rate, or plan by tokens")
     if sample.audio is not None and sample.sample_rate:
         seconds = sample.audio.shape[-1] / sample.sample_rate
     elif sample.source is not None:
@@ -48,7 +54,7 @@ class FindDuration(SampleStage):
 
 @dataclass(frozen=True)
 class Truncate(SampleStage):
-    """Cut audio down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
+    """Cut audio, or codes, down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
 
     It keeps the same span before and after `Decode`. Before, it also saves decoding the rest, and lets
     `BatchByDuration` plan with the shorter length.
@@ -59,9 +65,11 @@ class Truncate(SampleStage):
 
     def __post_init__(self) -> None:
         check_number("max_seconds", self.max_seconds, least=0.001, most=1e9)
-        check_choice("keep", self.keep, ("start", "end", "random"))
+        check_choice("keep", self.keep, KEEP)
 
     def apply(self, sample: Sample) -> Sample:
+        if shape := shape_of(sample):
+            return self._cut_codes(sample, shape[1])
         if sample.features is not None:
             raise ConfigError("Truncate cuts audio, not features: move it before the feature stage")
         return self._plan(sample) if sample.audio is None else self._cut(sample)
@@ -70,7 +78,7 @@ class Truncate(SampleStage):
         sample, seconds = with_duration(sample)
         if seconds <= self.max_seconds - WHOLE_FILE_SLACK:  # short enough, even if Decode takes the whole file
             return sample
-        position = self._position(sample)
+        position = kept_position(self.keep, sample)
         whole = offset, duration = sample.offset, seconds
         if seconds > self.max_seconds:
             offset, duration = (offset or 0) + (seconds - self.max_seconds) * position, self.max_seconds
@@ -82,7 +90,7 @@ class Truncate(SampleStage):
         audio, rate = sample.audio, sample.sample_rate
         if audio is None or not rate:
             raise ConfigError(f"Truncate needs the sample_rate of {sample.id!r}")
-        kept = crop(Frames(0, audio.shape[-1]), to_frames(self.max_seconds, rate), self._position(sample))
+        kept = crop(Frames(0, audio.shape[-1]), to_frames(self.max_seconds, rate), kept_position(self.keep, sample))
         if kept.length == audio.shape[-1]:
             return sample
         return sample.replace(
@@ -91,5 +99,18 @@ class Truncate(SampleStage):
             duration=kept.length / rate,
         )
 
-    def _position(self, sample: Sample) -> float:
-        return current().sample_key(sample) / 2**64 if self.keep == "random" else float(self.keep == "end")
+    def _cut_codes(self, sample: Sample, frames: int) -> Sample:
+        seconds = with_duration(sample)[1]
+        most = max(math.floor(round(self.max_seconds * frames / seconds, 6)), 1) if seconds else frames
+        if "tokens" in sample._tensors():
+            raise ConfigError("Truncate cuts codes, between frames: move it before the stage that makes tokens")
+        return (
+            cut_frames(sample, round((frames - most) * kept_position(self.keep, sample)), most)
+            if most < frames
+            else sample
+        )
+
+
+def kept_position(keep: str, sample: Sample) -> float:
+    """0 for the start and 1 for the end."""
+    return current().sample_key(sample) / 2**64 if keep == "random" else float(keep == "end")

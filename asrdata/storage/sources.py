@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from asrdata.storage.blob import Blob, BytesBlob, FileBlob
 from asrdata.storage.buffer import hold
@@ -31,6 +32,15 @@ def locate(folder: str, name: str, where: object) -> str:
         return os.path.expanduser(name)
     check_allowed(name, where)
     return folder + name if is_local(name) else name
+
+
+def find_file(folder: str, name: str, where: object) -> str:
+    """As `locate`, but a local file that is not there is looked for from the working directory, then from above."""
+    location = locate(folder, name, where)
+    if not is_local(location) or os.path.exists(location):
+        return location
+    others = (name, *(str(above / name) for above in Path(folder).absolute().parents))
+    return next(filter(os.path.exists, others), location)
 
 
 @dataclass(slots=True)

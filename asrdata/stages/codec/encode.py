@@ -1,0 +1,98 @@
+"""From audio to codes."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from asrdata.audio.decode import resample
+from asrdata.batch import Batch
+from asrdata.checks import check_integer, check_number
+from asrdata.codec.encoders import Encoder, load_encoder
+from asrdata.errors import ConfigError
+from asrdata.sample import Sample
+from asrdata.stage import SampleStage, Scope
+
+
+@dataclass(frozen=True)
+class CodecEncode(SampleStage):
+    """Fill `codes` from mono `audio`, which is resampled to the model's rate and then dropped.
+
+    `model` is Mimi, DAC, EnCodec or X-Codec, as a hub name, a folder or a `transformers` model. Or it is a function
+    from `(T,)` audio at `sample_rate` to `(K, frames)` codes. `codebooks` keeps the first so many.
+    A model encodes a recording longer than `chunk_seconds` in overlapping chunks.
+    """
+
+    model: Any
+    codebooks: int | None = None
+    sample_rate: int | None = field(default=None, kw_only=True)
+    device: str = field(default="cpu", kw_only=True, compare=False)
+    chunk_seconds: float = field(default=40, kw_only=True)
+    keep_audio: bool = field(default=False, kw_only=True)
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        check_number("chunk_seconds", self.chunk_seconds, above=0, most=1e6)
+        if isinstance(self.model, os.PathLike):
+            object.__setattr__(self, "model", os.fspath(self.model))
+        if encoder := self._encoder():
+            if self.sample_rate not in (None, encoder.sample_rate):
+                raise ConfigError(f"the model's rate is {encoder.sample_rate} Hz; sample_rate is for a function")
+            object.__setattr__(self, "sample_rate", encoder.sample_rate)
+        elif not callable(self.model):
+            raise ConfigError(f"model is a name, a folder, a transformers model or a function, not {self.model!r:.80}")
+        if self.sample_rate is not None:
+            check_integer("sample_rate", self.sample_rate, least=1000)
+        if self.codebooks is not None:
+            check_integer("codebooks", self.codebooks, least=1, most=encoder.codebooks if encoder else 1024)
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.audio is None or not sample.sample_rate:
+            raise ConfigError("CodecEncode needs audio and its sample rate: put Decode before it")
+        codes = self.encode(sample.audio, sample.sample_rate).cpu()
+        return sample.replace(codes=codes, audio=sample.audio if self.keep_audio else None)
+
+    def encode(self, audio: torch.Tensor, sample_rate: int) -> torch.Tensor:
+        """`(codebooks, frames)`, on the model's device."""
+        if audio.ndim != 1 and audio.shape[:-1] != (1,):
+            raise ConfigError(f'CodecEncode takes one channel, not {tuple(audio.shape)}: use Decode(channel="mean")')
+        audio = audio.reshape(-1)
+        if self.sample_rate not in (None, sample_rate):
+            audio = torch.from_numpy(resample(audio.float().numpy(force=True), sample_rate, self.sample_rate or 0))
+        if encoder := self._encoder():
+            return encoder.encode(audio, self.codebooks or encoder.codebooks, self.chunk_seconds)
+        with torch.no_grad():
+            codes: torch.Tensor = torch.atleast_2d(torch.as_tensor(self.model(audio.to(self.device))))
+        if codes.ndim != 2 or codes.is_floating_point() or len(codes) < (self.codebooks or 0):
+            raise ConfigError(
+                f"the model gave {codes.dtype} {tuple(codes.shape)}, not ({self.codebooks or 'K'}, T) integers"
+            )
+        return codes[: self.codebooks].long()
+
+    def encode_batch(self, batch: Batch) -> Batch:
+        """For a model on a GPU, in the main process: the batch with `codes`, the same as `apply` gives each clip."""
+        if batch.audio is None or batch.audio_lengths is None or not batch.sample_rate:
+            raise ConfigError("encode_batch needs a batch of audio: end the pipeline with Decode")
+        clips = zip(batch.audio, batch.audio_lengths.tolist(), strict=True)
+        codes = [self.encode(audio[..., :length], batch.sample_rate).T for audio, length in clips]
+        lengths = torch.tensor(list(map(len, codes)), device=codes[0].device)
+        return dataclasses.replace(
+            batch, codes=pad_sequence(codes, batch_first=True).transpose(1, 2), code_lengths=lengths
+        )
+
+    def decode(self, codes: Any) -> torch.Tensor:
+        """`(K, frames)` codes back to `(T,)` audio at `sample_rate`, for listening."""
+        if (encoder := self._encoder()) is None:
+            raise ConfigError("only a transformers model can decode, not a function")
+        return encoder.decode(torch.as_tensor(codes))
+
+    def _encoder(self) -> Encoder | None:
+        if isinstance(self.model, str):
+            return load_encoder(os.path.expanduser(self.model), str(self.device))
+        return Encoder(self.model) if hasattr(self.model, "config") and hasattr(self.model, "encode") else None

@@ -1,0 +1,213 @@
+"""From codes to tokens, and planning by how many tokens there will be."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import torch
+from cytoolz import partition_all
+
+from asrdata.batch import Batch, collate
+from asrdata.checks import check_choice, check_flag, check_integer
+from asrdata.codec.layout import CodecLayout, as_layout
+from asrdata.context import current
+from asrdata.errors import ConfigError, DataError
+from asrdata.randomness import shuffled
+from asrdata.sample import Sample, place
+from asrdata.stage import SampleStage, Scope, Stage
+from asrdata.stages.batching import within_budget
+from asrdata.stages.codec.frames import cut_frames, shape_of
+from asrdata.stages.duration import KEEP, kept_position
+
+Token = bool | int | str
+
+
+class Tokenizing(Stage):
+    """A stage that fills `tokens` in the vocabulary of its `layout`."""
+
+    layout: CodecLayout
+
+
+@dataclass(frozen=True)
+class CodecTokenize(SampleStage, Tokenizing):
+    """Fill `tokens` from `codes`: start, separator, the ids frame by frame, and end.
+
+    `start` and `end` are an id, a special token's name, or True for "<SOA>" and "<EOA>".
+    `separator=True` adds the layout's.
+    """
+
+    layout: CodecLayout = field()
+    start: Token = False
+    separator: bool = False
+    end: Token = False
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layout", as_layout(self.layout))
+        check_flag("separator", self.separator)
+        if self.separator and not self.layout.separator:
+            raise ConfigError("the layout has no separator")
+        self.framing()
+
+    def framing(self) -> tuple[list[int], list[int]]:
+        """The tokens before the codes, and those after."""
+        start, end = (
+            [] if token is False else [self.layout.special_id(usual if token is True else token)]
+            for token, usual in ((self.start, "<SOA>"), (self.end, "<EOA>"))
+        )
+        return [*start, *(self.layout.separator if self.separator else ())], end
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.codes is None:
+            raise ConfigError("CodecTokenize needs codes: start from codec_files, or put CodecEncode before it")
+        before, after = (np.array(tokens, np.int64) for tokens in self.framing())
+        return sample.replace(
+            tokens=torch.from_numpy(np.concatenate([before, self.layout.to_ids(sample.codes), after]))
+        )
+
+
+@dataclass(frozen=True)
+class _CountsTokens(Stage):
+    """It counts as the `CodecTokenize` after it will tokenise; without one, a code is a token."""
+
+    _tokenize: CodecTokenize | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def followed_by(self, later: Stage) -> Stage:
+        if isinstance(later, Tokenizing) and self._tokenize is None:
+            if not isinstance(later, CodecTokenize):
+                raise ConfigError(f"{self.label} cannot foresee the tokens of {later.label}: use BatchBySize")
+            return dataclasses.replace(self, _tokenize=later)
+        return self
+
+    def _rule(self, sample: Sample) -> tuple[int, int, int]:
+        """Its frames, the tokens in each, and the tokens around them."""
+        if (shape := shape_of(sample)) is None:
+            raise ConfigError(
+                f"{self.label} plans on stored codes, and {place(sample)} has none: export the codes first, "
+                "or plan by duration"
+            )
+        if self._tokenize is None:
+            return shape[1], shape[0], 0
+        return shape[1], self._tokenize.layout.count, sum(map(len, self._tokenize.framing()))
+
+    def _tokens(self, sample: Sample) -> int:
+        if self._tokenize is None and (tokens := sample._tensors().get("tokens")) is not None:
+            return len(tokens)
+        frames, each, around = self._rule(sample)
+        return frames * each + around
+
+    def _frames_within(self, sample: Sample, tokens: int) -> int:
+        if "tokens" in sample._tensors():
+            raise ConfigError(f"{self.label} cuts codes, between frames: move it before the stage that makes tokens")
+        _, each, around = self._rule(sample)
+        if (frames := (tokens - around) // max(each, 1)) < 1:
+            raise ConfigError(f"{tokens} tokens cannot hold one frame of {each} and {around} around it")
+        return frames
+
+
+@dataclass(frozen=True)
+class TruncateTokens(SampleStage, _CountsTokens):
+    """Cut codes, between frames, so that their tokens will number at most `max_tokens`, framing included."""
+
+    max_tokens: int
+    keep: Literal["start", "end", "random"] = "start"
+
+    def __post_init__(self) -> None:
+        check_integer("max_tokens", self.max_tokens, least=1)
+        check_choice("keep", self.keep, KEEP)
+
+    def apply(self, sample: Sample) -> Sample:
+        most = self._frames_within(sample, self.max_tokens)
+        spare = self._rule(sample)[0] - most
+        return cut_frames(sample, round(spare * kept_position(self.keep, sample)), most) if spare > 0 else sample
+
+
+@dataclass(frozen=True)
+class BatchByTokens(_CountsTokens):
+    """Batches of similar lengths, in random order, with `len(batch) * longest <= max_tokens` always."""
+
+    max_tokens: int
+    max_samples: int | None = None
+
+    scope = Scope.BATCH
+
+    def __post_init__(self) -> None:
+        check_integer("max_tokens", self.max_tokens, least=1)
+        if self.max_samples is not None:
+            check_integer("max_samples", self.max_samples, least=1)
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
+        context, samples = current(), []
+        for sample in items:
+            if (tokens := self._tokens(sample)) <= self.max_tokens:
+                samples.append(sample)
+            else:
+                message = f"its {tokens:,} tokens exceed the budget of {self.max_tokens:,}; put TruncateTokens first"
+                context.fail(DataError(message, reason="longer than the budget"), sample)
+        key = context.window_key()
+        yield from shuffled(within_budget(samples, self._tokens, self.max_tokens, self.max_samples, key), key)
+
+
+@dataclass(frozen=True)
+class PackTokens(_CountsTokens):
+    """Batches of up to `sequences` rows of exactly `length` tokens, each row holding several whole samples.
+
+    A longer sample is first split between frames, and each piece gets its own framing. The batch's `boundaries`
+    say where the samples lie.
+    """
+
+    length: int
+    sequences: int = 1
+
+    scope = Scope.BATCH
+
+    def __post_init__(self) -> None:
+        check_integer("length", self.length, least=1)
+        check_integer("sequences", self.sequences, least=1)
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
+        rows: list[list[Sample]] = []
+        rooms: list[tuple[int, int]] = []  # sorted, for the tightest fit
+        for piece in itertools.chain.from_iterable(map(self._pieces, items)):
+            tokens = self._tokens(piece)
+            if (at := bisect.bisect_left(rooms, (tokens, 0))) == len(rooms):
+                rooms.append((self.length, len(rows)))
+                rows.append([])
+            room, number = rooms.pop(at)
+            rows[number].append(piece)
+            bisect.insort(rooms, (room - tokens, number))
+        yield from (list(itertools.chain(*batch)) for batch in partition_all(self.sequences, rows))
+
+    def collate(self, samples: list[Sample], pad_values: Mapping[str, float]) -> Batch:
+        """Rows are filled in order, so any part of a planned batch needs no more of them than the whole."""
+        rows: list[list[torch.Tensor]] = []
+        for sample in samples:
+            if sample.tokens is None or len(sample.tokens) > self.length:
+                raise ConfigError(f"PackTokens needs CodecTokenize after it, and no stage that lengthens {sample.id!r}")
+            if not rows or sum(map(len, rows[-1])) + len(sample.tokens) > self.length:
+                rows.append([])
+            rows[-1].append(sample.tokens)
+        batch = collate([sample.replace(tokens=None, codes=None) for sample in samples], pad_values)
+        batch.boundaries = [list(itertools.accumulate(map(len, row), initial=0)) for row in rows]
+        batch.token_lengths = torch.tensor([ends[-1] for ends in batch.boundaries])
+        batch.tokens = torch.full((len(rows), self.length), pad_values.get("tokens", 0), dtype=torch.int64)
+        for padded, row in zip(batch.tokens, rows, strict=True):
+            padded[: sum(map(len, row))] = torch.cat(row)
+        return batch
+
+    def _pieces(self, sample: Sample) -> list[Sample]:
+        if self._tokens(sample) <= self.length:
+            return [sample]
+        most, frames = self._frames_within(sample, self.length), self._rule(sample)[0]
+        starts = range(0, frames, most)
+        current().report.added += len(starts) - 1
+        return [
+            cut_frames(sample, start, min(most, frames - start)).replace(id=f"{sample.id}@{start}") for start in starts
+        ]

@@ -1,0 +1,162 @@
+"""YuE's training sequences."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from asrdata.checks import check_choice, check_flag, check_number
+from asrdata.codec import sequences
+from asrdata.codec.layout import Integers
+from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
+from asrdata.context import current
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Sample
+from asrdata.stage import FILES, SampleStage, Scope
+from asrdata.stages.codec.files import STEM_KEYS
+from asrdata.stages.codec.frames import cut_frames
+from asrdata.stages.codec.tokens import Tokenizing
+from asrdata.storage.npy import read_codes
+from asrdata.storage.sources import as_blob
+from asrdata.storage.table import malformed
+from asrdata.text.labels import HuggingFace, Labels, SentencePiece
+
+SEQUENCE_LENGTHS = "sequence_lengths"
+
+
+@dataclass(frozen=True)
+class YueStage1(SampleStage, Tokenizing):
+    """Fill `tokens` with a song's document, from a row of YuE's fine-tuning manifest.
+
+    `tokenizer` is a SentencePiece or Hugging Face tokenizer, or its path, or a function from text to ids. Without
+    one the result is the bare audio span. `reference` is the start and end, in seconds, of a part to put first.
+    `fields["sequence_lengths"]` gets the lengths of the header and of each section.
+    """
+
+    tokenizer: Any = field(default=None, metadata=FILES)
+    tracks: Literal["mix", "stems"] = "mix"
+    reference: Sequence[float] | None = None
+    instruction: str = "Generate music from the given lyrics segment by segment."
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layout", sequences.FIRST_CODEBOOK)
+        check_choice("tracks", self.tracks, ("mix", "stems"))
+        if self.reference is not None:
+            if not isinstance(self.reference, list | tuple) or len(self.reference) != 2:
+                raise ConfigError(f"reference is [start, end] in seconds, not {self.reference!r}")
+            check_number("the reference's start", self.reference[0], least=0)
+            check_number("the reference's end", self.reference[1], above=self.reference[0], most=1e6)
+        self._labels  # noqa: B018  # a wrong file fails here
+
+    @property
+    def identity(self) -> str:
+        return self._labels.identity if self._labels else getattr(self.tokenizer, "__qualname__", "")
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.offset is not None and sample._shape and (self.tokenizer or self.tracks == "stems"):
+            raise ConfigError("YueStage1 needs whole songs: its sections and stems do not follow a truncation")
+        frames = sequences.track_ids(*self._tracks(sample))
+        if self.tokenizer is None:
+            parts = [sequences.audio_span(frames)]
+        else:
+            lyrics, sections = self._sections(sample, frames)
+            genres = sample.fields.get("genres") or ""
+            header = f"{self.instruction}\n[Genre] {' '.join(genres) if isinstance(genres, list) else genres}\n{lyrics}"
+            span = self.reference and [round(seconds * FRAME_RATE) for seconds in self.reference]
+            if span and span[0] >= len(frames):
+                raise DataError(f"it ends before the reference at frame {span[0]}", reason="too short")
+            parts = sequences.stage_1(header, sections, frames[span[0] : span[1]] if span else None, self._encode)
+        fields = sample.fields | {SEQUENCE_LENGTHS: list(map(len, parts))}
+        return sample.replace(tokens=torch.from_numpy(np.concatenate(parts)), fields=fields)
+
+    def _tracks(self, sample: Sample) -> list[Any]:
+        if self.tracks == "mix":
+            return [_codes(sample)]
+        if missing := [key for key in STEM_KEYS if not isinstance(sample.fields.get(key), str)]:
+            raise malformed(f"it has no {missing[0]}")
+        return [read_codes(as_blob(sample.fields[key])) for key in STEM_KEYS]
+
+    def _sections(self, sample: Sample, frames: Integers) -> tuple[str, list[tuple[str, Integers]]]:
+        """All the lyrics, and each section that lasts a second."""
+        try:
+            listed = sample.fields["splitted_lyrics"]["segmented_lyrics"]
+            spans = [(s["line_content"], int(s["codec_frame_start"]), int(s["codec_frame_end"])) for s in listed]
+            lyrics = "\n".join(text for text, _, _ in spans)
+        except (KeyError, TypeError, ValueError) as error:
+            raise malformed(f"its splitted_lyrics.segmented_lyrics are missing or wrong: {error!r}") from None
+        notes, sections = current().report.notes, []
+        for text, start, end in spans:
+            if not 0 <= start <= end:
+                raise malformed(f"a section runs from frame {start} to {end}")
+            if len(frames[start:end]) < FRAME_RATE:
+                notes["section shorter than a second"] += 1
+                continue
+            if end > len(frames):
+                notes["clamped segment"] += 1
+            sections.append((text, frames[start:end]))
+        if not sections:
+            raise DataError("none of its sections lasts a second", reason="too short")
+        return lyrics, sections
+
+    @property
+    def _encode(self) -> Callable[[str], list[int]]:
+        return self._labels.encode if self._labels else getattr(self.tokenizer, "encode", self.tokenizer)
+
+    @functools.cached_property
+    def _labels(self) -> Labels | None:
+        if isinstance(self.tokenizer, str | os.PathLike) and os.fspath(self.tokenizer).endswith(".model"):
+            return SentencePiece(os.path.expanduser(self.tokenizer), allow_unknown=False)
+        if isinstance(self.tokenizer, str | os.PathLike) or hasattr(self.tokenizer, "get_vocab"):
+            return HuggingFace(self.tokenizer, allow_unknown=False)
+        return None
+
+
+@dataclass(frozen=True)
+class YueStage2(Tokenizing):
+    """One sample for each whole 6 s chunk of eight X-Codec codebooks, but those of fewer than 25 distinct first codes.
+
+    Its `tokens` are the first codebook, then all eight, or without teacher forcing the other seven.
+    """
+
+    teacher_forcing: bool = True
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layout", sequences.EIGHT_CODEBOOKS)
+        check_flag("teacher_forcing", self.teacher_forcing)
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context = current()
+        for sample in items:
+            try:
+                ids = self.layout.to_ids(_codes(sample), flatten=False)
+            except DataError as error:
+                context.fail(error, sample)
+                continue
+            whole = range(0, ids.shape[1] - STAGE_2_FRAMES + 1, STAGE_2_FRAMES)
+            starts = [n for n in whole if len(np.unique(ids[0, n : n + STAGE_2_FRAMES])) >= STAGE_2_LEAST_DISTINCT]
+            context.report.notes += Counter({"monotonous chunk": len(whole) - len(starts)})
+            if starts:
+                context.report.added += len(starts) - 1
+            else:
+                context.report.filtered[context.stage] += 1
+            for start in starts:
+                tokens = sequences.stage_2(ids[:, start : start + STAGE_2_FRAMES], self.teacher_forcing)
+                chunk = cut_frames(sample, start, STAGE_2_FRAMES)
+                yield chunk.replace(id=f"{sample.id}@{start}", tokens=torch.from_numpy(tokens))
+
+
+def _codes(sample: Sample) -> torch.Tensor:
+    if sample.codes is None:
+        raise ConfigError("YuE's sequences need codes: start from codec_files, or put CodecEncode before them")
+    return sample.codes
