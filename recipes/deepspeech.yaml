@@ -2,7 +2,7 @@
 #   asrdata run recipes/deepspeech.yaml csv=train.csv cache=train.h5
 variables:
   csv:
-  cache:
+  cache: "${csv}.h5"
   batch_seconds: 200
   on_error: raise
 source:

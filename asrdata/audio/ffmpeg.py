@@ -1,4 +1,4 @@
-"""What libsndfile cannot read, through PyAV: M4A, WebM, and SPHERE compressed with Shorten."""
+"""What libsndfile cannot read, through PyAV: M4A, AAC, WebM, and SPHERE compressed with Shorten."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from asrdata.storage.blob import Blob
 _FORMATS = {
     "mov": re.compile(rb"....ftyp", re.S),
     "matroska": re.compile(rb"\x1a\x45\xdf\xa3"),
+    "aac": re.compile(rb"\xff[\xf0\xf1\xf8\xf9]"),
     "nistsphere": re.compile(rb"NIST_1A.{0,1016}embedded-shorten", re.S),
 }
 _LEAD_SECONDS = 0.5
@@ -46,10 +47,17 @@ class Ffmpeg:
             rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
             if not rate or not channels:
                 raise damaged("the audio has no sample rate or no channel")
-            if format != "matroska" and stream.duration:
+            if format in ("mov", "nistsphere") and stream.duration:
                 return cls(blob, format, rate, channels, round(stream.duration * stream.time_base * rate), True)
-            if container.duration and len(container.streams) == 1:
-                return cls(blob, format, rate, channels, round(container.duration * rate / 1e6), False)
+            if format == "matroska" and container.duration and len(container.streams) == 1:
+                return cls(
+                    blob,
+                    format,
+                    rate,
+                    channels,
+                    round((container.duration - max(container.start_time or 0, 0)) * rate / 1e6),
+                    False,
+                )
             return cls(blob, format, rate, channels, sum(frame.samples for frame in container.decode(stream)), True)
 
     def read(self, start: int, count: int) -> Floats:
@@ -94,7 +102,7 @@ class Ffmpeg:
 
 
 def _av() -> Any:
-    return require("av", "av", "Reading M4A, WebM or shortened SPHERE")
+    return require("av", "av", "Reading M4A, AAC, WebM or shortened SPHERE")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ _OGG_PAGE_FRAMES = 255 * 2048
 
 # libsndfile shortens a cut file's length to what is there, and says so only in its log.
 _WRONG_SIZE = re.compile(r"^ *(?:SSND|Data Size|data|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
+_OGG_START = re.compile(rb"OggS\0\x02\0{8}")
 _SPHERE_FRAMES = re.compile(rb"sample_count -i (\d{1,18})")
 
 
@@ -52,6 +53,8 @@ class SndFile:
                 raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")
             if file.format == "OGG":
                 _check_complete(file, self.blob)  # a hole is logged when it is reached
+                if count == self.frames and len(_OGG_START.findall(self.blob.read())) > 1:
+                    raise damaged("it holds several Ogg streams, of which only the first would be read; re-encode it")
             if file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
                 raise damaged("the audio holds NaN or infinite samples")
             return samples
@@ -59,8 +62,8 @@ class SndFile:
 
 def _check_complete(file: soundfile.SoundFile, blob: Blob) -> None:
     log = file.extra_info
-    if file.format == "OGG":
-        cut = "lacks an end-of-stream" in log or "reports a hole" in log
+    if file.format == "OGG":  # some muxers never mark the end, but only a cut leaves part of a page
+        cut = ("lacks an end-of-stream" in log and "Junk after" in log) or "reports a hole" in log
     elif file.format == "NIST":
         promised = _SPHERE_FRAMES.search(blob.read(0, 1024))
         cut = promised is not None and int(promised[1]) > file.frames

@@ -181,8 +181,7 @@ def _integers(what: str, values: Any) -> NDArray[Any]:
         return array if array.dtype.isnative else array.astype(np.int64)
     if not array.size:
         return array.astype(np.int64)
-    fractional = np.flatnonzero(array != np.floor(array)) if array.dtype.kind == "f" else ()
-    index = int(fractional[0]) if len(fractional) else 0
+    index = int((array != np.floor(array)).argmax()) if array.dtype.kind == "f" else 0  # a fraction, if there is one
     at = tuple(map(int, np.unravel_index(index, array.shape)))
     raise DataError(
         f"{what} must be integers, not {array.dtype}: at {at} is {array.item(index)!r:.80}", reason="bad type"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
 import os
 from contextlib import closing
 from pathlib import Path
@@ -18,8 +20,9 @@ from asrdata.progress import tracked
 from asrdata.report import Report
 from asrdata.sample import Sample, place
 from asrdata.stages.features import PadContext
+from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.atomic import publish, sole_writer
-from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored
+from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
 
 _SAMPLES_AT_A_TIME = 16
 _DEEPSPEECH_CONTEXT = 9
@@ -31,7 +34,10 @@ def cached(pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int
     The cache is in the corpus's order and unpadded, so shuffle, batch and add context after it.
     By default it is built with a worker for each core, up to 16.
     """
-    update_cache(pipeline, path, num_workers)
+    if update_cache(pipeline, path, num_workers) is None:
+        report = Report.from_dict(FeatureFile(os.path.expanduser(path)).settings["report"])
+        if report.skipped.keys() - {"_skipme"}:
+            logging.getLogger("asrdata").warning("%s was built from %s", path, report)
     return deepspeech_cache(path)._derive(settings=pipeline._definition.settings)
 
 
@@ -65,7 +71,13 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], num_workers: 
 
 def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:
     """What to store, and the padding to store it with."""
-    links = (link for part in pipeline._definition.parts for link in part.links)
+    links = [link for part in pipeline._definition.parts for link in part.links]
+    for part in pipeline._definition.parts:
+        for stage, key in itertools.dropwhile(lambda link: not isinstance(link.stage, PadContext), part.links):
+            if not isinstance(stage, PadContext | EncodeText | RequireCtcFit):
+                raise ConfigError(
+                    f"a cache holds features without their context, so {key} must come before that, or after the cache"
+                )
     context = next((link.stage.n for link in links if isinstance(link.stage, PadContext)), _DEEPSPEECH_CONTEXT)
     return pipeline._single_pass("a cache", without=(PadContext,)), context
 
@@ -95,6 +107,8 @@ def _holds(target: Path, fingerprint: str) -> bool:
 def _check_replaceable(target: Path) -> None:
     if target.is_dir():
         raise ConfigError(f"{target} is a folder; a cache is one file")
+    if is_other_hdf5(target):
+        raise ConfigError(f"{target} holds other data than a cache, so it is left alone")
     if target.exists() and target.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
         with open(target, "rb") as file:
             if not MAGIC.startswith(file.read(len(MAGIC))):

@@ -26,7 +26,9 @@ def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = N
     if not found:
         raise ConfigError(f"no ReazonSpeech in {root}: looked for v2-tsv/<size>.tsv and [<size>/]<size>.<size>.tsv")
     if size not in found and (size is not None or len(found) > 1):
-        raise ConfigError(f"{root} has the ReazonSpeech sizes {', '.join(found)}: choose one with size=")
+        raise ConfigError(
+            f"{root} has the ReazonSpeech sizes {', '.join(found)}: choose one with size=, or name its table"
+        )
     size = size or next(iter(found))
     table, folder = found[size]
     numbered = {tar: re.fullmatch(rf"(?:{size}\.)?([0-9a-f]{{3}})\.tar", tar.name) for tar in folder.glob("*.tar")}

@@ -57,12 +57,17 @@ def _tarred_manifests(folder: Path) -> list[Path]:
 
 
 def _reazonspeech(path: Path) -> Pipeline | None:
+    if path.suffix == ".tsv":
+        root = path.parent.parent if path.parent.name == "v2-tsv" else path.parent
+        size = next((size for size, (table, _) in find_sizes(root).items() if table == path), None)
+        return reazonspeech(root, size) if size else None
     return reazonspeech(path) if path.is_dir() and find_sizes(path) else None
 
 
 def _clips(path: Path) -> Pipeline | None:
-    table = path / "metadata.csv" if path.is_dir() else path
-    tars = _sorted(table.parent, "clips/*.tar") if table.is_file() and _TABLE.search(table.name) else []
+    table = next((each for each in _sorted(path, "*") if each.name.lower() == "metadata.csv"), path)
+    files = _sorted(table.parent, "clips/*") if table.is_file() and _TABLE.search(table.name) else []
+    tars = [file for file in files if re.search(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", file.name, re.I)]
     return tar_table(tars, table) if tars else None
 
 

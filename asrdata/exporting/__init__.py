@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import shutil
-from collections import Counter
 from pathlib import Path
 from typing import Literal
 

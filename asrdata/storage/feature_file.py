@@ -97,6 +97,7 @@ class FeatureFile:
             if len({len(dataset) for name, dataset in datasets.items() if name != "/"}) != 1:
                 raise DataError(f"{path} was not written to its end: its datasets differ in length")
             self.rows, self.fingerprint = len(datasets["features"]), bytes(attributes.get("fingerprint", b"")).decode()
+            self.settings = json.loads(attributes.get("settings", "{}"))
             self._dim, self._context = int(attributes.get("dim", dim)), int(attributes.get("context", context))
             # Releases 0.2 and 0.3 count the padding in features_len.
             first = self.rows and (len(datasets["features"][0]), datasets["features_len"][0] * self._dim)
@@ -141,6 +142,14 @@ class FeatureFile:
             yield self._opened[1]
         except (OSError, KeyError, RuntimeError) as error:
             raise StorageError(f"{self.path} is not an HDF5 file, or is cut or damaged: {error}") from error
+
+
+def is_other_hdf5(path: Path) -> bool:
+    try:
+        with _h5py().File(path, "r", locking=False) as file:
+            return bool(set(file)) and set(file).isdisjoint(_DEEPSPEECH_DATASETS)
+    except (OSError, RuntimeError):
+        return False
 
 
 def _identity(path: str) -> tuple[int, int]:

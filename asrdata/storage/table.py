@@ -36,10 +36,10 @@ def check_encoding(encoding: str) -> None:
 
 
 def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
-    """Numbered lines, with their ends. They end at LF, or at CR in a file that has no LF."""
+    """Numbered lines, with their ends. They end at LF, or at CR in a file that has far more of those."""
     with closing(text_chunks(location)) as chunks:
         head = next(chunks, b"")
-        newline = "\r" if b"\r" in head and b"\n" not in head.rstrip(b"\n") else "\n"
+        newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
         text = io.TextIOWrapper(as_file(chunks, head), encoding, errors="surrogateescape", newline=newline)
         number = 0
         try:
@@ -51,8 +51,8 @@ def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
                 yield number, line.removeprefix("\ufeff")
         except UnicodeError:
             raise DataError(
-                f"{location} line {max(number, 1)}: this is not {encoding} text. Name the file's encoding, "
-                'as with encoding="cp1252" or encoding="utf-16"'
+                f"{location} line {max(number, 1)}: this is not {encoding} text, or holds NUL. "
+                'Name its encoding, as with encoding="cp1252" or encoding="utf-16"'
             ) from None
 
 
@@ -68,24 +68,28 @@ def guess_separator(lines: Sequence[str]) -> str:
     return max(SEPARATORS, key=lambda each: (names_audio(each), each == "\t" and tabbed, earliest[each]))
 
 
-def split_records(lines: Iterable[Line], separator: str) -> Iterator[Record]:
-    """Rows that are empty, or only separators, are left out."""
+def split_records(lines: Iterable[Line], separator: str, *, spaced: bool = False) -> Iterator[Record]:
+    """Rows that are empty, or only separators, are left out. `spaced` says that spaces follow each separator."""
     lines, returned = iter(lines), deque[Line]()
     while (numbered := returned.popleft() if returned else next(lines, None)) is not None:
         number, line = numbered
-        if separator == "\t" or '"' not in line:
+        if separator == "\t" or not (spaced or '"' in line):
             if line.strip(f"{separator} \t\r\n"):
                 yield number, line.rstrip("\r\n").split(separator)
             continue
         taken: list[Line] = []
         further = itertools.islice(_taking(returned, lines, taken), MAX_RECORD_LINES)
         try:
-            cells = next(csv.reader(itertools.chain([line], further), delimiter=separator, strict=True))
+            cells = next(
+                csv.reader(itertools.chain([line], further), delimiter=separator, strict=True, skipinitialspace=spaced)
+            )
+            if any(AUDIO_NAME.search(cell) for _, text in taken for cell in text.split(separator)[:-1]):
+                raise csv.Error("a quote is left open")
         except csv.Error as error:
             returned.extendleft(reversed(taken))  # a quote that is left open must not swallow the next rows
             yield number, malformed(f"its quotes do not follow CSV ({error}): {line.strip()[:80]!r}")
         else:
-            if any(cells):
+            if any(map(str.strip, cells)):
                 yield number, cells
 
 

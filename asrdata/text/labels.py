@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import unicodedata
@@ -110,7 +111,9 @@ class HuggingFace(_Tokenizer):
     def __init__(self, tokenizer: Any, allow_unknown: bool) -> None:
         self._tokenizer = tokenizer = _loaded(tokenizer)
         self.size = len(tokenizer)
-        self.identity = f"tokenizer {keyed(sorted(tokenizer.get_vocab().items())):x}"
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        rules = [json.loads(backend.to_str())[part] for part in ("normalizer", "pre_tokenizer")] if backend else None
+        self.identity = f"tokenizer {keyed(sorted(tokenizer.get_vocab().items()), rules):x}"
         self._unknown_id = None if allow_unknown else tokenizer.unk_token_id
 
     def decode(self, ids: list[int]) -> str:
@@ -132,7 +135,11 @@ def _loaded(tokenizer: Any) -> Any:
                 return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             except (OSError, ValueError) as error:
                 raise ConfigError(f"cannot load the tokenizer {name!r}: {error}") from error
-        tokenizer = require("tokenizers", "transformers", "A tokenizer file").Tokenizer.from_file(name)
+        from_file = require("tokenizers", "transformers", "A tokenizer file").Tokenizer.from_file
+        try:
+            tokenizer = from_file(name)
+        except Exception as error:  # all that tokenizers raises
+            raise DataError(f"{name} is not a tokenizer.json: {error}") from None
     if not hasattr(tokenizer, "model"):
         raise ConfigError(f"tokenizer must be a Hugging Face tokenizer, or its name or path, not {tokenizer!r:.80}")
     unknown = getattr(tokenizer.model, "unk_token", None)

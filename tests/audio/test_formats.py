@@ -128,3 +128,42 @@ def test_vorbis_seeks_exactly_all_through_a_long_file():
         np.testing.assert_allclose(
             decode(source, offset=second, duration=0.1), whole[second * 16_000 :][:1600], atol=1e-4
         )
+
+
+@pytest.mark.parametrize("xing", ["0", "1"])
+def test_mp3s_joined_end_to_end_are_read_whole(tmp_path, xing):
+    source = with_ffmpeg(tmp_path / "a.mp3", speechlike(4, 16_000), 16_000, "libmp3lame", write_xing=xing)
+    whole = decode(source + source)
+    assert len(whole) == pytest.approx(128_000, abs=5000)
+    np.testing.assert_allclose(whole[:60_000], decode(source)[:60_000], atol=1e-4)
+    for offset in np.arange(3.5, 4.5, 0.125):
+        part = decode(source + source, offset=offset - 0.5, duration=0.5)
+        np.testing.assert_allclose(part, whole[int(offset * 16_000) - 8000 :][:8000], atol=1e-4)
+
+
+def test_an_mp3_cut_out_of_a_longer_one(tmp_path):
+    source = with_ffmpeg(
+        tmp_path / "a.mp3", speechlike(4, 16_000), 16_000, "libmp3lame", write_xing="0", id3v2_version="0"
+    )
+    part = source[source.index(source[:3], 3000) :]
+    np.testing.assert_allclose(decode(part, offset=0.01)[8000:], decode(part)[8160:], atol=1e-4)
+
+
+def test_chained_ogg_is_refused_and_one_without_an_end_mark_is_read():
+    source = encode(speechlike(4, 16_000), "OGG", "OPUS")
+    with pytest.raises(ad.DataError, match="several Ogg streams"):
+        decode(source + source)
+    assert len(decode(source[: source.rindex(b"OggS")])) > 32_000
+
+
+def test_raw_aac_and_webm_that_starts_late(tmp_path):
+    audio = speechlike(3, 48_000)
+    assert len(decode(with_ffmpeg(tmp_path / "a.aac", audio, 48_000, "aac"))) == pytest.approx(144_000, abs=2048)
+    late = with_ffmpeg(tmp_path / "a.webm", audio, 48_000, "libopus", output_ts_offset="5")
+    assert len(decode(late)) == pytest.approx(144_000, abs=960)
+
+
+@pytest.mark.parametrize("seconds", [0.1, 0.5, 2])
+def test_a_segment_that_spans_nearly_all_of_an_mp3(seconds):
+    source = encode(speechlike(seconds, 16_000), "MP3")
+    np.testing.assert_allclose(decode(source, offset=0.01), decode(source)[160:], atol=1e-4)

@@ -137,13 +137,15 @@ def test_a_killed_build_loses_no_earlier_cache_and_is_never_trusted(source, path
     assert os.listdir(path.parent) == ["train.h5"]
 
 
-def test_bad_rows_stop_the_build_or_are_left_out_on_every_rank(tmp_path, source, path):
+def test_bad_rows_stop_the_build_or_are_left_out_on_every_rank(tmp_path, source, path, caplog):
     (tmp_path / "3.wav").write_bytes(b"")
     with pytest.raises(ad.DataError, match=r"3\.wav"):
         ad.cached(source.then(*STAGES), path, num_workers=0)
     assert os.listdir(path.parent) == []
     pipeline = ad.cached(source.then(*STAGES).options(on_error="skip", rank=1, world_size=2), path, num_workers=0)
     assert (pipeline.num_samples(), pipeline.steps_per_epoch()) == (39, 20)
+    ad.cached(source.then(*STAGES).options(on_error="skip"), path)
+    assert "1 skipped: empty audio" in caplog.messages[-1]
 
 
 def test_mistakes(tmp_path, source, path):
@@ -151,5 +153,11 @@ def test_mistakes(tmp_path, source, path):
         ad.cached(source, path, num_workers=0)
     with pytest.raises(ad.ConfigError, match="is not a cache, so it is left alone"):
         ad.cached(source.then(*STAGES), tmp_path / "train.csv")
+    with tables.open_file(tmp_path / "model.h5", "w") as file:
+        file.create_array("/", "weights", [1])
+    with pytest.raises(ad.ConfigError, match="other data than a cache"):
+        ad.cached(source.then(*STAGES), tmp_path / "model.h5")
+    with pytest.raises(ad.ConfigError, match="Map must come before"):
+        ad.cached(source.then(*STAGES, ad.StackContext(2), scaled(2)), path)
     with pytest.raises(ad.ConfigError, match="endless"):
         ad.cached(ad.mix([source]).then(*STAGES), path)

@@ -28,6 +28,7 @@ def test_reazonspeech_as_published(tmp_path):
     assert ids(small := ad.reazonspeech(tmp_path, "small")) == clips(12)
     assert small.report().skipped == {"row without a member": 8}
     assert [(s.text, s.duration) for s in ad.reazonspeech(tmp_path / "v2", "tiny")] == [('"こんにちは"\t0', 0.1)]
+    assert ids(ad.corpus(tmp_path / "v2-tsv/small.tsv")) == clips(12)
     for size in None, "all":
         with pytest.raises(ad.ConfigError, match="sizes tiny, small: choose one"):
             ad.reazonspeech(tmp_path, size)
@@ -44,7 +45,7 @@ def test_reazonspeech_as_downloaded_and_in_part(tmp_path, monkeypatch):
 
 
 def test_metadata_beside_clips(tmp_path):
-    write_tar(tmp_path / "clips/b.tar", {"2.mp3": wav(0.1)})
+    write_tar(tmp_path / "clips/b.TGZ", {"2.mp3": wav(0.1)}, "w:gz")
     write_tar(tmp_path / "clips/a.tar", {"./1.mp3": wav(0.1)})
     (tmp_path / "metadata.csv").write_text("2.mp3\tNA\n1.mp3\t001\n")
     assert (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +29,7 @@ _NAME_HEADINGS = (
     "path", "file", "audio", "wav", "clip", "name", "id", "key",
 )  # fmt: skip
 _TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
+_OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
 _OPENING_LINES = 50
 
 
@@ -79,9 +80,13 @@ def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, Non
             if (filled := filled + bool(line[1].strip())) == _OPENING_LINES:
                 break
         separator = format.separator or guess_separator([text for _, text in opening if text.strip()])
-        records = split_records(itertools.chain(opening, lines), separator)
-        headings, records = _find_header(location, records, format)
-        columns = _Columns(location, headings, separator, format)
+        spaced = any(_is_spaced_header(text, separator) for _, text in opening)
+        records = split_records(itertools.chain(opening, lines), separator, spaced=spaced)
+        headings, first = _find_header(location, list(itertools.islice(records, _OPENING_LINES)), format)
+        columns = _Columns(
+            location, headings, [cells for _, cells in first if isinstance(cells, list)], separator, format
+        )
+        records = (record for record in itertools.chain(first, records) if record[1] != headings)  # files were joined
         for number, cells in records:
             try:
                 yield columns.row(number, cells)
@@ -93,60 +98,69 @@ def heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
 
-def _find_header(location: str, records: Iterator[Record], format: TableFormat) -> tuple[list[str], Iterator[Record]]:
-    """The headings, if any, and the rows after them. What comes before either and names no audio is a title."""
-    opening = list(itertools.islice(records, _OPENING_LINES))
+def _is_spaced_header(line: str, separator: str) -> bool:
+    cells = line.split(separator)
+    return separator != "\t" and _known_headings(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+def _known_headings(cells: list[str]) -> int:
+    return len(set(map(heading, cells)) & {*_NAME_HEADINGS, *_TEXT_HEADINGS})
+
+
+def _find_header(location: str, opening: list[Record], format: TableFormat) -> tuple[list[str], list[Record]]:
+    """The header's cells, if there is one, and the rows after it. What comes before either is a title."""
     rows = [cells if isinstance(cells, list) else [] for _, cells in opening]
     first_audio = next((n for n, cells in enumerate(rows) if any(map(AUDIO_NAME.search, cells))), len(rows))
-    first_wide = next((n for n, cells in enumerate(rows) if sum(map(bool, cells)) != 1), 0)
-    wanted = {
-        heading(c) for c in (format.name_column, format.text_column, format.duration_column) if isinstance(c, str)
-    }
-
-    def is_header(cells: list[str]) -> bool:
-        found = set(map(heading, cells))
-        return wanted <= found if wanted else len(found) > 1 and not found.isdisjoint(_NAME_HEADINGS)
-
-    # Where no row names an audio file, only the first can be told from the data.
-    candidates = range(first_audio if first_audio < len(rows) else min(first_wide + 1, len(rows)))
-    at = next((n for n in candidates if is_header(rows[n])), None) if format.header is not False else None
-    if at is None and wanted and rows:
-        raise DataError(
-            f"{location} has no header with {listing(sorted(wanted))}; it begins {listing(rows[first_wide])}"
-        )
-    if at is None and format.header and rows:
-        at = first_wide
+    first_full = next((n for n, cells in enumerate(rows) if sum(map(bool, cells)) != 1), 0)
+    named = format.name_column, format.text_column, format.duration_column
+    if wanted := {heading(column) for column in named if isinstance(column, str)}:
+        at = next((n for n, cells in enumerate(rows) if wanted <= set(map(heading, cells))), None)
+        if at is None:
+            begins = f"it begins {listing(rows[first_full])}" if rows else "it is empty"
+            raise DataError(f"{location} has no header with {listing(sorted(wanted))}; {begins}")
+    else:
+        # Where no row names an audio file, only the first can be told from the data.
+        candidates = range(first_audio if first_audio < len(rows) else min(first_full + 1, len(rows)))
+        scores = {n: _known_headings(rows[n]) for n in candidates if len(rows[n]) > 1 and format.header is not False}
+        at = max(reversed(scores), key=scores.__getitem__) if any(scores.values()) else None
+        at = first_full if at is None and format.header and rows else at
     if at is None:
-        return [], itertools.chain(opening[min(first_wide, first_audio) :], records)
-    return [cell.strip().strip('"') for cell in _trimmed(rows[at], 0)], itertools.chain(opening[at + 1 :], records)
+        return [], opening[min(first_audio, next((n for n, cells in enumerate(rows) if len(cells) != 1), 0)) :]
+    return rows[at], opening[at + 1 :]
 
 
 class _Columns:
-    def __init__(self, location: str, headings: list[str], separator: str, format: TableFormat) -> None:
+    def __init__(
+        self, location: str, header: list[str], first: list[list[str]], separator: str, format: TableFormat
+    ) -> None:
+        """`first` holds the opening rows, which show the table's shape."""
+        headings = _trimmed(header, 0)
         self._separator, self._known = separator, [heading(each) for each in headings]
         self._name = self._find(format.name_column, _NAME_HEADINGS, 0)
         self._text = self._find(format.text_column, _TEXT_HEADINGS, int(self._name == 0))
         self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
-        if format.text_column is None and len(headings) > 2 and self._known[self._text] not in _TEXT_HEADINGS:
-            raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
-        used = self._name, self._text, self._duration or 0
-        self._needed, self._width = max(used) + 1, len(headings)
-        if not headings and format.text_column is None and self._needed == 2:
-            self._width = 2
+        self._needed = max(self._name, self._text, self._duration or 0) + 1
+        if format.text_column is None:
+            self._check_text_column(location, headings, first)
+        shortest = 0 if format.text_column is None else min((len(_trimmed(cells, 0)) for cells in first), default=0)
+        self._width = len(headings) or max(self._needed, shortest)
+        # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
+        shape = [header] if header else first if len(first) > 1 else []
+        self._padding = min((len(cells) - len(_trimmed(cells, self._width)) for cells in shape), default=0)
         own = self._name, self._text, self._duration
         self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
 
     def row(self, line: int, cells: list[str] | DataError) -> Row:
         if isinstance(cells, DataError):
             raise cells
-        if self._width and len(cells) > self._width:
+        if self._padding and not any(cells[-self._padding :]):
+            cells = cells[: max(len(cells) - self._padding, self._width)]
+        if len(cells) > self._width:
             if self._separator == "\t" and self._text == self._width - 1:
                 cells = [*cells[: self._text], "\t".join(cells[self._text :])]
             elif len(cells := _trimmed(cells, self._width)) > self._width:
-                raise malformed(
-                    f"it has {len(cells)} cells where {self._width} are expected. Quote text that holds "
-                    f"{self._separator!r}, or set text_column"
-                )
+                fix = "" if self._separator == "\t" else f". Text that holds {self._separator!r} needs quotes"
+                raise malformed(f"it has {len(cells)} cells where {self._width} are expected{fix}")
         if len(cells) < self._needed or not cells[self._name].strip():
             raise malformed(
                 f"it lacks a name, or has fewer than {self._needed} cells: {self._separator.join(cells)[:80]!r}"
@@ -154,6 +168,17 @@ class _Columns:
         duration = None if self._duration is None else _seconds(cells[self._duration])
         fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
         return Row(line, cells[self._name].strip(), cells[self._text], duration, fields)
+
+    def _check_text_column(self, location: str, headings: list[str], first: list[list[str]]) -> None:
+        """Where the text's column is only a guess, refuse one that is likely to be wrong."""
+        if headings:
+            title = self._known[self._text] if self._text < len(headings) else ""
+            if title not in _TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
+                raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
+            return
+        wide = len(first) > 1 and all(len(_trimmed(row, 0)) > 2 for row in first)
+        if wide and (self._separator != "\t" or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
+            raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
 
     def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:
         if isinstance(column, str):

@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """Rows of one kind that reach no member."""
+    """Faults of one kind."""
 
     number: int
     examples: list[str]
@@ -82,7 +82,7 @@ class _Join:
     def __init__(self, database: sqlite3.Connection, rows: Iterable[Row | Fault]) -> None:
         self._database, self._faults, self._fault_count = database, list[Fault](), 0
         self._matched, self._seconds, self._first_member = 0, 0.0, ""
-        self._damage = ""
+        self._damage: list[str] = []
         database.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, name BLOB, content BLOB)")
         self._valid = database.executemany("INSERT INTO rows VALUES (?, ?, ?)", self._numbered(rows)).rowcount
         database.execute("CREATE INDEX by_name ON rows (name, number)")
@@ -95,7 +95,7 @@ class _Join:
                 self._first_member = self._first_member or name
                 yield key_of(name), blob.size, self._entry(key_of(name), blob)
         except TarError as error:
-            self._damage = self._damage or f" ({tar}: {error})"
+            self._damage.append(f"{tar}: {error}")
 
     def summary(self, table: str, tars: Sequence[str]) -> dict[str, Any]:
         if not self._matched:
@@ -116,6 +116,7 @@ class _Join:
             "malformed row": Losses(self._fault_count, [f"line {line}: {cause}" for line, cause in self._faults]),
             "duplicate name": Losses(duplicates, repeated),
             "row without a member": Losses(self._valid - duplicates - self._matched, absent),
+            "damaged tar": Losses(len(self._damage), self._damage[:_EXAMPLES]),
         }
         return {"rows": len(self._taken), "samples": self._matched, "seconds": self._seconds, "losses": losses}
 
@@ -154,9 +155,8 @@ class _Join:
                 if self._faults
                 else f"{table} has no rows"
             )
+        damage = f" ({self._damage[0]})" if self._damage else ""
         members = (
             f"a member is called {self._first_member!r}" if self._first_member else f"{tars[0]} has no readable member"
         )
-        return (
-            f"no row of {table} names a member of the tars: {self._place(first)} is a row, and {members}{self._damage}"
-        )
+        return f"no row of {table} names a member of the tars: {self._place(first)} is a row, and {members}{damage}"

@@ -113,3 +113,36 @@ def test_columns_that_cannot_be_found(tmp_path):
         read(tmp_path, CLEAN, text_column="words")
     with pytest.raises(ad.DataError, match="set text_column"):
         read(tmp_path, "path,speaker,words\na.wav,b,c\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "format"),
+    [
+        ("AudioFile\tSpeaker\tText\na.wav\tme\tone\nb.wav\tme\ttwo\n", {}),
+        ("file_name\ttext\t\t\na.wav\tone\t\t\nb.wav\ttwo\t\t\n", {}),
+        ("a.wav\tone\t\nb.wav\ttwo\t\n", {}),
+        ("a.wav\t1.5\tone\nb.wav\t2\ttwo\n", {"text_column": 2}),
+        ("File,corpus.xlsx\npath,text\na.wav,one\npath,text\nb.wav,two\n", {}),
+        ("Converted to .wav\npath,text\na.wav,one\nb.wav,two\n", {"text_column": "text"}),
+        ('path, size, text\na.wav, 1, one\nb.wav, 2, "two"\n', {}),
+    ],
+)
+def test_no_other_cell_ends_up_in_the_text(tmp_path, content, format):
+    assert pairs(read(tmp_path, content, **format)) == [("a.wav", "one"), ("b.wav", "two")]
+
+
+@pytest.mark.parametrize(
+    "content", ["a.wav\t1.5\tone\nb.wav\t2\ttwo\n", "a.wav,me,one\nb.wav,me,two\n", "path,duration\na.wav,1\n"]
+)
+def test_a_doubtful_text_column_is_asked_for(tmp_path, content):
+    with pytest.raises(ad.DataError, match="set text_column"):
+        read(tmp_path, content)
+
+
+def test_nothing_is_cut_off_or_swallowed(tmp_path):
+    assert pairs(read(tmp_path, "a\t\nb\tx\ty\n", text_column=1)) == [("a", ""), ("b", "x\ty")]
+    assert isinstance(read(tmp_path, "a.wav,x\nb.wav,x, y\n", text_column=1)[1], Fault)
+    fault, *rest = read(tmp_path, 'a.wav,"one\nb.wav,two\nc.wav,3 inches"\n')
+    assert (fault.line, pairs(rest)) == (1, [("b.wav", "two"), ("c.wav", '3 inches"')])
+    with pytest.raises(ad.DataError, match="it is empty"):
+        read(tmp_path, "", text_column="text")
