@@ -17,7 +17,6 @@ from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
 
 BLOCK_ROWS = 1000
-"""The rows in a shard of a corpus that has no shards of its own."""
 
 TENSORS = ("audio", "features", "labels", "codes", "tokens")
 
@@ -31,6 +30,18 @@ class Shard:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", os.fspath(self.path))
+
+
+@dataclass(frozen=True)
+class RowBlock(Shard):
+    """A shard of a corpus that has none of its own."""
+
+    rows: range
+    """The numbers of its rows in the corpus."""
+
+
+def in_blocks(rows: range) -> list[range]:
+    return [rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS)]
 
 
 class Origin(msgspec.Struct, frozen=True, gc=False):
@@ -53,7 +64,7 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
         if self.shard is not None:
             places.append(f"shard {self.shard}")
         if self.member is not None:
-            places.append(f"{'audio' if self.shard is None else 'member'} {self.member!r}")
+            places.append(f"{'file' if self.shard is None else 'member'} {self.member!r}")
         if self.manifest is not None:
             places.append(self.manifest if self.line is None else f"{self.manifest} line {self.line}")
         return ", ".join(places)

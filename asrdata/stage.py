@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from asrdata.batch import Batch, collate
-from asrdata.context import Survey, current
+from asrdata.context import KnownRows, Survey, current
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample, place
+from asrdata.sample import RowBlock, Sample, place
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
@@ -54,6 +54,15 @@ class Stage:
         """What sets it apart besides its arguments and `files`, such as a hash of a vocabulary."""
         return ""
 
+    @property
+    def callables(self) -> tuple[object, ...]:
+        """The user's code that it runs. A stored result is stale when that changes."""
+        return (getattr(self, "fn", None),)
+
+    def files_of(self, sample: Sample) -> tuple[str, ...]:
+        """The files that it reads for a sample, besides its source."""
+        return ()
+
     def followed_by(self, later: Stage) -> Stage:
         """Itself, or a copy that plans for what a later stage will do."""
         return self
@@ -67,6 +76,15 @@ class Stage:
 
     def __call__(self, items: Iterable[Any]) -> Iterator[Any]:
         raise NotImplementedError
+
+
+class BlockReader(Stage):
+    """A stage that turns `RowBlock`s into samples."""
+
+    scope = Scope.READ
+
+    def prepare(self, survey: Survey) -> None:
+        survey.rows = KnownRows(sum(len(shard.rows) for shard in survey.shards if isinstance(shard, RowBlock)))
 
 
 class SampleStage(Stage):

@@ -14,6 +14,7 @@ import asrdata as ad
 from tests.cli.test_cache import command
 from tests.cli.test_run import RECIPES
 from tests.corpus import write_tarred
+from tests.stages.codec.test_yue import song
 
 LAYOUT = ad.CodecLayout([4, 4], first_id=100, name="levels")
 
@@ -95,9 +96,45 @@ def test_shards_of_another_pipeline_are_not_kept(pipeline, tmp_path):
     assert read_back(tmp_path / "out", "jsonl") == [tokens for _, tokens in expected(pipeline)]
 
 
-def test_a_folder_of_other_files_is_never_replaced(pipeline, tmp_path):
-    with pytest.raises(ad.ConfigError, match="left alone"):
-        ad.export(pipeline, tmp_path / "corpus", overwrite=True)
+def test_other_folders_and_the_input_are_never_replaced(pipeline, tmp_path):
+    (tmp_path / "speakers/237").mkdir(parents=True)
+    (tmp_path / "speakers/manifest.jsonl").touch()
+    ad.export(pipeline, tmp_path / "codes")
+    for source, out in (
+        (pipeline, "speakers"),
+        (pipeline, "corpus/audio_0.tar"),
+        (ad.codec_files(tmp_path / "codes"), "codes"),
+    ):
+        with pytest.raises(ad.ConfigError, match="left alone"):
+            ad.export(source, tmp_path / out, overwrite=True)
+
+
+def test_packing_is_refused_and_not_ignored(tmp_path):
+    with pytest.raises(ad.ConfigError, match="PackTokens"):
+        ad.export(ad.codec_files("a.npy").then(ad.PackTokens(9), ad.CodecTokenize(LAYOUT)), tmp_path / "out", "jsonl")
+
+
+@pytest.mark.parametrize("change", ["stem", "tokenizer", "vocabulary"])
+def test_finished_shards_are_done_again_after_any_change(tmp_path, change):
+    def export(out, text_id, vocab_size, last):
+        songs = song(tmp_path, [1] * 50, [2] * 50, [(0, 50)]) if last is None else ad.codec_files(tmp_path / "m.jsonl")
+        other = ad.Pipeline([ad.Sample("last", codes=last)]).then(
+            ad.CodecTokenize(ad.CodecLayout([9], vocab_size=vocab_size))
+        )
+        first = (
+            ad.CodecTokenize(ad.CodecLayout([9]))
+            if change == "vocabulary"
+            else ad.YueStage1(lambda text: [text_id], "stems")
+        )
+        ad.export(songs.then(first) + other, tmp_path / out, "megatron")
+        return read_megatron(tmp_path / out)
+
+    with pytest.raises(ad.ConfigError, match="needs codes"):
+        export("resumed", 1, 9, None)
+    if change == "stem":
+        np.save(tmp_path / "i.npy", [[3] * 51])
+    arguments = 1 + (change == "tokenizer"), 90_000 if change == "vocabulary" else 9, torch.tensor([[1]])
+    assert export("resumed", *arguments) == export("fresh", *arguments)
 
 
 def test_yues_json_line(tmp_path, monkeypatch):

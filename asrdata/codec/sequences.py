@@ -22,9 +22,8 @@ _EOD, _SOA, _EOA, _STAGE_1, _STAGE_2 = (
 )
 
 
-def track_ids(*tracks: Any) -> Integers:
-    """`(frames, tracks)`: the first codebook of a mix, or of vocal and instrumental stems."""
-    ids = [FIRST_CODEBOOK.to_ids(codes) for codes in tracks]
+def side_by_side(ids: list[Integers]) -> Integers:
+    """`(frames, tracks)`, from the ids of a mix, or of vocal and instrumental stems."""
     lengths = list(map(len, ids))
     if max(lengths) - min(lengths) > _STEM_SLACK_FRAMES:
         raise DataError(f"its stems have {lengths} frames, more than {_STEM_SLACK_FRAMES} apart", reason="uneven stems")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+TEXT_IDS = 32_000
 VOCAB_SIZE = 83_734
 
 _SPECIAL_NAMES = (
     "EOD SOA EOA SOI EOI SOV EOV s_local e_local s_global e_global semantic acoustic stage_1 dac_16k dac_44k "
     "xcodec stage_2 semantic_mert semantic_hubert visual semanticodec"
 )
-SPECIAL_TOKENS = {f"<{name}>": number for number, name in enumerate(_SPECIAL_NAMES.split(), 32_000)}
+SPECIAL_TOKENS = {f"<{name}>": number for number, name in enumerate(_SPECIAL_NAMES.split(), TEXT_IDS)}
 
 
 class Codec(NamedTuple):

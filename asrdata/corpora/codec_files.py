@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from asrdata.checks import check_number
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.errors import ConfigError
@@ -19,7 +21,9 @@ def codec_files(paths: Paths, *, frame_rate: float | None = None) -> Pipeline:
     """
     if frame_rate is not None:
         check_number("frame_rate", frame_rate, above=0)
-    files = tuple(expand_distinct(paths))
+    files = tuple(
+        os.path.join(path, "manifest.jsonl") if os.path.isdir(path) else path for path in expand_distinct(paths)
+    )
     if len(kinds := {nominal_path(path).lower().endswith(".npy") for path in files}) > 1:
         raise ConfigError("codec_files takes either .npy files or manifests; chain the two with +")
     blocks = FileBlocks(files) if True in kinds else ManifestBlocks(files)

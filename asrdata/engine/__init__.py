@@ -7,6 +7,7 @@ dealing     which of those batches are this worker's, lane by lane
 loading     a planned batch to tensors
 run         one worker's pass through all of that, from a position, and its account
 state       a position as JSON, with the fingerprint of its pipeline
+contents    a stricter hash, for results that are stored
 
 `pipeline` and `loader` are the public faces. Workers reach their main process over `channel`, and ranks
 reach each other over `exchange`.

@@ -111,8 +111,8 @@ class Part:
             raise ConfigError(f"{stage.label} reads shards: move it before {earlier.key}")
         if stage.scope in (Scope.SHUFFLE, Scope.BATCH) and load:
             raise ConfigError(
-                f"{stage.label} comes after {load.key}, which needs audio. Order and batches are planned on "
-                f"metadata, before any audio is read: move {stage.label} before {load.key}"
+                f"{stage.label} comes after {load.key}, a load stage. Order and batches are planned on "
+                f"metadata, before anything is loaded: move {stage.label} before {load.key}"
             )
 
 

@@ -30,13 +30,14 @@ def contents_hash(definition: Definition, epoch: int) -> tuple[str, int]:
     stages = [link.stage for part in definition.parts for corpus in part.per_shard() for link in corpus.links]
     with options.in_force():
         later = [version(file) for part in definition.parts for link in part.load for file in link.stage.files]
-        code = [list(behaviour(getattr(stage, name, None))) for stage in stages for name in ("fn", "model")]
+        code = [list(behaviour(each)) for stage in stages for each in stage.callables]
         digest.update(ascii((start.seed, epoch, options.on_error, list(map(describe, stages)), code, later)).encode())
         for window in Planner(definition, start).epoch(0, Mark(0, epoch, 0)):
             for s in (sample for batch in window.batches for sample in batch):
                 known = s.id, s.text, s.language, s.offset, s.duration, describe(s.fields)
                 tensors = list(map(checksum, s._tensors().values()))
-                digest.update(ascii((known, tensors, _source(s.source, version))).encode())
+                files = [version(file) for link in window.part.load for file in link.stage.files_of(s)]
+                digest.update(ascii((known, tensors, files, _source(s.source, version))).encode())
                 count += 1
     return digest.hexdigest(), count
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from asrdata.context import KnownRows, Survey
 from asrdata.errors import ConfigError
-from asrdata.sample import BLOCK_ROWS, Origin, Sample, Shard, detached
-from asrdata.stage import Scope, Stage
+from asrdata.sample import Origin, RowBlock, Sample, Shard, detached, in_blocks
+from asrdata.stage import BlockReader
 
 
 @dataclass(frozen=True)
-class SampleBlock(Shard):
+class SampleBlock(RowBlock):
     samples: list[Sample] = field(repr=False)
 
 
@@ -27,17 +26,14 @@ class SampleBlocks:
             self.samples.append(sample.replace(origin=replace(sample.origin or Origin(), row=row)))
 
     def __call__(self) -> list[Shard]:
-        starts = range(0, len(self.samples), BLOCK_ROWS)
-        return [SampleBlock("<memory>", self.samples[start : start + BLOCK_ROWS]) for start in starts]
+        return [
+            SampleBlock("<memory>", rows, self.samples[rows.start : rows.stop])
+            for rows in in_blocks(range(len(self.samples)))
+        ]
 
 
 @dataclass(frozen=True)
-class ReadSamples(Stage):
-    scope = Scope.READ
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(s.samples) for s in survey.shards if isinstance(s, SampleBlock)))
-
+class ReadSamples(BlockReader):
     def __call__(self, items: Iterable[SampleBlock]) -> Iterator[Sample]:
         for block in items:
             yield from map(detached, block.samples)

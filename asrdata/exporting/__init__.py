@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -14,12 +15,12 @@ from asrdata.engine.contents import contents_hash
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.exporting.formats import FORMATS, MANIFEST, Format, Record
+from asrdata.exporting.formats import FORMATS, MARKER, Format, Record
 from asrdata.progress import tracked
 from asrdata.report import Report
 from asrdata.sample import Sample
 from asrdata.stages.codec.files import STEM_KEYS
-from asrdata.stages.codec.tokens import Tokenizing
+from asrdata.stages.codec.tokens import PackTokens, Tokenizing
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
 from asrdata.storage.atomic import sole_writer
 
@@ -40,17 +41,21 @@ def export(
     `out` is a folder for "npy", a file for "jsonl", and the prefix of `_text_document.bin` and `.idx` for "megatron".
     """
     check_choice("format", format, FORMATS)
+    if any(isinstance(link.stage, PackTokens) for part in pipeline._definition.parts for link in part.links):
+        raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
     out, source = Path(out).expanduser().absolute(), pipeline._single_pass("an export")
     stages = (link.stage for part in source._definition.parts for link in part.load)
     layouts = [stage.layout for stage in stages if isinstance(stage, Tokenizing)]
     if format == "jsonl" and len({layout.name for layout in layouts}) > 1:
         raise ConfigError("the chained pipelines have different codecs: export them one by one")
+    if format == "npy" and layouts:
+        logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
     vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
     writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
     work = out.with_name(f".{out.name}.export")
     try:
         with sole_writer(work):
-            _check_targets(writer, overwrite, resuming=work.exists())
+            _check_targets(writer, source, overwrite, resuming=work.exists())
             shards = source.to_shards()
             folders = [work / f"{number:05}" for number in range(len(shards))]
             jobs = tracked(zip(shards, folders, strict=True), "exporting shards", len(shards))
@@ -66,7 +71,7 @@ def export(
 
 def _export_shard(shard: Pipeline, folder: Path, writer: Format, num_workers: int) -> Report:
     """A shard is finished when its folder has its name, and is kept while its input and the stages are the same."""
-    key = f"{type(writer).__name__} {contents_hash(shard._definition, shard._epoch.value)[0]}"
+    key = f"{writer.settings} {contents_hash(shard._definition, shard._epoch.value)[0]}"
     if (folder / _DONE).exists() and (done := json.loads((folder / _DONE).read_text()))["key"] == key:
         return Report.from_dict(done["report"])
     partial = _emptied(folder.with_name("partial"))
@@ -82,7 +87,10 @@ def _records(samples: list[Sample]) -> list[Record]:
     records = []
     for sample in samples:
         known = {"id": sample.id, "text": sample.text, "lang": sample.language, "duration": sample.duration}
-        row = {key: value for key, value in sample.fields.items() if key not in ("codes_filepath", SEQUENCE_LENGTHS)}
+        stale = {"codes_filepath", SEQUENCE_LENGTHS}
+        if sample.offset is not None:  # a song's sections and stems do not describe a part of it
+            stale |= {"splitted_lyrics", *STEM_KEYS}
+        row = {key: value for key, value in sample.fields.items() if key not in stale}
         row |= {key: os.path.abspath(row[key]) for key in STEM_KEYS if os.path.exists(str(row.get(key, "")))}
         row |= {key: value for key, value in known.items() if value is not None}
         codes, tokens = (None if each is None else each.numpy(force=True) for each in (sample.codes, sample.tokens))
@@ -91,18 +99,17 @@ def _records(samples: list[Sample]) -> list[Record]:
     return records
 
 
-def _check_targets(writer: Format, overwrite: bool, resuming: bool) -> None:
-    found = [
-        target for target in writer.targets if target.exists() and not (target.is_dir() and not any(target.iterdir()))
-    ]
+def _check_targets(writer: Format, source: Pipeline, overwrite: bool, resuming: bool) -> None:
+    found = [each for each in writer.targets if each.exists() and not (each.is_dir() and not any(each.iterdir()))]
+    corpora = [corpus for part in source._definition.parts for corpus in part.per_shard()] if found else []
+    inputs = [path for c in corpora for path in itertools.chain(c.files, *(link.stage.files for link in c.links))]
+    for target in found:
+        if target.is_dir() and not (target / MARKER).exists():
+            raise ConfigError(f"{target} is a folder that no export made, so it is left alone")
+        if any(Path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
+            raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
     if found and not overwrite and not (resuming and len(found) < len(writer.targets)):
         raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")
-    for folder in filter(Path.is_dir, found):
-        if (
-            not all(each.name == MANIFEST or each.name.isdecimal() for each in folder.iterdir())
-            or not (folder / MANIFEST).exists()
-        ):
-            raise ConfigError(f"{folder} holds other files than an export's, so it is left alone")
 
 
 def _emptied(folder: Path) -> Path:

@@ -16,6 +16,8 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.storage.atomic import publish
 
 MANIFEST = "manifest.jsonl"
+MARKER = ".asrdata-export"
+"""In a folder that an export made, which alone another may replace."""
 _UINT16_VOCAB = 65_500
 _MEGATRON_DTYPES = {"uint16": 8, "int32": 4}
 
@@ -33,6 +35,7 @@ class Record(NamedTuple):
 class Format:
     def __init__(self, out: Path, codec: str, vocab_size: int) -> None:
         self.targets, self._codec, self._vocab_size = [out], codec, vocab_size
+        self.settings = f"{type(self).__name__} {codec} {vocab_size}"
 
     def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
         """`name` is what the folder will be called when it is whole."""
@@ -58,6 +61,7 @@ class Npy(Format):
     def join(self, folders: Sequence[Path], spare: Path) -> None:
         """Links leave the shards whole until the result is in place."""
         (new := spare / "new").mkdir()
+        (new / MARKER).touch()
         _concatenate([folder / MANIFEST for folder in folders], new / MANIFEST)
         for folder in folders:
             (new / folder.name).mkdir()

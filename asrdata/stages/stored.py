@@ -9,16 +9,14 @@ from typing import Any
 
 import torch
 
-from asrdata.context import KnownRows, Survey
-from asrdata.sample import BLOCK_ROWS, LazySample, Origin, Sample, Shard
-from asrdata.stage import Scope, Stage
+from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.stage import BlockReader
 from asrdata.storage.feature_file import FeatureFile
 
 
 @dataclass(frozen=True)
-class FeatureBlock(Shard):
+class FeatureBlock(RowBlock):
     file: FeatureFile = field(repr=False)
-    rows: range
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,12 @@ class FeatureBlocks:
     context: int
 
     def __call__(self) -> list[Shard]:
-        rows = range((file := FeatureFile(self.path, self.dim, self.context)).rows)
-        return [FeatureBlock(self.path, file, rows[start : start + BLOCK_ROWS]) for start in rows[::BLOCK_ROWS]]
+        file = FeatureFile(self.path, self.dim, self.context)
+        return [FeatureBlock(self.path, rows, file) for rows in in_blocks(range(file.rows))]
 
 
 @dataclass(frozen=True)
-class ReadFeatures(Stage):
-    scope = Scope.READ
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(s.rows) for s in survey.shards if isinstance(s, FeatureBlock)))
-
+class ReadFeatures(BlockReader):
     def __call__(self, items: Iterable[FeatureBlock]) -> Iterator[Sample]:
         for shard in items:
             for row, (name, duration, metadata) in zip(shard.rows, shard.file.describe(shard.rows), strict=True):

@@ -4,6 +4,7 @@ import os
 import signal
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 import tables
@@ -161,3 +162,17 @@ def test_mistakes(tmp_path, source, path):
         ad.cached(source.then(*STAGES, ad.StackContext(2), scaled(2)), path)
     with pytest.raises(ad.ConfigError, match="endless"):
         ad.cached(ad.mix([source]).then(*STAGES), path)
+
+
+def test_a_cache_of_version_1_keeps_opening(tmp_path):
+    """Written here from the documented format, and not by the package."""
+    with h5py.File(tmp_path / "v1.h5", "w") as file:
+        file.create_dataset("features", (1,), h5py.vlen_dtype(np.float32))[0] = [0, 0, 1, 2, 3, 4, 0, 0]
+        file.create_dataset("transcript", (1,), h5py.vlen_dtype(np.int32))[0] = [104, 105]
+        metadata = (
+            '{"text": "hi", "language": "en", "offset": null, "sample_rate": 8000, "fields": {}, "has_labels": true}'
+        )
+        file.update(features_len=[2], transcript_len=[2], ids=["a"], durations=[0.5], metadata=[metadata])
+        file.attrs.update(asrdata_version=1, dim=2, context=1, fingerprint=np.bytes_("f"), settings=np.bytes_("{}"))
+    (s,) = ad.deepspeech_cache(tmp_path / "v1.h5")
+    assert (s.id, s.text, s.features.tolist(), s.labels.tolist()) == ("a", "hi", [[1, 2], [3, 4]], [104, 105])

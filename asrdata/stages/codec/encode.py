@@ -5,18 +5,25 @@ from __future__ import annotations
 import dataclasses
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.audio.decode import resample
+from asrdata.audio.recording import damaged
 from asrdata.batch import Batch
 from asrdata.checks import check_integer, check_number
 from asrdata.codec.encoders import Encoder, load_encoder
+from asrdata.codec.layout import CodecLayout
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
+
+_MAX_CODEBOOKS = 64
+"""More rows than this are frames, in a transposed array."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,12 @@ class CodecEncode(SampleStage):
         check_number("chunk_seconds", self.chunk_seconds, above=0, most=1e6)
         if isinstance(self.model, os.PathLike):
             object.__setattr__(self, "model", os.fspath(self.model))
+        try:
+            torch.empty(0, device=self.device)
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise ConfigError(f"the device {self.device!r} cannot be used: {error}") from None
+        if isinstance(self.model, torch.nn.Module) and str(self.device) != "cpu":
+            self.model.to(self.device)
         if encoder := self._encoder():
             if self.sample_rate not in (None, encoder.sample_rate):
                 raise ConfigError(f"the model's rate is {encoder.sample_rate} Hz; sample_rate is for a function")
@@ -50,7 +63,16 @@ class CodecEncode(SampleStage):
         if self.sample_rate is not None:
             check_integer("sample_rate", self.sample_rate, least=1000)
         if self.codebooks is not None:
-            check_integer("codebooks", self.codebooks, least=1, most=encoder.codebooks if encoder else 1024)
+            check_integer("codebooks", self.codebooks, least=1, most=encoder.codebooks if encoder else _MAX_CODEBOOKS)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        folder = Path(self.model).expanduser() if isinstance(self.model, str) else None
+        return tuple(sorted(map(str, filter(Path.is_file, folder.glob("*"))))) if folder else ()
+
+    @property
+    def callables(self) -> tuple[object, ...]:
+        return (self.model,)
 
     def apply(self, sample: Sample) -> Sample:
         if sample.audio is None or not sample.sample_rate:
@@ -60,6 +82,8 @@ class CodecEncode(SampleStage):
 
     def encode(self, audio: torch.Tensor, sample_rate: int) -> torch.Tensor:
         """`(codebooks, frames)`, on the model's device."""
+        if not (audio := torch.as_tensor(audio)).isfinite().all():
+            raise damaged("the audio holds NaN or infinite samples")
         if audio.ndim != 1 and audio.shape[:-1] != (1,):
             raise ConfigError(f'CodecEncode takes one channel, not {tuple(audio.shape)}: use Decode(channel="mean")')
         audio = audio.reshape(-1)
@@ -69,7 +93,7 @@ class CodecEncode(SampleStage):
             return encoder.encode(audio, self.codebooks or encoder.codebooks, self.chunk_seconds)
         with torch.no_grad():
             codes: torch.Tensor = torch.atleast_2d(torch.as_tensor(self.model(audio.to(self.device))))
-        if codes.ndim != 2 or codes.is_floating_point() or len(codes) < (self.codebooks or 0):
+        if codes.ndim != 2 or codes.is_floating_point() or not (self.codebooks or 0) <= len(codes) <= _MAX_CODEBOOKS:
             raise ConfigError(
                 f"the model gave {codes.dtype} {tuple(codes.shape)}, not ({self.codebooks or 'K'}, T) integers"
             )
@@ -90,7 +114,12 @@ class CodecEncode(SampleStage):
         """`(K, frames)` codes back to `(T,)` audio at `sample_rate`, for listening."""
         if (encoder := self._encoder()) is None:
             raise ConfigError("only a transformers model can decode, not a function")
-        return encoder.decode(torch.as_tensor(codes))
+        codes = codes if isinstance(codes, torch.Tensor) else np.asarray(codes)
+        given = min(codes.shape[-2], self.codebooks or encoder.codebooks) if codes.ndim > 1 else 1
+        layout = CodecLayout(
+            [encoder.model.config.codebook_size] * (self.codebooks or encoder.codebooks), count=given or 1
+        )
+        return encoder.decode(torch.from_numpy(layout.to_codes(layout.to_ids(codes))))
 
     def _encoder(self) -> Encoder | None:
         if isinstance(self.model, str):

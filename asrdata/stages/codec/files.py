@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from asrdata.context import KnownRows, Survey, current
+from asrdata.context import current
 from asrdata.errors import DataError, listing
-from asrdata.sample import BLOCK_ROWS, LazySample, Origin, Sample, Shard
-from asrdata.stage import Scope, Stage
+from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.stage import BlockReader
 from asrdata.stages.nemo.plain import ManifestBlock
 from asrdata.stages.nemo.rows import is_marked, parse_row
 from asrdata.storage.blob import Blob
@@ -23,14 +23,13 @@ from asrdata.storage.sources import as_blob, find_file
 from asrdata.storage.table import malformed
 
 STEM_KEYS = ("vocals_codec", "instrumental_codec")
-_PATH_KEYS = ("codes_filepath", "codec", "path", *STEM_KEYS)
+_PATH_KEYS = ("codes_filepath", "path", "codec", *STEM_KEYS)
 
 
 @dataclass(frozen=True)
-class FileBlock(Shard):
+class FileBlock(RowBlock):
     files: list[tuple[str, str]] = field(repr=False)
     """Each one's location and id."""
-    rows: range
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,14 @@ class FileBlocks:
             (path, folder + nominal_path(path).rpartition("/")[2])
             for path, folder in relative_folders(self.paths).items()
         ]
-        blocks = (range(len(files))[start : start + BLOCK_ROWS] for start in range(0, len(files), BLOCK_ROWS))
-        return [FileBlock(files[rows.start][0], files[rows.start : rows.stop], rows) for rows in blocks]
+        return [
+            FileBlock(files[rows[0]][0], rows, files[rows.start : rows.stop]) for rows in in_blocks(range(len(files)))
+        ]
 
 
 @dataclass(frozen=True)
-class ReadCodes(Stage):
+class ReadCodes(BlockReader):
     frame_rate: float | None = None
-
-    scope = Scope.READ
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(s.rows) for s in survey.shards if isinstance(s, FileBlock | ManifestBlock)))
 
     def __call__(self, items: Iterable[FileBlock | ManifestBlock]) -> Iterator[Sample]:
         for shard in items:
@@ -72,8 +67,14 @@ class ReadCodes(Stage):
             try:
                 row = parse_row(content, (*_PATH_KEYS, "id", "text", "lang"))
                 names = {key: row[key] for key in _PATH_KEYS if isinstance(row.get(key), str) and row[key]}
+                if "codec" in names and not nominal_path(names["codec"]).lower().endswith(".npy"):
+                    del names["codec"]  # the codec's name
+                if row.get("offset"):
+                    raise malformed("it has an offset, but codes are read whole")
                 if not names:
-                    raise malformed(f"it has no codes_filepath or codec; its keys are {listing(row) or 'none'}")
+                    raise malformed(
+                        f"it names no .npy file under codes_filepath or codec; its keys are {listing(row) or 'none'}"
+                    )
             except DataError as error:
                 current().fail(error, f"{shard.path} line {line}")
                 continue

@@ -82,7 +82,9 @@ class _CountsTokens(Stage):
     def followed_by(self, later: Stage) -> Stage:
         if isinstance(later, Tokenizing) and self._tokenize is None:
             if not isinstance(later, CodecTokenize):
-                raise ConfigError(f"{self.label} cannot foresee the tokens of {later.label}: use BatchBySize")
+                raise ConfigError(
+                    f"{self.label} counts the tokens of CodecTokenize, and does not work with {later.label}"
+                )
             return dataclasses.replace(self, _tokenize=later)
         return self
 

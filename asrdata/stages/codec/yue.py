@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from asrdata.checks import check_choice, check_flag, check_number
 from asrdata.codec import sequences
 from asrdata.codec.layout import Integers
 from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
+from asrdata.codec.yue import TEXT_IDS
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
@@ -55,35 +56,57 @@ class YueStage1(SampleStage, Tokenizing):
                 raise ConfigError(f"reference is [start, end] in seconds, not {self.reference!r}")
             check_number("the reference's start", self.reference[0], least=0)
             check_number("the reference's end", self.reference[1], above=self.reference[0], most=1e6)
-        self._labels  # noqa: B018  # a wrong file fails here
+            if self.tokenizer is None:
+                raise ConfigError("a reference needs a tokenizer, for its markers")
+        if not (self.tokenizer is None or self._labels or callable(getattr(self.tokenizer, "encode", self.tokenizer))):
+            raise ConfigError(f"tokenizer is a tokenizer, its path or a function, not {self.tokenizer!r:.80}")
 
     @property
     def identity(self) -> str:
         return self._labels.identity if self._labels else getattr(self.tokenizer, "__qualname__", "")
 
+    @property
+    def callables(self) -> tuple[object, ...]:
+        return () if self._labels else (self.tokenizer,)
+
+    def files_of(self, sample: Sample) -> tuple[str, ...]:
+        return tuple(sample.fields[key] for key in STEM_KEYS if isinstance(sample.fields.get(key), str))
+
     def apply(self, sample: Sample) -> Sample:
         if sample.offset is not None and sample._shape and (self.tokenizer or self.tracks == "stems"):
             raise ConfigError("YueStage1 needs whole songs: its sections and stems do not follow a truncation")
-        frames = sequences.track_ids(*self._tracks(sample))
+        frames = sequences.side_by_side(self._tracks(sample))
         if self.tokenizer is None:
             parts = [sequences.audio_span(frames)]
         else:
             lyrics, sections = self._sections(sample, frames)
             genres = sample.fields.get("genres") or ""
-            header = f"{self.instruction}\n[Genre] {' '.join(genres) if isinstance(genres, list) else genres}\n{lyrics}"
+            tags = " ".join(map(str, genres)) if isinstance(genres, list) else genres
+            header = f"{self.instruction}\n[Genre] {tags}\n{lyrics}"
             span = self.reference and [round(seconds * FRAME_RATE) for seconds in self.reference]
             if span and span[0] >= len(frames):
                 raise DataError(f"it ends before the reference at frame {span[0]}", reason="too short")
+            if span and span[1] > len(frames):
+                current().report.notes["clamped segment"] += 1
             parts = sequences.stage_1(header, sections, frames[span[0] : span[1]] if span else None, self._encode)
         fields = sample.fields | {SEQUENCE_LENGTHS: list(map(len, parts))}
         return sample.replace(tokens=torch.from_numpy(np.concatenate(parts)), fields=fields)
 
-    def _tracks(self, sample: Sample) -> list[Any]:
+    def _tracks(self, sample: Sample) -> list[Integers]:
         if self.tracks == "mix":
-            return [_codes(sample)]
-        if missing := [key for key in STEM_KEYS if not isinstance(sample.fields.get(key), str)]:
-            raise malformed(f"it has no {missing[0]}")
-        return [read_codes(as_blob(sample.fields[key])) for key in STEM_KEYS]
+            if getattr(sample.source, "path", None) in self.files_of(sample):
+                raise malformed('it has stems and no mix: use tracks="stems"')
+            return [self.layout.to_ids(_codes(sample))]
+        if len(stems := self.files_of(sample)) < len(STEM_KEYS):
+            raise malformed(f"it needs both {' and '.join(STEM_KEYS)}")
+        tracks = []
+        for stem in stems:
+            try:
+                tracks.append(self.layout.to_ids(read_codes(as_blob(stem))))
+            except DataError as error:
+                error.args = (f"its stem {stem}: {error}",)
+                raise
+        return tracks
 
     def _sections(self, sample: Sample, frames: Integers) -> tuple[str, list[tuple[str, Integers]]]:
         """All the lyrics, and each section that lasts a second."""
@@ -95,8 +118,8 @@ class YueStage1(SampleStage, Tokenizing):
             raise malformed(f"its splitted_lyrics.segmented_lyrics are missing or wrong: {error!r}") from None
         notes, sections = current().report.notes, []
         for text, start, end in spans:
-            if not 0 <= start <= end:
-                raise malformed(f"a section runs from frame {start} to {end}")
+            if not 0 <= start <= end <= len(frames) + FRAME_RATE:
+                raise malformed(f"a section runs from frame {start} to {end}, and the codes have {len(frames)}")
             if len(frames[start:end]) < FRAME_RATE:
                 notes["section shorter than a second"] += 1
                 continue
@@ -107,9 +130,13 @@ class YueStage1(SampleStage, Tokenizing):
             raise DataError("none of its sections lasts a second", reason="too short")
         return lyrics, sections
 
-    @property
-    def _encode(self) -> Callable[[str], list[int]]:
-        return self._labels.encode if self._labels else getattr(self.tokenizer, "encode", self.tokenizer)
+    def _encode(self, text: str) -> list[int]:
+        ids = list(
+            self._labels.encode(text) if self._labels else getattr(self.tokenizer, "encode", self.tokenizer)(text)
+        )
+        if wrong := [each for each in ids if not isinstance(each, int | np.integer) or not 0 <= each < TEXT_IDS]:
+            raise ConfigError(f"the tokenizer gave {wrong[0]!r:.40}, but YuE's text ids are 0 to {TEXT_IDS - 1:,}")
+        return ids
 
     @functools.cached_property
     def _labels(self) -> Labels | None:
@@ -139,7 +166,11 @@ class YueStage2(Tokenizing):
         context = current()
         for sample in items:
             try:
-                ids = self.layout.to_ids(_codes(sample), flatten=False)
+                if (codes := _codes(sample)).ndim == 2 and len(codes) < self.layout.count:
+                    raise DataError(
+                        f"stage 2 needs codebooks 0 to 7, not shape {tuple(codes.shape)}", reason="bad shape"
+                    )
+                ids = self.layout.to_ids(codes, flatten=False)
             except DataError as error:
                 context.fail(error, sample)
                 continue

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from asrdata.checks import check_text
-from asrdata.context import KnownRows, Survey
-from asrdata.sample import BLOCK_ROWS, Sample, Shard
-from asrdata.stage import Scope, Stage
+from asrdata.sample import BLOCK_ROWS, RowBlock, Sample, Shard
+from asrdata.stage import BlockReader
 from asrdata.stages.nemo.rows import RowReader, is_marked
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import per_file, require_files
@@ -19,10 +18,8 @@ from asrdata.storage.sources import RemoteFile, locate
 
 
 @dataclass(frozen=True)
-class ManifestBlock(Shard):
+class ManifestBlock(RowBlock):
     block: Block
-    rows: range
-    """The numbers of its rows in the corpus."""
     id_prefix: str
 
 
@@ -38,24 +35,19 @@ class ManifestBlocks:
         first = 0
         for path, prefix in relative_folders(self.manifests).items():
             for block, rows in _blocks(path):
-                shards.append(ManifestBlock(path, block, range(first, first + rows), prefix))
+                shards.append(ManifestBlock(path, range(first, first + rows), block, prefix))
                 first += rows
         return shards
 
 
 @dataclass(frozen=True)
-class ReadManifest(Stage):
+class ReadManifest(BlockReader):
     text_field: str = "text"
     lang_field: str = "lang"
-
-    scope = Scope.READ
 
     def __post_init__(self) -> None:
         check_text("text_field", self.text_field)
         check_text("lang_field", self.lang_field)
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(s.rows) for s in survey.shards if isinstance(s, ManifestBlock)))
 
     def __call__(self, items: Iterable[ManifestBlock]) -> Iterator[Sample]:
         for shard in items:

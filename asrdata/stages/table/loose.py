@@ -11,11 +11,11 @@ from typing import Any
 
 from cytoolz import partition_all
 
-from asrdata.context import KnownRows, Survey, current
+from asrdata.context import current
 from asrdata.errors import DataError
 from asrdata.progress import tracked
-from asrdata.sample import BLOCK_ROWS, Origin, Sample, Shard
-from asrdata.stage import Scope, Stage
+from asrdata.sample import BLOCK_ROWS, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.stage import BlockReader
 from asrdata.stages.duration import probe
 from asrdata.stages.table.rows import Fault, Row, TableFormat, read_table
 from asrdata.storage.files import require_files
@@ -25,10 +25,9 @@ from asrdata.storage.sources import as_blob, locate
 
 
 @dataclass(frozen=True)
-class TableBlock(Shard):
+class TableBlock(RowBlock):
     index: Index = field(repr=False)
     number: int
-    rows: range
     id_prefix: str
 
 
@@ -44,8 +43,7 @@ class TableBlocks:
         for table, prefix in relative_folders(self.tables).items():
             index = self._index(table)
             rows = range(first, first := first + index.summary["rows"])
-            for number, start in enumerate(range(0, len(rows), BLOCK_ROWS)):
-                shards.append(TableBlock(table, index, number, rows[start : start + BLOCK_ROWS], prefix))
+            shards += [TableBlock(table, block, index, number, prefix) for number, block in enumerate(in_blocks(rows))]
         return shards
 
     def _index(self, table: str) -> Index:
@@ -63,14 +61,9 @@ class TableBlocks:
 
 
 @dataclass(frozen=True)
-class ReadTable(Stage):
+class ReadTable(BlockReader):
     integers: tuple[str, ...] = ()
     """Fields that hold whole numbers."""
-
-    scope = Scope.READ
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(s.rows) for s in survey.shards if isinstance(s, TableBlock)))
 
     def __call__(self, items: Iterable[TableBlock]) -> Iterator[Sample]:
         for shard in items:

@@ -108,6 +108,11 @@ def test_the_other_codecs_from_a_folder_equal_a_direct_call(tmp_path, kind, opti
     assert torch.equal(encoded.codes, expected)
     assert len(expected.unique()) > 1
     assert len(stage.decode(encoded.codes)) == pytest.approx(len(sample.audio), abs=320)
+    for wrong in encoded.codes.T, encoded.codes + 5000, encoded.codes.float():
+        with pytest.raises(ad.DataError):
+            stage.decode(wrong)
+    with pytest.raises(ad.ConfigError, match="device"):
+        ad.CodecEncode(tmp_path, device="gpu")
     with pytest.raises(ad.ConfigError, match="codebooks must be at most"):
         ad.CodecEncode(tmp_path, 99)
 

@@ -80,8 +80,26 @@ def test_stage_2(teacher_forcing, length):
 
 def test_stage_2_on_yues_example_which_has_one_codebook(example):
     pipeline, mix, *_ = example
-    with pytest.raises(ad.DataError, match=r"shape \(1, 4258\).*codebooks 0 to 7"):
+    with pytest.raises(ad.DataError, match=r"codebooks 0 to 7, not shape \(1, 4258\)"):
         list(pipeline.then(ad.YueStage2()))
     chunks = list(pipeline.then(ad.Map(lambda s: s.replace(codes=s.codes.repeat(8, 1))), ad.YueStage2()))
     varied = [start for start in range(0, 4200, 300) if len(set(mix[start : start + 300])) >= 25]
     assert [chunk.tokens[2:302].tolist() for chunk in chunks] == [mix[n : n + 300].tolist() for n in varied] * 4 != []
+
+
+@pytest.mark.parametrize(
+    ("stage", "sections", "message"),
+    [
+        (ad.YueStage1(utf8), [(0, 50)], "stems and no mix"),
+        (ad.YueStage1(lambda text: [32_001], "stems"), [(0, 50)], "text ids are 0 to 31,999"),
+        (ad.YueStage1(utf8, "stems"), [(0, 50), (50, 900)], "the codes have 50"),
+    ],
+)
+def test_what_would_corrupt_a_document_is_refused(tmp_path, stage, sections, message):
+    with pytest.raises(ValueError, match=message):
+        list(song(tmp_path, [1] * 50, [2] * 50, sections).then(stage))
+
+
+def test_a_bad_stem_is_named(tmp_path):
+    with pytest.raises(ad.DataError, match=r"i\.npy: code 2000"):
+        list(song(tmp_path, [1], [2000]).then(ad.YueStage1(tracks="stems")))
