@@ -1,11 +1,10 @@
-"""The spectral core: frames, window, FFT, power and filters, a cache-sized block of frames at a time."""
+"""The spectral core: frames, window, FFT, power and filters, in one kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
@@ -22,7 +21,6 @@ WINDOWS: dict[str, Callable[[int], Doubles]] = {  # all symmetric
 }
 
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
-_BLOCK_SAMPLES = 72 * 512
 
 
 class Spectrum:
@@ -42,9 +40,13 @@ class Spectrum:
         center: bool = False,
         emphasis: float = 0.0,
     ) -> None:
-        self._length, self._step, self._fft_size = len(window), step, fft_size
-        self._window = window[:fft_size].astype(np.float32)
+        self._length, self._step = len(window), step
+        self._window = (window[:fft_size] / 2).astype(np.float32)  # the kernel's power is four times too high
         self._center, self._emphasis = center, emphasis
+        if fft_size % 2:  # its bins are the even ones of an FFT twice as long
+            fft_size, filters = 2 * fft_size, np.kron(filters, [1, 0]).astype(np.float64)
+        self._roots = np.exp(-2j * np.pi * np.arange(fft_size) / fft_size).astype(np.complex64)
+        self._radices = np.array(_radices(fft_size // 2), np.int64)
         weights = [np.trim_zeros(row) for row in filters]
         self._starts = (filters != 0).argmax(axis=1)
         self._bounds = np.cumsum([0, *map(len, weights)])
@@ -52,18 +54,32 @@ class Spectrum:
 
     def __call__(self, signal: Floats) -> Floats:
         """`(frames, filters)`, for the frames that fit whole in the signal."""
-        from asrdata.features.kernels import apply_filters, cut_frames
+        from asrdata.features.kernels import filter_energies
+        from asrdata.features.simd import LANES
 
         signal = np.require(signal, np.float32, ["C", "W"])
         count = max((len(signal) - self._length) // self._step + 1, 0)
-        energies = np.empty((count, len(self._starts)), np.float32)
-        block = np.zeros((max(_BLOCK_SAMPLES // self._fft_size, 1), self._fft_size), np.float32)
-        for first in range(0, count, len(block)):
-            frames, rest = block[: count - first], signal[first * self._step :]
-            cut_frames(rest, self._step, self._window, self._center, self._emphasis, frames)
-            spectra = torch.fft.rfft(torch.from_numpy(frames)).numpy().view(np.float32)
-            apply_filters(spectra, self._starts, self._bounds, self._weights, energies[first:])
-        return energies
+        whole = count - count % LANES
+        energies = np.empty((whole + LANES, len(self._starts)), np.float32)
+        # The kernel takes frames by the vector, so the last few get a padded copy of their own.
+        rest = np.zeros((LANES - 1) * self._step + self._length, np.float32)
+        tail = signal[whole * self._step :][: len(rest)]
+        rest[: len(tail)] = tail
+        frames = self._step, self._window, self._center, self._emphasis
+        for part, out in (signal, energies[:whole]), (rest, energies[whole:]):
+            filter_energies(part, *frames, self._roots, self._radices, self._starts, self._bounds, self._weights, out)
+        return energies[:count]
+
+
+def _radices(size: int) -> list[int]:
+    radices, factor = [], 2
+    while size > 1:
+        if size % (radix := 4 if size % 4 == 0 else factor):
+            factor += 1
+        else:
+            radices.append(radix)
+            size //= radix
+    return radices
 
 
 def load_kernels() -> None:
