@@ -6,7 +6,6 @@ import dataclasses
 import operator
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -184,8 +183,10 @@ def _present(sample: Sample, names: Iterable[str]) -> dict[str, Any]:
     """The attributes that are set, without loading any."""
     values = {}
     for name in names:
-        with suppress(AttributeError):
+        try:  # noqa: SIM105  # several times faster than `suppress`, on a hot path
             values[name] = object.__getattribute__(sample, name)
+        except AttributeError:
+            pass
     return values
 
 

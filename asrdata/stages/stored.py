@@ -11,7 +11,7 @@ import torch
 
 from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
 from asrdata.stage import BlockReader
-from asrdata.storage.feature_file import FeatureFile
+from asrdata.storage.feature_file import Described, FeatureFile
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class FeatureBlocks:
 class ReadFeatures(BlockReader):
     def __call__(self, items: Iterable[FeatureBlock]) -> Iterator[Sample]:
         for shard in items:
-            for row, (name, duration, metadata) in zip(shard.rows, shard.file.describe(shard.rows), strict=True):
-                load = functools.partial(_arrays, shard.file, row, metadata.pop("has_labels", True))
-                sample = Sample(name, duration=duration, origin=Origin(shard.path, name, row=row), **metadata)
-                yield LazySample.of(sample, load)
+            for row in shard.file.describe(shard.rows):
+                load = functools.partial(_arrays, shard.file, row, row.metadata.pop("has_labels", True))
+                origin = Origin(shard.path, row.id, row=row.number)
+                yield LazySample.of(Sample(row.id, duration=row.duration, origin=origin, **row.metadata), load)
 
 
-def _arrays(file: FeatureFile, row: int, has_labels: bool) -> dict[str, Any]:
+def _arrays(file: FeatureFile, row: Described, has_labels: bool) -> dict[str, Any]:
     features, labels = map(torch.from_numpy, file.arrays(row))
     return {"features": features, "labels": labels if has_labels else None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,17 @@ class Stored(NamedTuple):
     features: NDArray[np.float32]
     """Without context padding."""
     labels: NDArray[np.int32] | None
+
+
+class Described(NamedTuple):
+    """What is known of a row without reading its arrays."""
+
+    number: int
+    id: str
+    duration: float
+    metadata: dict[str, Any]
+    frames: int
+    labels: int
 
 
 class FeatureWriter:
@@ -82,6 +93,7 @@ class FeatureFile:
 
     def __init__(self, path: str, dim: int = 26, context: int = 9) -> None:
         self.path, self._identity = path, _identity(path)
+        self._readers: list[Callable[[int], NDArray[Any]]] = []
         self._opened: tuple[int, dict[str, Any]] | None = None
         with self._reading() as datasets:
             attributes = datasets["/"].attrs
@@ -103,21 +115,22 @@ class FeatureFile:
             first = self.rows and (len(datasets["features"][0]), datasets["features_len"][0] * self._dim)
             self._counted_padding = 2 * self._context if first and not self.is_ours and first[0] == first[1] else 0
 
-    def describe(self, rows: range) -> Iterator[tuple[str, float, dict[str, Any]]]:
-        """Each row's id, duration and metadata."""
+    def describe(self, rows: range) -> Iterator[Described]:
         with self._reading() as datasets:
             block = slice(rows.start, rows.stop)
+            frames, labels = datasets["features_len"][block] - self._counted_padding, datasets["transcript_len"][block]
             if self.is_ours:
                 ids, metadata = datasets["ids"].asstr()[block], map(json.loads, datasets["metadata"][block])
-                return zip(ids, datasets["durations"][block].tolist(), metadata, strict=True)
-            frames = (datasets["features_len"][block] - self._counted_padding).tolist()
-            return ((str(row), count * _DEEPSPEECH_STEP, {}) for row, count in zip(rows, frames, strict=True))
+                known = ids, datasets["durations"][block].tolist(), list(metadata)
+            else:
+                known = list(map(str, rows)), (frames * _DEEPSPEECH_STEP).tolist(), [{} for _ in rows]
+        return map(Described, rows, *known, frames.tolist(), labels.tolist())
 
-    def arrays(self, row: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def arrays(self, row: Described) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The features without their padding, and the labels."""
         with self._reading() as datasets:
-            flat, frames, labels, count = (datasets[name][row] for name in _DEEPSPEECH_DATASETS)
-        frames -= self._counted_padding
+            flat, labels = (read(row.number) for read in self._row_readers(datasets))
+        frames, count = row.frames, row.labels
         if frames < 1 or len(flat) != (frames + 2 * self._context) * self._dim or len(labels) != count:
             raise DataError(
                 f"it has {len(flat):,} values and {len(labels)} labels, not {frames} frames of {self._dim} with a "
@@ -128,7 +141,11 @@ class FeatureFile:
         return features.astype(np.float32, copy=False), labels.astype(np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_opened": None}
+        return vars(self) | {"_opened": None, "_readers": []}
+
+    def _row_readers(self, datasets: dict[str, Any]) -> list[Callable[[int], NDArray[Any]]]:
+        self._readers = self._readers or [_row_reader(datasets[name]) for name in ("features", "transcript")]
+        return self._readers
 
     @contextmanager
     def _reading(self) -> Iterator[dict[str, Any]]:
@@ -138,10 +155,25 @@ class FeatureFile:
                     raise StorageError(f"{self.path} was replaced while it was being read")
                 file = _h5py().File(self.path, "r", locking=False)
                 known = (*_DEEPSPEECH_DATASETS, "ids", "durations", "metadata")
+                self._readers = []
                 self._opened = os.getpid(), {"/": file, **{name: file[name] for name in known if name in file}}
             yield self._opened[1]
         except (OSError, KeyError, RuntimeError) as error:
             raise StorageError(f"{self.path} is not an HDF5 file, or is cut or damaged: {error}") from error
+
+
+def _row_reader(dataset: Any) -> Callable[[int], NDArray[Any]]:
+    """As `dataset[row]`, which spends most of its time on preparations that can be made once."""
+    h5py, dtype = _h5py(), dataset.dtype
+    memory_type, one, rows = h5py.h5t.py_create(dtype), h5py.h5s.create_simple((1,)), dataset.id.get_space()
+
+    def read(row: int) -> NDArray[Any]:
+        (chosen := rows.copy()).select_hyperslab((row,), (1,))
+        dataset.id.read(one, chosen, out := np.empty(1, dtype), memory_type)
+        values: NDArray[Any] = out[0]
+        return values
+
+    return read
 
 
 def is_other_hdf5(path: Path) -> bool:
