@@ -5,11 +5,15 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from asrdata.corpora.recognise import corpus
+from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.recipe import read_recipe
 from asrdata.storage.yaml_file import parse_yaml
 
 Variables = Annotated[
@@ -19,6 +23,25 @@ Modules = Annotated[
     list[str] | None,
     typer.Option("--import", metavar="MODULE", help="A module or .py file that registers your own stages."),
 ]
+Source = Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus, or a recipe in YAML.")]
+WorkerCount = Annotated[
+    int | None, typer.Option("--workers", min=0, help="Processes; by default one for each core. 0 starts none.")
+]
+RayAddress = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on a running Ray cluster: HOST:PORT, or auto.")
+]
+
+
+def read_source(
+    path: Path, variables: list[str] | None, modules: list[str] | None, *, up_to_cache: bool = True
+) -> Pipeline:
+    """A recipe's pipeline, by default without building its cache; or the corpus at `path`."""
+    values = prepare_recipe(variables, modules)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_recipe(path, values, up_to_cache=up_to_cache)[0]
+    if values:
+        raise ConfigError(f"{path} is no recipe, so it takes no variables")
+    return corpus(path)
 
 
 def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> dict[str, Any]:
