@@ -7,6 +7,8 @@ stage gets a default context (seed 0, epoch 0, errors raised), so it can be call
 from __future__ import annotations
 
 import dataclasses
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -16,6 +18,7 @@ from typing import Protocol
 import numpy as np
 
 from asrdata.errors import DataError, StorageError, without_queries
+from asrdata.parallel import Workers
 from asrdata.randomness import keyed
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard, place
@@ -43,6 +46,8 @@ class Survey:
 
     shards: Sequence[Shard]
     rows: RowIndex | None = None
+    workers: Workers = field(default_factory=lambda: Workers(0))
+    """For building an index."""
 
 
 @dataclass
@@ -64,6 +69,8 @@ class Context:
     """The tar being read, which may turn out to hold no member."""
     damage: DataError | None = None
     """Why that tar ended early. It waits here for a join that can name the rows lost."""
+    seconds: Counter[str] = field(default_factory=Counter)
+    """The wall time of each stage."""
     report: Report = field(default_factory=Report)
     errors: list[str] = field(default_factory=list)
     """What was skipped as an error, for the one worker that logs it."""
@@ -80,6 +87,12 @@ class Context:
                 yield
         finally:
             _current.reset(token)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]
 
     def uncounted(self) -> Context:
         """A copy with an account of its own."""

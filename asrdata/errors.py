@@ -37,6 +37,11 @@ def without_queries(message: str) -> str:
     return _QUERY.sub("?...", message)
 
 
+def encodable(message: str) -> str:
+    """For storing. A file's name need not be valid Unicode."""
+    return without_queries(message).encode(errors="backslashreplace").decode()
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
     """The error for a misspelt name, with the nearest valid one."""
     names = sorted(valid)

@@ -29,3 +29,22 @@ def uniform(count: int, *key: object) -> NDArray[np.float64]:
 
 def shuffled(items: Sequence[_T], *key: object) -> list[_T]:
     return [items[index] for index in np.argsort(uniform(len(items), *key), kind="stable").tolist()]
+
+
+def permuted(places: range, size: int, *key: object) -> list[int]:
+    """A slice of a random permutation of `range(size)`, at a cost that does not depend on `size`.
+
+    A Feistel network permutes the numbers of an even count of bits. Those beyond `size` go through it again.
+    """
+    half = np.uint64(max((size - 1).bit_length() + 1, 8) // 2)
+    mask, round_keys = (np.uint64(1) << half) - np.uint64(1), np.random.PCG64(keyed(*key)).random_raw(6)
+    values, todo = np.arange(places.start, places.stop, dtype=np.uint64), np.arange(len(places))
+    while len(todo):
+        left, right = values[todo] >> half, values[todo] & mask
+        for round_key in round_keys:
+            mixed = (right + round_key) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x94D049BB133111EB)
+            left, right = right, left ^ mixed >> np.uint64(64) - half
+        values[todo] = left << half | right
+        todo = todo[values[todo] >= size]
+    return list(values.tolist())

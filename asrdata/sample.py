@@ -13,9 +13,8 @@ import msgspec
 import torch
 
 from asrdata.storage.blob import Blob
+from asrdata.storage.line_index import BLOCK_ROWS as BLOCK_ROWS
 from asrdata.storage.sources import as_blob
-
-BLOCK_ROWS = 1000
 
 TENSORS = ("audio", "features", "labels", "codes", "tokens")
 

@@ -2,47 +2,58 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Iterator
 
 import typer
 
-from asrdata.cli.arguments import Modules, Variables, prepare_recipe
+from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import out, printable, reporting_errors
-from asrdata.corpora.recognise import corpus
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.catalog import Catalog
+from asrdata.engine.indexing import IndexedTar, build_indexes
 from asrdata.engine.reading import Reader
-from asrdata.recipe import read_recipe
+from asrdata.parallel import Workers
 from asrdata.stages.table.loose import TableBlock
 from asrdata.stages.table.tar_index import TarIndex
-from asrdata.storage.index import Index
+from asrdata.storage.index import index_folder
+from asrdata.storage.locations import nominal_path
 
 
 def index(
-    source: Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus, or a recipe in YAML.")],
+    source: Source,
     variables: Variables = None,
+    workers: WorkerCount = None,
+    ray: RayAddress = None,
     modules: Modules = None,
 ) -> None:
-    """Build the stored index of a tar + table corpus or of CSVs ahead of training, unless it is current."""
+    """Build a corpus's indexes ahead of training. Remote tars are then read by ranges."""
     with reporting_errors():
-        values = prepare_recipe(variables, modules)
-        is_recipe = source.suffix.lower() in (".yaml", ".yml")
-        indexes = _indexes(read_recipe(source, values, up_to_cache=True)[0] if is_recipe else corpus(source))
-        for each in indexes:
-            rows, samples, seconds = (each.summary[name] for name in ("rows", "samples", "seconds"))
-            out.print(printable(f"{each.path}\n  {rows:,} rows: {samples:,} samples, {seconds / 3600:,.2f} hours"))
-            for reason, (count, examples) in each.summary.get("losses", {}).items():
-                if count:
-                    out.print(printable(f"  {count:,} x {reason}, such as {examples[0]}"))
-        if not indexes:
-            out.print("This layout needs no index.")
+        readers, tars = build_indexes(read_source(source, variables, modules)._definition, Workers(workers, ray))
+        for line in *(line for reader in readers for line in _about_rows(reader)), *_about_tars(tars):
+            out.print(printable(line))
+        out.print(printable(f"The indexes are current, in {index_folder()}"))
+        if any(tar.damage for tar in tars):
+            raise typer.Exit(1)
 
 
-def _indexes(pipeline: Pipeline) -> list[Index]:
-    found: dict[Path, Index] = {}
-    with pipeline._definition.options().in_force():
-        for survey in (Reader(each, ()).survey for part in pipeline._definition.parts for each in part.corpora):
-            if isinstance(survey.rows, TarIndex):
-                found[survey.rows.index.path] = survey.rows.index
-            found |= {shard.index.path: shard.index for shard in survey.shards if isinstance(shard, TableBlock)}
-    return list(found.values())
+def _about_rows(reader: Reader) -> Iterator[str]:
+    survey = reader.survey
+    indexes = {shard.index.path: shard.index for shard in survey.shards if isinstance(shard, TableBlock)}
+    for each in [survey.rows.index] if isinstance(survey.rows, TarIndex) else indexes.values():
+        rows, samples, seconds = (each.summary[name] for name in ("rows", "samples", "seconds"))
+        yield f"{rows:,} rows: {samples:,} samples, {seconds / 3600:,.2f} hours"
+        for reason, (count, examples) in each.summary.get("losses", {}).items():
+            if count:
+                yield f"  {count:,} x {reason}, such as {examples[0]}"
+    if isinstance(reader, Catalog):
+        yield f"{reader.rows:,} samples to shuffle across"
+
+
+def _about_tars(tars: list[IndexedTar]) -> Iterator[str]:
+    if counts := [tar.members for tar in tars if tar.members is not None]:
+        yield f"{len(counts):,} tars: {sum(counts):,} members"
+    if streams := [tar.location for tar in tars if tar.members is None and not tar.damage]:
+        yield (
+            f"{len(streams):,} tars can only be streamed, such as {nominal_path(streams[0])}: "
+            "they are compressed or piped, or their server offers no ranges or no version"
+        )
+    yield from (f"not indexed: {nominal_path(tar.location)}: {tar.damage}" for tar in tars if tar.damage)

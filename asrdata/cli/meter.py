@@ -37,9 +37,13 @@ class Meter:
         return 1 - self._used / self._padded if self._padded else 0.0
 
     @property
+    def wall_seconds(self) -> float:
+        return self._last - self._start
+
+    @property
     def speed(self) -> float:
         """Seconds of audio per second of wall time."""
-        return self.audio_seconds / max(self._last - self._start, 1e-9)
+        return self.audio_seconds / max(self.wall_seconds, 1e-9)
 
     def batching(self) -> str:
         return f"{self.batches:,} batches of {self.samples / self.batches:.1f} samples, {self.padding:.1%} padding"
@@ -47,7 +51,7 @@ class Meter:
     def timing(self) -> str:
         first = (self._first or self._start) - self._start
         return (
-            f"speed: {_clock(self.audio_seconds)} of audio in {_clock(self._last - self._start)}, "
+            f"speed: {_clock(self.audio_seconds)} of audio in {_clock(self.wall_seconds)}, "
             f"{self.speed:,.0f}x real time (first output after {_clock(first)})"
         )
 

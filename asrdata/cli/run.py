@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from asrdata.cli.arguments import Modules, Variables, prepare_recipe
 from asrdata.cli.meter import Meter
+from asrdata.cli.profile import time_by_stage
 from asrdata.cli.terminal import err, out, printable, reporting_errors
 from asrdata.recipe import from_yaml
 
@@ -22,6 +23,7 @@ def run(
     workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 0,
     epoch: Annotated[int, typer.Option(min=0, help="The epoch to run.")] = 0,
     steps: Annotated[int | None, typer.Option(min=1, help="Stop after this many batches.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Show the time of each stage.")] = False,
     modules: Modules = None,
 ) -> None:
     """Iterate a recipe, and print the account of rows, the padding and the speed."""
@@ -43,3 +45,8 @@ def run(
         if meter.batches:
             out.print(meter.batching())
         out.print(meter.timing())
+        if profile:
+            available = meter.wall_seconds * max(workers, 1)
+            out.print(
+                printable(f"\n{time_by_stage(pipeline._accounts.seconds(), available, pipeline.report().delivered)}")
+            )

@@ -33,6 +33,7 @@ class Account:
 
     def planned(self, window: Window, *, ours: bool) -> None:
         context = window.context
+        self.context.seconds.update(context.seconds)
         self._planning.failures += context.failures
         self._planning.rows += context.report.rows + window.samples
         if ours:

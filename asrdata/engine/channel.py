@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch.utils.data import get_worker_info
@@ -48,10 +49,11 @@ class _Entry(NamedTuple):
     iteration: object = None
     workers: int = 1
     pid: int = 0
+    seconds: Counter[str] = Counter()  # noqa: RUF012  # replaced, never changed
 
 
 class Accounts:
-    """Each worker's report, and digests of its latest windows."""
+    """Each worker's report, its time by stage, and digests of its latest windows."""
 
     def __init__(self) -> None:
         self._board, self._own = Board(), _Entry(Report(), {})
@@ -66,12 +68,11 @@ class Accounts:
             self._own = _Entry(
                 Report(), {}, (info.seed - info.id, self._iterations, start), info.num_workers, os.getpid()
             )
-            self.publish(Report())
+            self._post()
 
-    def publish(self, report: Report) -> None:
-        self._own = self._own._replace(report=report)
-        if info := get_worker_info():
-            self._board.put(_FIRST_WORKER + info.id, self._own)
+    def publish(self, report: Report, seconds: Counter[str]) -> None:
+        self._own = self._own._replace(report=report, seconds=seconds)
+        self._post()
 
     def agrees(self, window: int, digest: int | None) -> bool:
         """Whether the other workers that have planned this window got the same."""
@@ -79,17 +80,28 @@ class Accounts:
         plans[window] = digest
         if len(plans) > _RECENT:
             del plans[next(iter(plans))]
-        self.publish(self._own.report)
+        self._post()
         others = self._entries(self._own) if get_worker_info() else []
         # A dead worker's entry may be from an earlier iteration that looks the same, over files since changed.
         return not any(entry.plans.get(window, digest) != digest and _is_alive(entry.pid) for entry in others)
 
     def report(self) -> Report:
-        first = self._board.get(_FIRST_WORKER)
-        return sum((entry.report for entry in (self._entries(first) if first else [self._own])), Report())
+        return sum((entry.report for entry in self._latest()), Report())
+
+    def seconds(self) -> Counter[str]:
+        """By stage, over all workers."""
+        return sum((entry.seconds for entry in self._latest()), Counter())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_own": _Entry(Report(), {})}
+
+    def _post(self) -> None:
+        if info := get_worker_info():
+            self._board.put(_FIRST_WORKER + info.id, self._own)
+
+    def _latest(self) -> list[_Entry]:
+        first = self._board.get(_FIRST_WORKER)
+        return self._entries(first) if first else [self._own]
 
     def _entries(self, like: _Entry) -> list[_Entry]:
         entries = (self._board.get(_FIRST_WORKER + worker) for worker in range(like.workers))

@@ -22,6 +22,8 @@ from asrdata.engine.topology import Topology
 class Planned(NamedTuple):
     samples: list[Any]
     window: Window
+    place: int
+    """Its place among the window's batches."""
     is_filler: bool = False
 
 
@@ -41,7 +43,8 @@ class Lane:
             self._window = next(self._windows, None)
             if self._window is None:
                 return None
-        return Planned(self._window.batches[number - self._window.mark.first], self._window)
+        place = number - self._window.mark.first
+        return Planned(self._window.batches[place], self._window, place)
 
 
 def deal(windows_of: Callable[[int], Iterator[Window]], start: Position, topology: Topology, even: bool) -> Turns:
@@ -97,8 +100,8 @@ def recut(step: Sequence[Planned], count: int) -> list[Planned]:
         pieces[index] += 1
         heapq.heapreplace(largest, (-len(step[index].samples) / pieces[index], index))
     cut = []
-    for (samples, window, _), number in zip(step, pieces, strict=True):
-        bounds = [len(samples) * piece // number for piece in range(number + 1)]
-        cut += [Planned(samples[start:end], window) for start, end in itertools.pairwise(bounds)]
+    for batch, number in zip(step, pieces, strict=True):
+        bounds = [len(batch.samples) * piece // number for piece in range(number + 1)]
+        cut += [batch._replace(samples=batch.samples[start:end]) for start, end in itertools.pairwise(bounds)]
     fillers = (batch._replace(is_filler=True) for batch in itertools.cycle(cut))
     return [*cut, *itertools.islice(fillers, count - len(cut))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import pickle
 import warnings
@@ -13,6 +14,7 @@ import cloudpickle
 
 from asrdata.engine.chain import Part
 from asrdata.engine.fingerprint import Fingerprint, fingerprint
+from asrdata.engine.lanes import choose_lanes, is_stream
 from asrdata.engine.options import Options
 from asrdata.engine.position import Position
 from asrdata.engine.seed import RandomSeed
@@ -48,35 +50,16 @@ class Definition:
     def start(self, epoch: int, topology: Topology, *, like: Position | None = None, warn: bool = False) -> Position:
         """The position before an epoch's first batch. What the options leave open is decided, or taken from `like`."""
         options = self.options()
-        streamed = not options.cache_dir and any(corpus.streamed for part in self.parts for corpus in part.corpora)
         if like:
-            seed, window_rows, lanes = like.seed, like.window_rows, like.lanes
+            seed, window_rows = like.seed, like.window_rows
+            options = dataclasses.replace(options, lanes=like.lanes)
         else:
             seed = options.seed.value(topology.world_size) if isinstance(options.seed, RandomSeed) else options.seed
-            window_rows = options.window_rows or (STREAM_WINDOW_ROWS if streamed else WINDOW_ROWS)
-            lanes = options.lanes or (topology.consumers if streamed else 1)
-        if lanes > 1 and self.needs_one_lane(topology):
-            lanes = 1
-            if warn:
-                warnings.warn(
-                    "A finite epoch on several even ranks runs on one lane, so every worker reads the whole "
-                    f"{'stream' if streamed else 'of the metadata'}. Ways out: .repeat(), a local shard cache "
-                    "(cache_dir=...), or even=False. lanes=1 accepts it.",
-                    stacklevel=3,
-                )
-        if lanes > 1 and not like:
-            with options.in_force():
-                most = max(1, *map(_count_shards, self.parts))
-            if options.lanes:
-                lanes = min(lanes, most)
-            elif lanes > most:  # any other count would send each worker round several lanes
-                lanes = next(count for count in range(most, 0, -1) if topology.consumers % count == 0)
-                if warn:
-                    warnings.warn(
-                        f"The stream has {most} shard(s) for {topology.consumers} workers, so each is read "
-                        f"{topology.consumers // lanes} times. A local shard cache (cache_dir=...) avoids that.",
-                        stacklevel=3,
-                    )
+            window_rows = options.window_rows or (STREAM_WINDOW_ROWS if is_stream(self.parts, options) else WINDOW_ROWS)
+        with options.in_force():
+            lanes, warning = choose_lanes(self.parts, options, topology, self.needs_one_lane(topology))
+        if warn and warning:
+            warnings.warn(warning, stacklevel=3)
         return Position(int(seed), int(window_rows), int(lanes), epoch)
 
     def needs_one_lane(self, topology: Topology) -> bool:
@@ -89,7 +72,3 @@ class Definition:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, parts=pickle.loads(state["parts"]))
-
-
-def _count_shards(part: Part) -> int:
-    return sum(1 if corpus.pin else len(corpus.list_shards()) for corpus in part.corpora)

@@ -12,12 +12,11 @@ from torch.utils.data import IterableDataset
 from asrdata.checks import check_integer
 from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
 from asrdata.engine.channel import Accounts, Orders
+from asrdata.engine.counting import Counts, count_epoch
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.memory import ReadSamples, SampleBlocks
 from asrdata.engine.options import changed, combined
-from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark
 from asrdata.engine.reading import Reader
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
@@ -94,21 +93,21 @@ class Pipeline(IterableDataset[Any]):
         self._epoch.set(int(epoch))
 
     def steps_per_epoch(self, num_workers: int = 0) -> int:
-        """How many batches this rank gets in the current epoch. It costs a pass over the metadata.
+        """How many batches this rank gets in the current epoch. The first to ask plans the whole epoch.
 
         `num_workers` matters only on a stream, where it sets the default number of lanes.
         """
         check_integer("num_workers", num_workers, least=0)
         topology = dataclasses.replace(self._topology(), workers=max(num_workers, 1))
-        counts = [sum(len(window.batches) for window in lane) for lane in self._lanes(topology)]
+        counts = self._counts(topology).batches
         if self._definition.options().even:
             return -(-sum(counts) // topology.world_size)
         numbers = (k for lane, count in enumerate(counts) for k in range(lane, count * len(counts), len(counts)))
         return sum(k % topology.world_size == topology.rank for k in numbers)
 
     def num_samples(self) -> int:
-        """How many samples the current epoch plans, on all ranks together. It costs a pass over the metadata."""
-        return sum(window.samples for lane in self._lanes(self._topology()) for window in lane)
+        """How many samples the current epoch plans, on all ranks together. The first to ask plans the whole epoch."""
+        return self._counts(self._topology()).samples
 
     def report(self) -> Report:
         """This rank's account of the latest iteration, over all its workers and including what they prefetched."""
@@ -160,12 +159,9 @@ class Pipeline(IterableDataset[Any]):
     def _topology(self) -> Topology:
         return Topology.here(self._definition.options(), self._inherited)
 
-    def _lanes(self, topology: Topology) -> list[Iterator[Window]]:
-        """The windows of the current epoch."""
+    def _counts(self, topology: Topology) -> Counts:
         self._refuse_mix("counting an epoch")
-        start = self._definition.start(self._epoch.value, topology)
-        planner = Planner(self._definition, start, topology.world_size)
-        return [planner.epoch(lane, Mark(0, start.epoch, 0)) for lane in range(start.lanes)]
+        return count_epoch(self._definition, self._definition.start(self._epoch.value, topology), topology.world_size)
 
     def _refuse_mix(self, purpose: str) -> None:
         if self._definition.parts[0].mixture:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import sys
 import zlib
@@ -10,11 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.context import Context
+from asrdata.engine.catalog import open_reader
 from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
 from asrdata.engine.mixing import Draw
 from asrdata.engine.position import Cursor, Mark, Position
-from asrdata.engine.reading import Reader, read_window, shard_order
+from asrdata.engine.reading import read_window, shard_order
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.report import Report
@@ -46,7 +48,7 @@ class Planner:
         self._definition, self._start, self._options = definition, start, definition.options()
         self._several_ranks = world_size > 1
         with self._options.in_force():
-            self._readers = [[Reader(corpus, part.links) for corpus in part.corpora] for part in definition.parts]
+            self._readers = [[open_reader(each, part.links) for each in part.corpora] for part in definition.parts]
 
     def lane(self, lane: int, mark: Mark | None = None) -> Iterator[Window]:
         """A lane's windows from `mark` on, to the end of the epoch or for ever."""
@@ -74,12 +76,12 @@ class Planner:
         number = mark.first
         for index, part in itertools.islice(enumerate(self._definition.parts), mark.part, None):
             read = self._mixed if part.mixture else self._in_order
-            for cursor, samples, context in read(index, lane, mark.epoch, mark.cursor if index == mark.part else ()):
-                batches = _plan(part.plan, samples, context)
-                samples.clear()
+            windows = read(index, lane, mark.epoch, mark.cursor if index == mark.part else ())
+            while planned := _plan_next(part.plan, windows):
+                cursor, batches, context = planned
                 begin, number = number, number + len(batches)
                 yield Window(part, lane, Mark(begin, mark.epoch, index, cursor, _digest(batches)), batches, context)
-                del batches
+                del planned, batches
 
     def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
         order = shard_order(self._readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
@@ -104,6 +106,21 @@ class Planner:
     def _context(self, epoch: int, window: object) -> Context:
         skip = self._options.on_error == "skip"
         return Context(self._start.seed, epoch, skip, self._options, self._several_ranks, window=window)
+
+
+def _plan_next(links: Links, windows: _Read) -> tuple[Cursor, list[list[Any]], Context] | None:
+    """A window is many small objects in no cycle. Looking among them for garbage would take as long as making them."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for cursor, samples, context in windows:
+            batches = _plan(links, samples, context)
+            samples.clear()
+            return cursor, batches, context
+        return None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]:

@@ -3,39 +3,54 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from asrdata.context import Context, Survey
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.running import run_links
+from asrdata.parallel import Workers
 from asrdata.randomness import shuffled
 from asrdata.stage import Scope
+from asrdata.stages.tar import OpenTar
 
 
 class Reader:
     """A corpus that its stages, and the `later` ones, have surveyed."""
 
-    def __init__(self, corpus: Corpus, later: Links) -> None:
+    def __init__(self, corpus: Corpus, later: Links, workers: Workers | None = None) -> None:
         self.links = corpus.links
         if corpus.pin:
             self.survey, self.numbers = dataclasses.replace(corpus.pin.survey), [corpus.pin.number]
         else:
-            self.survey = Survey(corpus.list_shards())
+            self.survey = Survey(corpus.list_shards(), workers=workers or Workers(0))
             self.numbers = list(range(len(self.survey.shards)))
         for stage, key in corpus.links + later:
             if not corpus.pin or key not in corpus.pin.prepared:
                 stage.prepare(self.survey)
 
+    @property
+    def reads_tars(self) -> bool:
+        return any(isinstance(link.stage, OpenTar) for link in self.links)
+
     def read(self, number: int, context: Context) -> list[Any]:
-        window, shard = context.window, (number, context.pass_number)
-        context.survey, context.shard, context.window = self.survey, None, shard
-        samples = run_links(self.links, [self.survey.shards[number]], context)
-        context.window = window
+        return self._read_shard(self.links, number, context)
+
+    def _read_shard(self, links: Links, number: int, context: Context) -> list[Any]:
+        with self._on_shard(number, context):
+            samples = run_links(links, [self.survey.shards[number]], context)
         if (damage := context.damage) is not None:
             context.damage = None
             context.fail(damage, rows=0)
         return samples
+
+    @contextmanager
+    def _on_shard(self, number: int, context: Context) -> Iterator[None]:
+        window = context.window
+        context.survey, context.shard, context.window = self.survey, None, (number, context.pass_number)
+        yield
+        context.window = window
 
 
 class ShardRef(NamedTuple):

@@ -12,6 +12,8 @@ from asrdata.engine.chain import first
 from asrdata.engine.channel import Accounts
 from asrdata.engine.dealing import Planned, deal, plans_first
 from asrdata.engine.definition import Definition
+from asrdata.engine.fetching import Fetcher
+from asrdata.engine.lanes import planners
 from asrdata.engine.loading import load, load_filler
 from asrdata.engine.planning import Planner, Window
 from asrdata.engine.position import Mark, Position
@@ -61,6 +63,7 @@ class Run:
         self._options, self._collate_fn = definition.options(), collate_fn
         self._in_step = self._options.even and topology.world_size > 1
         self._account = Account(self._options, start.seed)
+        self._fetcher = Fetcher(planners(start.lanes, topology), self._options.buffer_bytes)
         self._dropped = 0
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
@@ -68,17 +71,21 @@ class Run:
         """`turn` is how many steps pass before this worker's first, if not as many as its number."""
         topology = self._topology if turn is None else dataclasses.replace(self._topology, worker=turn)
         try:
-            planner = Planner(self._definition, self._start, topology.world_size)
+            with self._account.context.timed("opening"):
+                planner = Planner(self._definition, self._start, topology.world_size)
             turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
             for planned, position in turns:
                 items = self._deliver(self._load(planned, planner), planned.window, position) if planned else []
-                self._accounts.publish(self._account.context.report)
+                self._publish()
                 del planned
                 yield Delivery(items, position)
         except Exception:
-            self._accounts.publish(self._account.context.report)
+            self._publish()
             raise
-        self._accounts.publish(self._account.context.report)
+        self._publish()
+
+    def _publish(self) -> None:
+        self._accounts.publish(self._account.context.report, self._account.context.seconds)
 
     def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
         saved, consumed = self._start.marks.get(lane), self._start.next_in(lane)
@@ -103,7 +110,9 @@ class Run:
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
         account, window, samples = self._account, planned.window, []
         if not planned.is_filler:
-            samples = load(planned.samples, window, account.context)
+            with account.context.timed("fetching"):
+                samples = self._fetcher.samples(planned)
+            samples = load(samples, window, account.context)
             account.loaded(len(planned.samples))
             account.context.report.delivered += len(samples)
         if self._in_step and not self._definition.batched and len(samples) > 1:
@@ -122,7 +131,8 @@ class Run:
             return samples
         if self._collate_fn:
             return [self._collate_fn(samples)]
-        batch = batching.stage.collate(samples, self._options.pad_values)
+        with self._account.context.timed("collating"):
+            batch = batching.stage.collate(samples, self._options.pad_values)
         batch.position = position
         return [batch]
 

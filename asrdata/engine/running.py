@@ -17,13 +17,17 @@ from asrdata.stage import Stage, UserStage
 def run_links(links: Iterable[Link], items: list[Any], context: Context) -> list[Any]:
     with context.active():
         for stage, context.stage in links:
-            if not isinstance(stage, UserStage):
-                items = list(stage(items))
-            elif items and isinstance(items[0], Shard):
-                items = [made for shard in items for made in _run_reader(stage, shard, context)]
-            elif items:
-                items = _run_counted(stage, items, context)
+            with context.timed(context.stage):
+                items = _run(stage, items, context)
     return items
+
+
+def _run(stage: Stage, items: list[Any], context: Context) -> list[Any]:
+    if not isinstance(stage, UserStage):
+        return list(stage(items))
+    if items and isinstance(items[0], Shard):
+        return [made for shard in items for made in _run_reader(stage, shard, context)]
+    return _run_counted(stage, items, context) if items else items
 
 
 def _run_reader(stage: Stage, shard: Shard, context: Context) -> list[Any]:

@@ -41,7 +41,9 @@ class Processes:
             line.send(number)
 
     def wait(self) -> tuple[int, bytes | str]:
-        line = min((each for each in wait(list(self._busy)) if isinstance(each, Connection)), key=self._busy.__getitem__)
+        line = min(
+            (each for each in wait(list(self._busy)) if isinstance(each, Connection)), key=self._busy.__getitem__
+        )
         number = self._busy.pop(line)
         try:
             return number, line.recv_bytes()

@@ -12,7 +12,8 @@ from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
 from asrdata.stage import FILES, SampleStage, Stage
-from asrdata.storage.lines import LineTable, line_table
+from asrdata.storage.index import Index
+from asrdata.storage.line_index import all_lines, filled_lines
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class _Attach(Stage):
     def files(self) -> tuple[str, ...]:
         return (os.path.expanduser(self.path),)
 
+    def _attached(self, samples: list[Sample], lines: list[str]) -> Iterator[Sample]:
+        for sample, line in zip(samples, lines, strict=True):
+            yield sample.replace(fields={**sample.fields, self.name: line})
+
 
 @dataclass(frozen=True)
 class AttachLines(_Attach):
@@ -52,21 +57,21 @@ class AttachLines(_Attach):
     def prepare(self, survey: Survey) -> None:
         if survey.rows is None:
             raise ConfigError("AttachLines counts the rows of a manifest: put JoinManifest before it")
-        self._require(line_table(*self.files), survey.rows.count())
+        self._lines(survey.rows.count())
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
-        lines = line_table(*self.files)
-        for count, sample in enumerate(items):
+        samples, rows = list(items), []
+        for count, sample in enumerate(samples):
             row = sample.origin.row if sample.origin else None
             if row is None and current().survey is not None:
                 raise ConfigError(f"AttachLines cannot tell the row of {place(sample)}: a stage lost its origin")
-            row = count if row is None else row
-            self._require(lines, row + 1)
-            yield sample.replace(fields={**sample.fields, self.name: lines[row]})
+            rows.append(count if row is None else row)
+        return self._attached(samples, self._lines(max(rows, default=-1) + 1).blocks(rows))
 
-    def _require(self, lines: LineTable, rows: int) -> None:
-        if len(lines) < rows:
-            raise DataError(f"{self.path} has too few lines: {len(lines):,} for {rows:,} rows")
+    def _lines(self, needed: int) -> Index:
+        if (count := (lines := all_lines(*self.files)).summary["lines"]) < needed:
+            raise DataError(f"{self.path} has too few lines: {count:,} for {needed:,} rows")
+        return lines
 
 
 @dataclass(frozen=True)
@@ -88,13 +93,11 @@ class AttachRandomLine(_Attach):
         self._lines()
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
-        context, lines = current(), self._lines()
-        for sample in items:
-            key = context.sample_key(sample, seed=self.seed, salt=f"line for {self.name}")
-            yield sample.replace(fields={**sample.fields, self.name: lines[lines.filled[key % len(lines.filled)]]})
+        context, lines, samples = current(), self._lines(), list(items)
+        keys = (context.sample_key(sample, seed=self.seed, salt=f"line for {self.name}") for sample in samples)
+        return self._attached(samples, lines.blocks([key % lines.summary["lines"] for key in keys]))
 
-    def _lines(self) -> LineTable:
-        lines = line_table(*self.files)
-        if not lines.filled:
+    def _lines(self) -> Index:
+        if not (lines := filled_lines(*self.files)).summary["lines"]:
             raise DataError(f"{self.path} has no line to draw")
         return lines

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import bisect
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,7 @@ from asrdata.stages.repeats import apart, has_repeats, in_groups
 
 _LEAST_JITTER = 8
 """How many places a sample may move from sorted order, however small the batches."""
+_duration: Callable[[Any], Any] = operator.attrgetter("duration")
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,11 @@ class BatchByDuration(Stage):
         object.__setattr__(self, "bucket_edges", _checked_edges("bucket_edges", self.bucket_edges))
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        samples, key = list(_Affordable(self)(items)), current().window_key()
-
-        def cost(sample: Sample) -> float:
-            return self._cost(sample.duration or 0)
+        samples, key = list(items), current().window_key()
+        durations: list[Any] = list(map(_duration, samples))
+        if None in durations or self._cost(max(durations, default=0)) > self.max_seconds:
+            samples = list(_Affordable(self)(samples))
+        cost = (lambda sample: self._cost(sample.duration)) if self.quadratic_seconds else _duration
 
         batches: list[list[Sample]] = []
         for bucket in _buckets(samples, self.bucket_edges):
@@ -90,17 +94,18 @@ def within_budget(
         groups = apart(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
     for group in groups:
         costs = list(map(cost, group))
-        order: Iterable[int] = range(len(group))
         if key is not None:
             order = _nearly_sorted(np.array(costs, float), budget, most, (key, done + len(batches))).tolist()
-        batch, longest = list[Sample](), 0.0
-        for index in order:
-            longest = max(longest, costs[index])
-            if (len(batch) + 1) * longest > budget or len(batch) == most:
-                batches.append(batch)
-                batch, longest = [], costs[index]
-            batch.append(group[index])
-        batches += [batch] * bool(batch)
+            group, costs = [group[index] for index in order], [costs[index] for index in order]
+        start, longest, limit = 0, 0.0, most or len(group)
+        for end, each in enumerate(costs):
+            if each > longest:
+                longest = each
+            if (end - start + 1) * longest > budget or end - start == limit:
+                batches.append(group[start:end])
+                start, longest = end, each
+        if group:
+            batches.append(group[start:])
     return batches
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from asrdata.checks import check_flag
+from asrdata.checks import check_choice, check_flag
 from asrdata.context import current
+from asrdata.errors import ConfigError
 from asrdata.randomness import shuffled
 from asrdata.stage import Scope, Stage
 
@@ -19,14 +20,19 @@ class Shuffle(Stage):
     """Read the shards in a new order each epoch, and shuffle the samples of each window.
 
     `samples=False` shuffles the shards alone. After a batching stage it shuffles whole batches.
+    `reach="corpus"` draws each window from all the rows, through an index that is built on first use.
     """
 
     samples: bool = True
+    reach: Literal["window", "corpus"] = "window"
 
     scope = Scope.SHUFFLE
 
     def __post_init__(self) -> None:
         check_flag("samples", self.samples)
+        check_choice("reach", self.reach, ("window", "corpus"))
+        if self.reach == "corpus" and not self.samples:
+            raise ConfigError('reach="corpus" shuffles samples, which samples=False forbids')
 
     def __call__(self, items: Iterable[_T]) -> Iterator[_T]:
         yield from shuffled(list(items), current().window_key()) if self.samples else items

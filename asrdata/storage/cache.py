@@ -36,7 +36,7 @@ class CachedFile(Blob):
 
     def __init__(self, location: str, in_force: StorageSettings | None = None) -> None:
         self._location, self._settings = location, in_force or settings()
-        self._name: str | None = None
+        self.name: str | None = None
         self._descriptor: int | None = None
 
     @property
@@ -50,12 +50,12 @@ class CachedFile(Blob):
 
     def forget(self) -> None:
         """Remove the entry. This object can still read it."""
-        if self._name:
+        if self.name:
             with self._settings.in_force():
-                (_folder() / self._name).unlink(missing_ok=True)
+                (_folder() / self.name).unlink(missing_ok=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CachedFile, (self._location, self._settings), {"_name": self._name}
+        return CachedFile, (self._location, self._settings), {"name": self.name}
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
@@ -63,9 +63,9 @@ class CachedFile(Blob):
             yield self._descriptor
             return
         with self._settings.in_force():
-            self._name = self._name or _entry_name(self._location)
+            self.name = self.name or _entry_name(self._location)
             try:
-                descriptor = _open_entry(self._location, self._name)
+                descriptor = _open_entry(self._location, self.name)
             except OSError as error:
                 raise StorageError(f"cannot cache {self._location} in {self._settings.cache_dir}: {error}") from error
         if len(_kept_open) < _MAX_OPEN:

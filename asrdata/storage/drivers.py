@@ -35,9 +35,13 @@ class Driver(Protocol):
 class HttpDriver:
     """One streaming request, through `requests`. fsspec's driver would lose a whole block at each failure."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._options = url, _options(url)
-        self._seen: Status | None = None
+    def __init__(self, url: str, expected: Status | None = None) -> None:
+        self._url, self._options, self._seen = url, _options(url), expected
+
+    def serves_ranges(self) -> bool:
+        with self._request("GET", {"Range": "bytes=0-0"}) as response:
+            self._status(response)
+            return bool(response.status_code == 206)
 
     def status(self) -> Status:
         with self._request("HEAD", {}) as response:
@@ -51,7 +55,7 @@ class HttpDriver:
             size = self._seen and self._seen.size
             if response.status_code == 416 and (size is None or start >= size):
                 return
-            status = self._status(response)
+            status = Status(-1, "") if response.status_code == 416 else self._status(response)  # it has shrunk
             self._seen = _unchanged(self._url, self._seen, status)
             partial = response.status_code == 206  # a server may ignore the range, and start from 0
             position = int(response.headers["Content-Range"].split()[1].partition("-")[0]) if partial else 0
@@ -89,11 +93,10 @@ class HttpDriver:
 class FsspecDriver:
     """A ranged request for each block."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, expected: Status | None = None) -> None:
         import fsspec
 
-        self._url = url
-        self._seen: Status | None = None
+        self._url, self._seen = url, expected
         self._protocol = protocol(url) or ""
         try:
             self._files, self._path = fsspec.core.url_to_fs(url, use_listings_cache=False, **_options(url))

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from asrdata.errors import StorageError, listing
 from asrdata.storage.locations import is_local, is_pipe
-from asrdata.storage.pipe import read_pipe
 from asrdata.storage.remote import status
 from asrdata.storage.settings import settings
+from asrdata.storage.stream import raw_chunks
 
 _T = TypeVar("_T")
 
@@ -25,26 +25,25 @@ def require_files(kind: str, locations: Iterable[str]) -> None:
 
 
 def per_file(fn: Callable[[str], _T]) -> Callable[[str], _T]:
-    """Remember the result of a pass over a file until the file changes, or over a stream for one iteration."""
-    results: dict[str, tuple[object, float, _T]] = {}
+    """Remember what was learnt from a file for the rest of the iteration."""
+    results: dict[str, tuple[float, _T]] = {}
 
     @functools.wraps(fn)
     def cached(location: str) -> _T:
-        version = (version_of(location), os.path.abspath(location)) if is_local(location) else None
-        known = results.get(location)
-        if not known or known[0] != version or (version is None and known[1] < settings().since):
+        key = os.path.abspath(location) if is_local(location) else location
+        if key not in results or results[key][0] < settings().since:
             result = fn(location)
-            known = results[location] = version, time.monotonic(), result
-        return known[2]
+            results[key] = time.monotonic(), result
+        return results[key][1]
 
     return cached
 
 
 def version_of(location: str) -> object:
-    """What changes when the file does, and is the same from any node. A command is run to tell."""
-    if is_pipe(location):
-        return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), read_pipe(location), 0)
-    if not is_local(location):
-        return tuple(status(location))
-    require_files("file", [location])
-    return (found := os.stat(location)).st_size, found.st_mtime_ns
+    """What changes when the file does, and is the same from any node. What does not tell is read."""
+    if is_local(location):
+        require_files("file", [location])
+        return (found := os.stat(location)).st_size, found.st_mtime_ns
+    if not is_pipe(location) and (known := status(location)).version:
+        return tuple(known)
+    return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), raw_chunks(location), 0)

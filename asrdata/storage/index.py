@@ -7,26 +7,37 @@ indexed, and holds a signature of the files, so that a change replaces it.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from cytoolz import partition_all
 
 from asrdata.errors import StorageError
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.files import version_of
 from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.remote import status
 
 VERSION = 1
-_SUMMARY = -1
+_SIGNATURE, _SUMMARY = -2, -1
+_QUERY_SIZE = 999  # the most parameters that every SQLite accepts
 
-Build = Callable[[Callable[[Any], None], Path], dict[str, Any]]
-"""Given a function that stores the next block, and a free path for its own use, it returns the summary."""
+Store = Callable[[Any], Any]
+"""Stores the next block, and returns its number."""
+Build = Callable[[Store, Path], dict[str, Any]]
+"""Given a store, and a free path for its own use, it returns the summary."""
+
+
+class CannotStore(StorageError):
+    """The index folder is read-only or full."""
 
 
 @dataclass(frozen=True)
@@ -36,35 +47,63 @@ class Index:
     summary: dict[str, Any]
 
     def block(self, number: int) -> Any:
-        if (found := _read(self.path, self.signature, number)) is None:
+        return self.blocks([number])[0]
+
+    def blocks(self, numbers: Sequence[int]) -> list[Any]:
+        if (found := _read(self.path, self.signature, numbers)) is None:
             raise StorageError(f"the index {self.path} was replaced or damaged while in use; start again")
         return found
+
+
+class Slot:
+    """The place for an index. `settings` and `locations` say which it is, and `versions` whether it is current."""
+
+    def __init__(self, settings: object, locations: Sequence[str], versions: Callable[[], object]) -> None:
+        places = [os.path.abspath(each) if is_local(each) else each for each in locations]
+        self._path = index_folder() / f"index-v{VERSION}" / f"{_hash((settings, places))}.sqlite"
+        self._versions = versions
+
+    def find(self) -> Index | None:
+        return self._current(_hash(self._versions())) if os.path.exists(self._path) else None
+
+    def open(self, build: Build) -> Index:
+        """Built now if it is missing or stale. Of several processes one builds it, and the others wait."""
+        if index := self._current(signature := _hash(self._versions())):
+            return index
+        try:
+            with sole_writer(self._path) as part:
+                if not (index := self._current(signature)):
+                    index = Index(self._path, signature, _write(part, signature, build))
+                    publish(part, self._path)
+        except (OSError, sqlite3.Error) as error:
+            message = f"cannot write the index {self._path}: {error}. ASRDATA_CACHE_DIR sets the folder"
+            raise CannotStore(message) from error
+        return index
+
+    def _current(self, signature: str) -> Index | None:
+        found = _read(self._path, signature, [_SUMMARY])
+        return Index(self._path, signature, found[0]) if found else None
+
+
+def open_index(settings: object, texts: Sequence[str], others: Sequence[str], build: Build) -> Index:
+    """The index of some text files, which are all watched for changes, and of other files, as far as is cheap."""
+    return Slot(settings, (*texts, *others), lambda: [*map(version_of, texts), *cheap_versions(others)]).open(build)
+
+
+def cheap_versions(locations: Sequence[str]) -> list[object]:
+    """Of URLs only the first and last are asked, and commands are not run."""
+    ends = (*locations[:1], *locations[-1:])
+    asked = (each for each in locations if is_local(each) or (each in ends and not is_pipe(each)))
+    return [version_of(each) if is_local(each) else tuple(status(each)) for each in asked]
 
 
 def index_folder() -> Path:
     if own := os.environ.get("ASRDATA_CACHE_DIR"):
         return Path(own).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "asrdata").expanduser().absolute()
-
-
-def open_index(settings: object, texts: Sequence[str], others: Sequence[str], build: Build) -> Index:
-    """The index of some text files and other files, built now if it is missing or they have changed.
-
-    Of the others, only the first and last are asked for their version if they are URLs, and commands are not run.
-    """
-    places = [os.path.abspath(each) if is_local(each) else each for each in (*texts, *others)]
-    asked = [each for each in others if is_local(each) or (each in (others[0], others[-1]) and not is_pipe(each))]
-    path = index_folder() / f"index-v{VERSION}" / f"{_hash((settings, places))}.sqlite"
-    signature = _hash(list(map(version_of, (*texts, *asked))))
-    if (summary := _read(path, signature, _SUMMARY)) is None:
-        try:
-            with sole_writer(path) as part:
-                if (summary := _read(path, signature, _SUMMARY)) is None:  # no other process built it meanwhile
-                    summary = _write(part, signature, build)
-                    publish(part, path)
-        except (OSError, sqlite3.Error) as error:
-            raise StorageError(f"cannot write the index {path}: {error}. ASRDATA_CACHE_DIR sets the folder") from error
-    return Index(path, signature, summary)
+    usual = Path(os.path.abspath(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")), "asrdata")
+    if os.access(next(filter(os.path.exists, (usual, *usual.parents))), os.W_OK):
+        return usual
+    return Path(tempfile.gettempdir(), f"asrdata-{os.getuid()}")  # a container's home may be read-only
 
 
 @contextmanager
@@ -77,29 +116,36 @@ def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
         database.commit()
 
 
-def _write(part: Path, signature: str, build: Build) -> dict[str, Any]:
+def _write(part: Path, signature: str, build: Build) -> Any:
     with scratch_database(part) as database:
-        database.execute("CREATE TABLE blocks (number INTEGER PRIMARY KEY, signature TEXT, content BLOB)")
-        numbers = iter(range(1 << 62))
+        database.execute("CREATE TABLE blocks (number INTEGER PRIMARY KEY, content BLOB)")
+        numbers = itertools.count()
 
-        def store(content: Any, number: int | None = None) -> None:
-            row = next(numbers) if number is None else number, signature, msgspec.msgpack.encode(content)
-            database.execute("INSERT INTO blocks VALUES (?, ?, ?)", row)
+        def store(content: Any, number: int | None = None) -> int:
+            number = next(numbers) if number is None else number
+            database.execute("INSERT INTO blocks VALUES (?, ?)", (number, msgspec.msgpack.encode(content)))
+            return number
 
         try:
-            store(summary := build(store, part.with_suffix(".work")), _SUMMARY)
+            summary = msgspec.msgpack.encode(build(store, part.with_suffix(".work")))
         finally:
             part.with_suffix(".work").unlink(missing_ok=True)
-    return summary
+        store(msgspec.Raw(summary), _SUMMARY)
+        store(signature, _SIGNATURE)
+    return msgspec.msgpack.decode(summary)  # as any other process will see it
 
 
-def _read(path: Path, signature: str, number: int) -> Any:
+def _read(path: Path, signature: str, numbers: Sequence[int]) -> list[Any] | None:
+    found: dict[int, bytes] = {}
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)) as database:
-            query = "SELECT content FROM blocks WHERE number = ? AND signature = ?"
-            found: Iterable[tuple[bytes]] = database.execute(query, (number, signature))
-            return next((msgspec.msgpack.decode(content) for (content,) in found), None)
-    except (sqlite3.Error, msgspec.DecodeError):
+            for some in partition_all(_QUERY_SIZE, [_SIGNATURE, *numbers]):
+                query = f"SELECT number, content FROM blocks WHERE number IN ({','.join('?' * len(some))})"
+                found.update(database.execute(query, some))
+        if msgspec.msgpack.decode(found[_SIGNATURE]) != signature:
+            return None
+        return [msgspec.msgpack.decode(found[number]) for number in numbers]
+    except (sqlite3.Error, msgspec.DecodeError, KeyError):
         return None
 
 

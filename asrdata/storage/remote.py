@@ -20,8 +20,10 @@ _T = TypeVar("_T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 
 
-def download(url: str, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
-    driver, failures = _driver(url), 0
+def download(
+    url: str, start: int = 0, end: int | None = None, expected: Status | None = None
+) -> Generator[bytes, None, None]:
+    driver, failures = _driver(url, expected), 0
     while True:
         try:
             with closing(driver.read(start, end)) as chunks:
@@ -38,12 +40,16 @@ def status(url: str) -> Status:
     return _retried(url, _driver(url).status)
 
 
+def serves_ranges(url: str) -> bool:
+    return not is_http(url) or _retried(url, HttpDriver(url).serves_ranges)
+
+
 def matching(pattern: str) -> list[str]:
     return _retried(pattern, FsspecDriver(pattern).glob)
 
 
-def _driver(url: str) -> Driver:
-    return HttpDriver(url) if is_http(url) else FsspecDriver(url)
+def _driver(url: str, expected: Status | None = None) -> Driver:
+    return (HttpDriver if is_http(url) else FsspecDriver)(url, expected)
 
 
 def _retried(url: str, call: Callable[[], _T]) -> _T:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import functools
-import hashlib
 import os
 import tempfile
 import threading
@@ -24,7 +23,6 @@ class Scratch(Blob):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._end = 0
-        self._stored: dict[bytes, tuple[int, int]] = {}
         self._growing = threading.RLock()
         weakref.finalize(self, os.close, descriptor)
 
@@ -49,23 +47,6 @@ class Scratch(Blob):
             for chunk in chunks:
                 self.write(self.reserve(len(chunk)), chunk)
             return _Stored(self, start, self._end - start)
-
-    def store_once(self, chunks: Iterable[bytes]) -> Slice:
-        """As `store`, but what comes again in each epoch takes no more space."""
-        digest = hashlib.blake2b()
-
-        def hashed() -> Iterator[bytes]:
-            for chunk in chunks:
-                digest.update(chunk)
-                yield chunk
-
-        with self._growing:
-            new = self.store(hashed())
-            start, length = self._stored.setdefault(digest.digest(), (new.start, new.length))
-            if start != new.start:
-                self._end = new.start
-                os.ftruncate(self._descriptor, self._end)
-            return _Stored(self, start, length)
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         return read_at(self._descriptor, start, self._end - start if size is None else size)

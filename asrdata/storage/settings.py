@@ -24,7 +24,7 @@ class StorageSettings:
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     allow_pipes: bool = False
     since: float = field(default_factory=time.monotonic, init=False, compare=False, repr=False)
-    """What was learnt from a stream before this moment is read again, as a stream cannot be asked if it changed."""
+    """When the iteration began. What was learnt from a file before then is checked again."""
 
     def __post_init__(self) -> None:
         check_number("buffer_bytes", self.buffer_bytes, least=0)

@@ -12,7 +12,8 @@ from asrdata.storage.buffer import hold
 from asrdata.storage.cache import CachedFile
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.pipe import check_allowed
-from asrdata.storage.remote import download, status
+from asrdata.storage.ranges import Ranges
+from asrdata.storage.remote import status
 from asrdata.storage.settings import StorageSettings, settings, settings_in_force
 from asrdata.storage.stream import raw_chunks
 
@@ -62,23 +63,7 @@ class RemoteFile(Blob):
             check_allowed(self.location, "a sample's source")
             if in_force.cache_dir and not whole:  # a long recording, most likely, with more segments to come
                 return CachedFile(self.location)
-            if not whole and not is_pipe(self.location) and (size := status(self.location).size):
-                return _Ranges(self.location, size, in_force)
+            if not whole and not is_pipe(self.location) and (found := status(self.location)).size:
+                return Ranges(self.location, found)
             with closing(raw_chunks(self.location)) as chunks:
                 return hold(chunks)
-
-
-@dataclass(slots=True)
-class _Ranges(Blob):
-    url: str
-    length: int
-    made_under: StorageSettings
-
-    @property
-    def size(self) -> int:
-        return self.length
-
-    def read(self, start: int = 0, size: int | None = None) -> bytes:
-        end = self.length if size is None else min(start + size, self.length)
-        with self.made_under.in_force():
-            return b"".join(download(self.url, start, end)) if start < end else b""

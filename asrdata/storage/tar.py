@@ -1,21 +1,30 @@
-"""The members of a tar: byte ranges where storage can seek, and held bytes where it cannot."""
+"""The members of a tar: byte ranges where storage can seek, and held bytes where it cannot.
+
+Where they lie is stored in an index, on first use. A remote tar has one only after `index_tar`.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, cast
 
+from asrdata.storage.archives import Seeking, Streaming
 from asrdata.storage.blob import Blob, FileBlob, Slice, read_at, read_error
 from asrdata.storage.buffer import hold
 from asrdata.storage.cache import CachedFile
-from asrdata.storage.locations import is_local
+from asrdata.storage.index import Build, CannotStore, Index, Slot, Store
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.ranges import Ranges
+from asrdata.storage.remote import download, serves_ranges, status
 from asrdata.storage.settings import settings
 from asrdata.storage.stream import (
-    CHUNK_BYTES,
     MAGIC_BYTES,
     CompressionError,
-    as_file,
     content_chunks,
     drain,
     is_compressed,
@@ -25,17 +34,81 @@ from asrdata.storage.tar_format import TarError, scan
 Members = Iterator[tuple[str, Blob]]
 
 
-def read_members(location: str) -> Members:
+def read_members(location: str, *, whole: bool = False) -> Members:
+    """`whole` says that every member will be read now, which a request for each would make slow."""
     if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
-        return _from_file(location)
-    return _from_cache(location) if settings().cache_dir else _from_stream(location)
+        return _indexed(FileBlob(location), _file_slot(location), lambda: _from_file(location))
+    if settings().cache_dir:
+        return _from_cache(location)
+    return (None if whole else _by_ranges(location)) or _from_stream(location)
+
+
+def index_tar(location: str) -> Index | None:
+    """Its index, built now unless it is current. None if it can only be streamed. A remote tar is read once."""
+    if is_pipe(location):
+        return None
+    if is_local(location):
+        if is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
+            return None
+        return _file_slot(location).open(_listing(lambda: _from_file(location)))
+    whole = Ranges(location, status(location))
+    if not all(whole.status) or not serves_ranges(location) or is_compressed(whole.read(0, MAGIC_BYTES)):
+        return None
+    return Slot("members", [location], lambda: tuple(whole.status)).open(_listing(lambda: _passed_over(whole)))
+
+
+def is_read_by_ranges(location: str) -> bool:
+    return _by_ranges(location) is not None
+
+
+def _file_slot(path: str) -> Slot:
+    def version() -> object:
+        """With the time of the inode's change: tars are padded to like sizes, and copied with their dates."""
+        try:
+            return (found := os.stat(path)).st_size, found.st_mtime_ns, found.st_ctime_ns
+        except OSError as error:
+            raise read_error(path, error) from error
+
+    return Slot("members", [path], version)
+
+
+def _indexed(whole: Blob, slot: Slot, scan_now: Callable[[], Members]) -> Members:
+    """A damaged tar gets no index, and is scanned again for the members before the damage."""
+    with suppress(TarError, CannotStore):
+        return _listed(whole, slot.open(_listing(scan_now)))
+    return scan_now()
+
+
+def _listing(scan_now: Callable[[], Iterable[tuple[str, Blob]]]) -> Build:
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        members = cast("list[tuple[str, Slice]]", list(scan_now()))
+        return {
+            "names": [name.encode(errors="surrogateescape") for name, _ in members],
+            "starts": [member.start for _, member in members],
+            "sizes": [member.length for _, member in members],
+        }
+
+    return build
+
+
+def _listed(whole: Blob, index: Index) -> Members:
+    names = [name.decode(errors="surrogateescape") for name in index.summary["names"]]
+    return zip(names, map(Slice, itertools.repeat(whole), index.summary["starts"], index.summary["sizes"]), strict=True)
+
+
+def _by_ranges(location: str) -> Members | None:
+    if is_local(location) or is_pipe(location):
+        return None
+    asked = functools.cache(lambda: status(location))  # only if there is an index
+    index = Slot("members", [location], lambda: tuple(asked())).find()
+    return _listed(Ranges(location, asked()), index) if index else None
 
 
 def _from_file(path: str) -> Members:
     try:
         with open(path, "rb", buffering=0) as file:
             fd = file.fileno()
-            yield from scan(_Seeking(FileBlob(path), os.fstat(fd).st_size, lambda at, size: read_at(fd, at, size)))
+            yield from scan(Seeking(FileBlob(path), os.fstat(fd).st_size, lambda at, size: read_at(fd, at, size)))
     except OSError as error:
         raise read_error(path, error) from error
 
@@ -47,8 +120,13 @@ def _from_cache(location: str) -> Members:
     except CompressionError:  # not cached, but some members may be saved
         yield from _from_stream(location)
         return
+
+    def scan_now() -> Members:
+        return scan(Seeking(whole, size, whole.read))
+
     try:
-        yield from scan(_Seeking(whole, size, whole.read))
+        slot = Slot("cached members", [location], lambda: (whole.name, size))
+        yield from scan_now() if is_pipe(location) else _indexed(whole, slot, scan_now)
     except TarError:
         whole.forget()  # the fault may have been the download's
         raise
@@ -61,7 +139,7 @@ def _from_stream(location: str) -> Members:
     with closing(content_chunks(location)) as chunks:
         try:
             try:
-                members.extend(scan(_Streaming(chunks)))
+                members.extend(scan(Streaming(chunks, lambda start, content: hold(content))))
             except TarError as error:
                 damage = error
             drain(chunks)
@@ -73,38 +151,7 @@ def _from_stream(location: str) -> Members:
         raise damage
 
 
-class _Seeking:
-    def __init__(self, whole: Blob, size: int, read: Callable[[int, int], bytes]) -> None:
-        self._whole, self._size, self._read = whole, size, read
-        self.position = 0
-
-    def read(self, size: int) -> bytes:
-        data = self._read(self.position, size)
-        self.position += len(data)
-        return data
-
-    def take(self, size: int) -> Blob:
-        start = self.position
-        self.skip(size)
-        return Slice(self._whole, start, self.position - start)
-
-    def skip(self, size: int) -> None:
-        self.position = min(self.position + size, self._size)
-
-
-class _Streaming:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._file = as_file(chunks)
-        self.position = 0
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        self.position += len(data)
-        return data
-
-    def take(self, size: int) -> Blob:
-        end = self.position + size
-        return hold(iter(lambda: self.read(min(end - self.position, CHUNK_BYTES)), b""))
-
-    def skip(self, size: int) -> None:
-        self.read(size)
+def _passed_over(whole: Ranges) -> Members:
+    """One request for all of it is faster than one for each header."""
+    with closing(download(whole.url, expected=whole.status)) as chunks:
+        yield from scan(Streaming(chunks, lambda start, content: Slice(whole, start, sum(map(len, content)))))

@@ -22,4 +22,4 @@ def test_an_index_built_ahead_serves_the_recipes(tmp_path):
 
 def test_other_layouts(tmp_path, corpus):
     assert "1 rows: 1 samples" in command("index", write_csv(tmp_path, {"a.wav": (1, "a")}))
-    assert "needs no index" in command("index", corpus.folder)
+    assert "6 tars: 45 members" in command("index", corpus.folder)

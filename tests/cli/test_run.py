@@ -1,10 +1,16 @@
+import itertools
+import json
+import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from typer.testing import CliRunner
 
 from asrdata.cli import app
+from asrdata.context import current
 from tests.corpus import row, wav, write_manifest, write_tarred
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -65,3 +71,22 @@ def test_corpus_text_stays_text(tmp_path):
     write_manifest(tmp_path / "m\x1b[31m[bold].json", ["oops"])
     result = run(RECIPES / "nemo_plain.yaml", f"manifest={tmp_path}/*.json")
     assert "m\\x1b[31m[bold].json line 1" in result.stderr
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_profile_names_the_slowest_stage(tmp_path, corpus, workers):
+    (tmp_path / f"slow_{workers}.py").write_text(
+        "import asrdata as ad\n\n@ad.register_stage\n@ad.needs_audio\ndef slow(samples):\n    yield from samples\n"
+    )
+    recipe = {"source": {"corpus": str(corpus.folder)}, "stages": [{"batch_by_size": 9}, "decode", "slow"]}
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    ticks = itertools.count()
+
+    def clock():  # only the slow stage's calls take time
+        return next(ticks) * 1000 if current().stage == "slow" else 0
+
+    with mock.patch("asrdata.context.time", SimpleNamespace(perf_counter=clock)):
+        arguments = "--profile", "--workers", workers, "--import", tmp_path / f"slow_{workers}.py"
+        output = CliRunner().invoke(app, ["run", *map(str, (tmp_path / "recipe.yaml", *arguments))]).output
+    assert re.search(r"^slow +5000\.00 .* 100\.0% █+$", output, re.M)
+    assert "bottleneck: slow, with 100% of the time" in output

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import cast
 
-from cytoolz import groupby
+from cytoolz import groupby, isdistinct
 from msgspec.structs import replace
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
@@ -63,8 +63,11 @@ class JoinManifest(Stage):
             manifest, prefix = pairing.manifest_of(tar), pairing.id_prefixes[tar]
             reader = RowReader(manifest, self.text_field, self.lang_field, tar or None, prefix)
             with closing(pairing.lines_of(tar)) as lines:  # an error must not leave a command running
-                rows = list(reader.samples(lines))
-            yield from self._join(members, rows, manifest)
+                rows = reader.samples(lines)
+            if _in_step(members, rows) and not context.damage:
+                yield from map(_with_source, rows, members)
+            else:
+                yield from self._join(members, rows, manifest)
 
     def _join(self, members: list[Sample], rows: list[Sample], manifest: str) -> Iterator[Sample]:
         context = current()
@@ -93,6 +96,12 @@ class SkipMarked(Stage):
                 skipped["_skipme"] += 1
             else:
                 yield sample
+
+
+def _in_step(members: list[Sample], rows: list[Sample]) -> bool:
+    """Whether the rows name the members one for one and in order, as they mostly do. It saves looking them up."""
+    names = list(map(_name, members))
+    return names == list(map(_name, rows)) and isdistinct(names)
 
 
 def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]], list[Sample]]:
@@ -128,6 +137,10 @@ def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]
 def _with_member(row: Sample, member: Sample) -> Sample:
     if row.origin and row.origin.member != (name := _name(member)):
         row.origin = replace(row.origin, member=name)
+    return _with_source(row, member)
+
+
+def _with_source(row: Sample, member: Sample) -> Sample:
     row.source = member.source
     if member.fields:
         row.fields = member.fields | row.fields

@@ -5,24 +5,20 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
 
-from cytoolz import groupby, isdistinct, partition
+from cytoolz import groupby, isdistinct
 
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.stages.nemo.rows import parse_row, whole_number
-from asrdata.storage.files import per_file, require_files
-from asrdata.storage.lines import Block, count_rows, read_rows
+from asrdata.stages.nemo.rows import Lines, read_manifest
+from asrdata.stages.nemo.whole import whole_manifest
+from asrdata.storage.files import require_files
+from asrdata.storage.line_index import count_rows
 from asrdata.storage.locations import folder_of, nominal_path, relative_folders
 
 _AFTER_UNDERSCORE = re.compile(r"(?<=_)[0-9]+")
 _VERSIONED = re.compile(r"_version_[0-9]+")
-
-Blocks = Sequence[int]
-"""`Block`s, flattened: a shuffled manifest has one for nearly every row."""
 
 
 class Pairing:
@@ -37,7 +33,8 @@ class Pairing:
         require_files("manifest", manifests)
         self._manifests, self._partial = manifests, partial
         self._first_rows: dict[str, int] = {manifests[0]: 0}
-        self._rows_of: dict[str, tuple[str, Blocks | None]] = {}
+        self._rows_of: dict[str, tuple[str, int | None]] = {}
+        """Each tar's manifest and, if that serves several, the `shard_id` of its rows."""
         self.id_prefixes = relative_folders(tars)
         for set_manifests, set_tars in _sets(manifests, tars):
             if len(set_manifests) == 1:
@@ -46,7 +43,7 @@ class Pairing:
                 self._pair_by_name(set_manifests, set_tars)
 
     def count(self) -> int:
-        *firsts, total = itertools.accumulate(map(count_rows, self._manifests), initial=0)
+        *firsts, total = itertools.accumulate(count_rows(self._manifests), initial=0)
         self._first_rows = dict(zip(self._manifests, firsts, strict=True))
         return total
 
@@ -55,13 +52,14 @@ class Pairing:
             raise ConfigError(f"JoinManifest has no manifest for {tar}, which is not one of the pipeline's tars")
         return self._rows_of[tar][0]
 
-    def lines_of(self, tar: str) -> Generator[tuple[int | None, int, bytes], None, None]:
-        """Each row's number in the corpus, if known, its line number and its content."""
-        manifest, blocks = self._rows_of[tar]
+    def lines_of(self, tar: str) -> Generator[Lines, None, None]:
+        manifest, owner = self._rows_of[tar]
         first = self._first_rows.get(manifest)
-        for block in [None] if blocks is None else itertools.starmap(Block, partition(4, blocks)):
-            for row, (number, _, line) in enumerate(read_rows(manifest, block), block.row if block else 0):
-                yield None if first is None else first + row, number, line
+        if owner is None:
+            yield from read_manifest(manifest, first)
+        else:
+            rows, numbers, contents = whole_manifest(manifest).rows_of(owner)
+            yield Lines([None if first is None else first + row for row in rows], numbers, contents)
 
     def _pair_by_name(self, manifests: Sequence[str], tars: Sequence[str]) -> None:
         manifest_of, tar_of = _by_id(manifests), _by_id(tars)
@@ -72,12 +70,12 @@ class Pairing:
         if len(tars) == 1 and shard_id(tars[0]) in (None, shard_id(manifest)):
             self._rows_of[tars[0]] = manifest, None
             return
-        (blocks, fault), tar_of = _group_by_id(manifest), _by_id(tars)
-        if fault and not set(tar_of) <= set(blocks) and (blocks or len(tars) > 1):
-            raise DataError(fault)
-        if blocks:
-            self._require_same_ids(set(blocks), set(tar_of), manifest, _template(tars[0]))
-            self._rows_of |= {tar: (manifest, blocks[number]) for number, tar in tar_of.items()}
+        whole, tar_of = whole_manifest(manifest), _by_id(tars)
+        if whole.fault and not set(tar_of) <= whole.ids and (whole.ids or len(tars) > 1):
+            raise DataError(whole.fault)
+        if whole.ids:
+            self._require_same_ids(whole.ids, set(tar_of), manifest, _template(tars[0]))
+            self._rows_of |= {tar: (manifest, number) for number, tar in tar_of.items()}
         elif shard_id(manifest) is not None:
             self._pair_by_name([manifest], tars)
         elif len(tars) == 1:
@@ -143,29 +141,3 @@ def _by_id(paths: Sequence[str]) -> dict[int, str]:
         if by_id.setdefault(number, path) != path:
             raise ConfigError(f"{by_id[number]} and {path} have the same shard id, {number}")
     return by_id
-
-
-class _Grouped(NamedTuple):
-    blocks: dict[int, array[int]]
-    fault: str | None
-    """The first malformed row, which may be why a shard seems to have none."""
-
-
-@per_file
-def _group_by_id(manifest: str) -> _Grouped:
-    """Where each shard's rows are. A row with no valid id joins its neighbours, to be judged with them."""
-    blocks: dict[int, array[int]] = defaultdict(lambda: array("q"))
-    current, run, fault = None, None, None
-    for row, (number, start, line) in enumerate(read_rows(manifest, again=True)):
-        try:
-            owner = whole_number(parse_row(line), "shard_id")
-        except DataError as error:
-            owner, fault = None, fault or f"{manifest} line {number}: {error}"
-        if run and current is not None and owner not in (None, current):
-            blocks[current].extend(run)
-            run = None
-        run = run or [start, start, number, row]
-        run[1], current = start + len(line), current if owner is None else owner
-    if run and current is not None:
-        blocks[current].extend(run)
-    return _Grouped(dict(blocks), fault)

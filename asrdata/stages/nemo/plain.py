@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from asrdata.checks import check_text
-from asrdata.sample import BLOCK_ROWS, RowBlock, Sample, Shard
+from asrdata.sample import RowBlock, Sample, Shard
 from asrdata.stage import BlockReader
-from asrdata.stages.nemo.rows import RowReader, is_marked
+from asrdata.stages.nemo.rows import RowReader, is_marked, read_manifest
 from asrdata.storage.blob import Blob, FileBlob
-from asrdata.storage.files import per_file, require_files
-from asrdata.storage.lines import Block, read_rows
+from asrdata.storage.files import require_files
+from asrdata.storage.line_index import row_blocks
+from asrdata.storage.lines import Block
 from asrdata.storage.locations import beside, is_local, relative_folders
 from asrdata.storage.sources import RemoteFile, locate
 
@@ -34,7 +34,7 @@ class ManifestBlocks:
         shards: list[Shard] = []
         first = 0
         for path, prefix in relative_folders(self.manifests).items():
-            for block, rows in _blocks(path):
+            for block, rows in row_blocks(path):
                 shards.append(ManifestBlock(path, range(first, first + rows), block, prefix))
                 first += rows
         return shards
@@ -53,8 +53,7 @@ class ReadManifest(BlockReader):
         for shard in items:
             reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
             folder = beside(shard.path)
-            lines = enumerate(read_rows(shard.path, shard.block), shard.rows.start)
-            for sample in reader.samples((row, number, line) for row, (number, _, line) in lines):
+            for sample in reader.samples(read_manifest(shard.path, shard.rows.start - shard.block.row, shard.block)):
                 if sample.origin and (name := sample.origin.member) and not is_marked(sample.fields):
                     sample.source = _audio_file(locate(folder, name, sample.origin), name)
                 yield sample
@@ -63,14 +62,3 @@ class ReadManifest(BlockReader):
 def _audio_file(location: str, as_written: str) -> Blob:
     """If the file is not beside its manifest, NeMo looks in the working directory."""
     return FileBlob(location, fallback=as_written) if is_local(location) else RemoteFile(location)
-
-
-@per_file
-def _blocks(path: str) -> list[tuple[Block, int]]:
-    """Each block, with the number of its rows."""
-    blocks: list[tuple[Block, int]] = []
-    rows = read_rows(path, again=True)
-    while lines := list(itertools.islice(rows, BLOCK_ROWS)):
-        (number, start, _), (_, last_start, last) = lines[0], lines[-1]
-        blocks.append((Block(start, last_start + len(last), number, len(blocks) * BLOCK_ROWS), len(lines)))
-    return blocks

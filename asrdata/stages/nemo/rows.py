@@ -6,16 +6,17 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import repeat
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from asrdata.context import current
 from asrdata.errors import DataError, listing
 from asrdata.sample import Origin, Sample
-from asrdata.storage.lines import read_lines
+from asrdata.storage.lines import Block, read_lines, row_runs
 from asrdata.storage.locations import beside, is_local
 from asrdata.storage.sources import locate
 from asrdata.storage.table import malformed
@@ -25,6 +26,28 @@ Row = dict[str, Any]
 MAX_NUMBER = 1e9
 _KEYS = ("audio_filepath", "audio_filename", "duration", "offset", "sampling_rate", "shard_id", "_skipme")
 _decode_json = msgspec.json.Decoder().decode
+_decode_object = msgspec.json.Decoder(dict).decode
+
+_Names = list[Annotated[str, msgspec.Meta(min_length=1)]]
+_Offsets = list[Annotated[float, msgspec.Meta(ge=0, le=MAX_NUMBER)] | None]
+_Durations = list[Annotated[float, msgspec.Meta(gt=0, le=MAX_NUMBER)] | None]
+_Rates = list[Annotated[int, msgspec.Meta(gt=0)] | None]
+
+
+class Lines(NamedTuple):
+    """Some rows of a manifest."""
+
+    rows: Sequence[int | None]
+    """Their numbers in the corpus, where those are known."""
+    numbers: Sequence[int]
+    contents: Sequence[bytes]
+
+
+def read_manifest(path: str, first: int | None, block: Block | None = None) -> Generator[Lines, None, None]:
+    """`first` is the number in the corpus of the manifest's first row."""
+    for row, numbers, contents in row_runs(path, block):
+        rows = [None] * len(numbers) if first is None else range(first + row, first + row + len(numbers))
+        yield Lines(rows, numbers, contents)
 
 
 def is_marked(fields: Mapping[str, Any]) -> bool:
@@ -68,27 +91,50 @@ class RowReader:
     id_prefix: str = ""
     """Sets apart the names of this manifest from those of manifests in other folders."""
 
-    def samples(self, lines: Iterable[tuple[int | None, int, bytes]]) -> Iterator[Sample]:
-        """Each line comes with its row number and its line number. Bad rows go to the context."""
-        context, seen = current(), Counter[str]()
-        for row_number, line_number, line in lines:
+    def samples(self, runs: Iterable[Lines]) -> list[Sample]:
+        """Bad rows go to the context."""
+        samples: list[Sample] = []
+        for lines in runs:
+            samples += self._all_at_once(lines) or self._one_by_one(lines)
+        if len({sample.id for sample in samples}) < len(samples):
+            _number_repeats(samples)
+        return samples
+
+    def _all_at_once(self, lines: Lines) -> list[Sample] | None:
+        """A shortcut, column by column, for rows whose keys and values need no mending. Otherwise None."""
+
+        def column(key: str, kind: Any) -> Any:
+            return msgspec.convert([row.pop(key, None) for row in rows], kind)
+
+        try:
+            rows = list(map(_decode_object, lines.contents))
+            if any(_respelt(keys, (self.text_field, self.lang_field)) for keys in set(map(tuple, rows))):
+                return None
+            names, offsets = column("audio_filepath", _Names), column("offset", _Offsets)
+            durations, rates = column("duration", _Durations), column("sampling_rate", _Rates)
+            texts, languages = column(self.text_field, list[str]), column(self.lang_field, list[str | None])
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return None
+        are_ids = not self.id_prefix and offsets.count(None) == len(offsets)
+        ids = names if are_ids else map(self._id, names, offsets, durations)
+        origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
+        return list(map(Sample, ids, texts, languages, offsets, durations, rates, rows, origins))
+
+    def _one_by_one(self, lines: Lines) -> Iterator[Sample]:
+        context = current()
+        for row_number, line_number, line in zip(*lines, strict=True):
             row: Row = {}
             name = None
             try:
                 row = parse_row(line, (self.text_field, self.lang_field))
                 name = _pop_name(row)
-                sample = self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
+                yield self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
             except DataError as error:
                 origin = Origin(self.shard, name, self.manifest, line_number, row_number)
-                if not is_marked(row):
+                if is_marked(row):  # perhaps for this very fault
+                    yield Sample(f"{name}", fields=row, origin=origin)
+                else:
                     context.fail(error, origin)
-                    continue
-                sample = Sample(f"{name}", fields=row, origin=origin)  # it may be marked for this very fault
-            if sample.id in seen:
-                seen[sample.id] += 1
-                sample.id += f"#{seen[sample.id]}"
-            seen[sample.id] = 1
-            yield sample
 
     def _sample(self, row: Row, name: str, origin: Origin) -> Sample:
         offset, duration = (_number("offset", row.pop("offset", None)), _number("duration", row.pop("duration", None)))
@@ -96,12 +142,15 @@ class RowReader:
         row.pop("sampling_rate", None)
         if duration == 0 or sample_rate == 0:
             raise malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
-        sample_id = self.id_prefix + name if self.id_prefix and name[0] != "/" and is_local(name) else name
-        if offset is not None:
-            sample_id += f"@{offset:.12g}" if duration is None else f"@{offset:.12g}+{duration:.12g}"
         text = _text(self.text_field, row.pop(self.text_field)) if self.text_field in row else self._other_text(row)
         language = _text(self.lang_field, row.pop(self.lang_field, None))
-        return Sample(sample_id, text, language, offset, duration, sample_rate, row, origin)
+        return Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
+
+    def _id(self, name: str, offset: float | None, duration: float | None) -> str:
+        name = self.id_prefix + name if self.id_prefix and name[0] != "/" and is_local(name) else name
+        if offset is None:
+            return name
+        return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
 
     def _other_text(self, row: Row) -> str | None:
         """Where NeMo's classic reader looks when a row has no `text`."""
@@ -112,6 +161,15 @@ class RowReader:
             return _text("normalized_text", row["normalized_text"])
         current().report.notes[f"row without {self.text_field!r}"] += 1
         return None
+
+
+def _number_repeats(samples: list[Sample]) -> None:
+    seen = Counter[str]()
+    for sample in samples:
+        if sample.id in seen:
+            seen[sample.id] += 1
+            sample.id += f"#{seen[sample.id]}"
+        seen[sample.id] = 1
 
 
 def _parse_leniently(line: bytes) -> Any:

@@ -43,7 +43,7 @@ class JoinTable(Stage, TableFormat):
     def prepare(self, survey: Survey) -> None:
         require_files("table", self.files)
         format = TableFormat(**{each.name: getattr(self, each.name) for each in dataclasses.fields(TableFormat)})
-        survey.rows = open_tar_index(self.files[0], format, [shard.path for shard in survey.shards])
+        survey.rows = open_tar_index(self.files[0], format, [shard.path for shard in survey.shards], survey.workers)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context, members = current(), list(items)

@@ -6,9 +6,10 @@ block per tar, so a worker reads only those of the shards in hand.
 
 from __future__ import annotations
 
+import functools
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,11 +18,12 @@ import msgspec
 from cytoolz import groupby
 
 from asrdata.errors import DataError
+from asrdata.parallel import Workers
 from asrdata.progress import tracked
 from asrdata.stages.duration import probe
 from asrdata.stages.table.rows import Fault, Row, TableFormat, read_table
-from asrdata.storage.blob import Blob
-from asrdata.storage.index import Index, open_index, scratch_database
+from asrdata.storage.index import Index, Store, open_index, scratch_database
+from asrdata.storage.settings import StorageSettings, settings
 from asrdata.storage.tar import read_members
 from asrdata.storage.tar_format import TarError, member_name
 
@@ -66,16 +68,36 @@ def key_of(name: str) -> bytes:
     return os.fsencode(member_name(name))
 
 
-def open_tar_index(table: str, format: TableFormat, tars: Sequence[str]) -> TarIndex:
-    def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
+def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], workers: Workers) -> TarIndex:
+    def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
             join = _Join(database, tracked(read_table(table, format), "indexing rows"))
-            for tar in tracked(tars, "indexing tars", len(tars)):
-                store(list(join.members(tar)))
+            list_members = functools.partial(_list_members, settings(), join.lacks_durations)
+            for members, damage in workers.map(list_members, tars, "joining tars"):
+                store(join.members(members, damage))
             return join.summary(table, tars)
 
     index = open_index(("tar table", astuple(format)), [table], tars, build)
     return TarIndex(index, {tar: number for number, tar in enumerate(tars)})
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    duration: float | None = None
+    sample_rate: int | None = None
+
+
+def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[list[_Member], str | None]:
+    """What can be read of a damaged tar is indexed. Its iteration reports the damage."""
+    members = []
+    try:
+        with options.in_force():
+            for name, blob in read_members(tar, whole=probing):
+                members.append(_Member(name, blob.size, *(probe(blob) if probing else ())))
+    except TarError as error:
+        return members, f"{tar}: {error}"
+    return members, None
 
 
 class _Join:
@@ -83,19 +105,16 @@ class _Join:
         self._database, self._faults, self._fault_count = database, list[Fault](), 0
         self._matched, self._seconds, self._first_member = 0, 0.0, ""
         self._damage: list[str] = []
+        self.lacks_durations = False
         database.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, name BLOB, content BLOB)")
         self._valid = database.executemany("INSERT INTO rows VALUES (?, ?, ?)", self._numbered(rows)).rowcount
         database.execute("CREATE INDEX by_name ON rows (name, number)")
         self._taken = bytearray(self._valid + self._fault_count)
 
-    def members(self, tar: str) -> Iterator[tuple[bytes, int, Entry | str]]:
-        """What can be read of a damaged tar is indexed. Its iteration reports the damage."""
-        try:
-            for name, blob in read_members(tar):
-                self._first_member = self._first_member or name
-                yield key_of(name), blob.size, self._entry(key_of(name), blob)
-        except TarError as error:
-            self._damage.append(f"{tar}: {error}")
+    def members(self, members: list[_Member], damage: str | None) -> list[tuple[bytes, int, Entry | str]]:
+        self._first_member = self._first_member or (members[0].name if members else "")
+        self._damage += filter(None, [damage])
+        return [(key_of(member.name), member.size, self._entry(member)) for member in members]
 
     def summary(self, table: str, tars: Sequence[str]) -> dict[str, Any]:
         if not self._matched:
@@ -124,19 +143,20 @@ class _Join:
         encode = msgspec.msgpack.Encoder().encode
         for number, row in enumerate(rows):
             if isinstance(row, Row):
+                self.lacks_durations |= row.duration is None
                 yield number, key_of(row.name), encode(row)
             else:
                 self._fault_count += 1
                 self._faults += [row] * (len(self._faults) < _EXAMPLES)
 
-    def _entry(self, name: bytes, blob: Blob) -> Entry | str:
+    def _entry(self, member: _Member) -> Entry | str:
         query = "SELECT number FROM rows WHERE name = ? ORDER BY number LIMIT 1"
-        if (found := self._database.execute(query, (name,)).fetchone()) is None:
+        if (found := self._database.execute(query, (key_of(member.name),)).fetchone()) is None:
             return "member without a row"
         if self._taken[number := found[0]]:
             return "member with the name of an earlier one"
         row = self._row(number)
-        duration, sample_rate = probe(blob) if row.duration is None else (row.duration, None)
+        duration, sample_rate = (member.duration, member.sample_rate) if row.duration is None else (row.duration, None)
         self._taken[number], self._matched, self._seconds = 1, self._matched + 1, self._seconds + (duration or 0)
         return Entry(number, row.line, row.text, duration, sample_rate, row.fields)
 

@@ -2,8 +2,11 @@ import gzip
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import asrdata as ad
+from asrdata.stages.nemo.rows import Lines, RowReader
 from tests.corpus import ids, row, write_manifest
 
 
@@ -119,3 +122,20 @@ def test_a_marked_row_may_be_broken_and_its_audio_is_never_read(tmp_path):
 def test_every_segment_has_its_own_id(tmp_path):
     rows = row("a", 1, offset=0), row("a", 2, offset=0), row("a", 1, offset=0.001), row("a"), row("a"), row("a")
     assert ids(read(tmp_path, *rows)) == ["a@0+1", "a@0+2", "a@0.001+1", "a", "a#2", "a#3"]
+
+
+VALUES = st.sampled_from([None, 0, -1, 2, 1.5, 1e10, True, "", "3", "a.wav", "/b.wav", [], "s3://c"])
+KEYS = st.sampled_from(["audio_filepath", "duration", "offset", "sampling_rate", "text", "lang", "Text", "_skipme"])
+
+
+@given(st.lists(st.dictionaries(KEYS, VALUES, max_size=2), max_size=3), st.sampled_from(["", "folder/"]))
+def test_the_shortcut_agrees_with_reading_row_by_row(changes, prefix):
+    contents = [json.dumps({"audio_filepath": "x.wav", "text": "x"} | each).encode() for each in changes]
+    lines, reader = (
+        Lines(range(len(changes)), range(len(changes)), contents),
+        RowReader("m", "text", "lang", "t", prefix),
+    )
+    if quickly := reader._all_at_once(lines):
+        assert repr(quickly) == repr(list(reader._one_by_one(lines)))
+    else:
+        assert any(changes) or not changes

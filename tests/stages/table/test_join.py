@@ -91,8 +91,8 @@ def test_a_damaged_index_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("ASRDATA_CACHE_DIR", str(tmp_path / "cache"))
     pipeline = build(tmp_path, [["a.wav"]], "a.wav\tone\n")
     list(pipeline)
-    (index,) = (tmp_path / "cache/index-v1").iterdir()
-    assert sqlite3.connect(index).execute("SELECT count(*) FROM blocks").fetchone() == (2,)
+    index = max((tmp_path / "cache/index-v1").iterdir(), key=lambda path: b"losses" in path.read_bytes())
+    assert sqlite3.connect(index).execute("SELECT count(*) FROM blocks").fetchone() == (3,)
     os.truncate(index, 100)
     assert ids(pipeline) == ["a.wav"]
 

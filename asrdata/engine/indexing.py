@@ -1,0 +1,38 @@
+"""Building ahead of time all the indexes that a pipeline would otherwise build as it goes."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from asrdata.engine.catalog import open_reader
+from asrdata.engine.definition import Definition
+from asrdata.engine.reading import Reader
+from asrdata.parallel import Workers
+from asrdata.storage.settings import StorageSettings
+from asrdata.storage.tar import index_tar
+from asrdata.storage.tar_format import TarError
+
+
+class IndexedTar(NamedTuple):
+    location: str
+    members: int | None = None
+    """None if it has no index."""
+    damage: str | None = None
+
+
+def build_indexes(definition: Definition, workers: Workers) -> tuple[list[Reader], list[IndexedTar]]:
+    options = definition.options()
+    with options.in_force():
+        readers = [open_reader(corpus, part.links, workers) for part in definition.parts for corpus in part.corpora]
+    tars = dict.fromkeys(shard.path for reader in readers if reader.reads_tars for shard in reader.survey.shards)
+    return readers, list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []
+
+
+def _index_tar(options: StorageSettings, location: str) -> IndexedTar:
+    try:
+        with options.in_force():
+            index = index_tar(location)
+    except TarError as error:
+        return IndexedTar(location, damage=str(error))
+    return IndexedTar(location, len(index.summary["names"]) if index else None)
