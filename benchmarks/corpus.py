@@ -1,6 +1,8 @@
-"""Tar shards of 16 kHz speech for the benchmarks, cut from whatever recordings are given."""
+"""Corpora for the benchmarks, cut from whatever recordings are given."""
 
+import functools
 import io
+import itertools
 import json
 import tarfile
 from dataclasses import dataclass
@@ -11,14 +13,33 @@ import soundfile
 import soxr
 
 RATE = 16_000
+CODECS = {  # libsndfile's format and subtype, and the rate at which such files are usually found
+    "wav": ("WAV", "PCM_16", RATE),
+    "flac": ("FLAC", "PCM_16", RATE),
+    "mp3": ("MP3", "MPEG_LAYER_III", 48_000),
+    "opus": ("OGG", "OPUS", 48_000),
+}
+TEXT = "some words " * 8
 
 
 @dataclass(frozen=True)
 class Corpus:
+    folder: Path
     manifests: list[str]
     tars: list[str]
-    clips: int
-    seconds: float
+
+    @functools.cached_property
+    def rows(self):
+        return [row for manifest in self.manifests for row in read_rows(manifest)]
+
+    @property
+    def seconds(self):
+        return sum(row["duration"] for row in self.rows)
+
+
+def read_rows(manifest):
+    with open(manifest) as lines:
+        return list(map(json.loads, lines))
 
 
 def read_speech(folder: Path) -> np.ndarray:
@@ -32,22 +53,52 @@ def read_speech(folder: Path) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def build(folder: Path, speech: np.ndarray, codec: str, clips: int, per_shard: int = 500) -> Corpus:
-    """Clips of 1 to 20 s, log-normal around a median of 6 s, in NeMo's tarred layout."""
-    rng = np.random.default_rng(0)
-    lengths = (np.exp(rng.normal(np.log(6), 0.6, clips)).clip(1, 20) * RATE).astype(int).tolist()
-    manifests, tars = [], []
+def durations(count, seed=0):
+    """1 to 20 s, log-normal around a median of 6 s."""
+    return np.exp(np.random.default_rng(seed).normal(np.log(6), 0.6, count)).clip(1, 20).round(2).tolist()
+
+
+def build(folder: Path, speech: np.ndarray, codec: str, clips: int, per_shard=500, per_recording=1) -> Corpus:
+    """NeMo's tarred layout. With `per_recording`, that many clips are segments of one member."""
+    format, subtype, rate = CODECS[codec]
+    speech, rng, seconds = soxr.resample(speech, RATE, rate), np.random.default_rng(0), durations(clips)
+
+    def recording(first):
+        lengths = [round(each * rate) for each in seconds[first : first + per_recording]]
+        audio = np.concatenate([speech[(start := rng.integers(len(speech) - n)) : start + n] for n in lengths])
+        soundfile.write(data := io.BytesIO(), audio.clip(-1, 1), rate, subtype, format=format)
+        rows = [{"audio_filepath": f"clip_{first}.{codec}", "duration": n / rate, "text": TEXT} for n in lengths]
+        if per_recording > 1:
+            rows = [
+                row | {"offset": n / rate} for row, n in zip(rows, itertools.accumulate([0, *lengths]), strict=False)
+            ]
+        return data.getvalue(), rows
+
+    firsts, step = range(0, clips, per_recording), max(per_shard // per_recording, 1)
+    return _write(folder, (map(recording, firsts[start : start + step]) for start in range(0, len(firsts), step)))
+
+
+def build_metadata(folder: Path, shards: int, per_shard=1000, per_speaker=250) -> Corpus:
+    """Members are empty, for work that decodes nothing. The rows are sorted by speaker."""
+
+    def shard(number):
+        for row, seconds in enumerate(durations(per_shard, number), number * per_shard):
+            name = f"_data_speech_{row}.flac"
+            yield b"", [{"audio_filepath": name, "duration": seconds, "text": TEXT, "speaker": row // per_speaker}]
+
+    return _write(folder, map(shard, range(shards)))
+
+
+def _write(folder, shards):
+    corpus, member = Corpus(folder, [], []), tarfile.TarInfo()
     folder.mkdir(parents=True)
-    for shard, first in enumerate(range(0, clips, per_shard)):
-        manifests.append(str(folder / f"manifest_{shard}.json"))
-        tars.append(str(folder / f"audio_{shard}.tar"))
-        with tarfile.open(tars[-1], "w") as tar, open(manifests[-1], "w") as manifest:
-            for number, length in enumerate(lengths[first : first + per_shard], first):
-                start, data = rng.integers(len(speech) - length), io.BytesIO()
-                soundfile.write(data, speech[start : start + length], RATE, format=codec, subtype="PCM_16")
-                member = tarfile.TarInfo(f"clip_{number}.{codec}")
-                member.size = len(data.getvalue())
-                tar.addfile(member, io.BytesIO(data.getvalue()))
-                row = {"audio_filepath": member.name, "duration": length / RATE, "text": "some words " * 8}
-                print(json.dumps(row | {"shard_id": shard}), file=manifest)
-    return Corpus(manifests, tars, clips, sum(lengths) / RATE)
+    for number, recordings in enumerate(shards):
+        corpus.manifests.append(str(folder / f"manifest_{number}.json"))
+        corpus.tars.append(str(folder / f"audio_{number}.tar"))
+        with open(corpus.tars[-1], "wb") as tar, open(corpus.manifests[-1], "w") as manifest:
+            for content, rows in recordings:
+                member.name, member.size = rows[0]["audio_filepath"], len(content)
+                tar.write(member.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % 512))
+                manifest.writelines(json.dumps(row | {"shard_id": number}) + "\n" for row in rows)
+            tar.write(bytes(1024))
+    return corpus

@@ -1,27 +1,34 @@
-"""The same job in each library: shuffled, duration-bucketed, padded batches from NeMo's tar shards.
+"""The same job in each library: shuffled, duration-bucketed, padded batches of 16 kHz speech.
 
-Each loader yields `(padded, lengths)`.
+A loader is a function of a corpus and an extractor, which yields `(padded, lengths)`. Each peer reads its own
+format, written beforehand in the same codec, and in a DataLoader worker takes its own share of the shards.
 """
 
+import functools
 import io
-import json
+import os
 import random
 import tarfile
 
+import datasets
 import lhotse
+import lhotse.shar
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import python_speech_features
 import soundfile
+import soxr
 import torch
 import webdataset
+from cytoolz import groupby, partition_all
 from lhotse.dataset import DynamicBucketingSampler
-from lhotse.dataset.collation import collate_audio
 from lhotse.lazy import Dillable
 from torch.nn.utils.rnn import pad_sequence
 from torchaudio.compliance import kaldi
 
 import asrdata as ad
-from benchmarks.corpus import RATE
+from benchmarks.corpus import CODECS, RATE, read_rows
 
 BUDGET_SECONDS = 200
 BUFFER = 2000
@@ -46,30 +53,111 @@ EXTRACTORS = {
 }
 
 
-def with_asrdata(corpus, output):
+def pipeline(corpus, output):
     features = {"waveform": [], "fbank": [ad.Fbank(80)], "mfcc": [ad.Mfcc()]}[output]
     stages = ad.Shuffle(), ad.BatchByDuration(BUDGET_SECONDS), ad.Decode(RATE), *features
-    for batch in ad.nemo_tarred(corpus.manifests, corpus.tars).then(*stages):
-        yield (batch.features, batch.feature_lengths) if features else (batch.audio, batch.audio_lengths)
+    return ad.nemo_tarred(corpus.manifests, corpus.tars).then(*stages)
+
+
+def with_asrdata(corpus, output, workers=0):
+    for batch in ad.Loader(pipeline(corpus, output), workers):
+        yield (batch.audio, batch.audio_lengths) if output == "waveform" else (batch.features, batch.feature_lengths)
 
 
 def with_webdataset(corpus, extract):
-    rows = {row["audio_filepath"].partition(".")[0]: row for path in corpus.manifests for row in _rows(path)}
-    codec = next(iter(rows.values()))["audio_filepath"].partition(".")[2]
+    rows = groupby(lambda row: row["audio_filepath"].partition(".")[0], corpus.rows)
+    codec = corpus.rows[0]["audio_filepath"].partition(".")[2]
+    samples = webdataset.WebDataset(corpus.tars, shardshuffle=100)
+    return _sorted_batches(((sample[codec], rows[sample["__key__"]]) for sample in samples), extract)
 
-    def bucket(samples):
-        """WebDataset has no duration batching, so: sort a buffer, and cut it by the budget."""
-        for buffer in webdataset.filters.batched(BUFFER, collation_fn=None)(samples):
-            batches = [[]]
-            for sample in sorted(buffer, key=lambda sample: rows[sample["__key__"]]["duration"]):
-                if (len(batches[-1]) + 1) * rows[sample["__key__"]]["duration"] > BUDGET_SECONDS:
-                    batches.append([])
-                batches[-1].append(sample)
-            yield from random.sample(batches, len(batches))
 
-    for batch in webdataset.WebDataset(corpus.tars, shardshuffle=100).compose(bucket):
-        clips = (soundfile.read(io.BytesIO(sample[codec]), dtype="float32")[0] for sample in batch)
-        yield _padded([extract(torch.from_numpy(clip)) for clip in clips])
+def with_hugging_face(corpus, extract):
+    """Decoded by soundfile, as WebDataset's are."""
+    rows = datasets.IterableDataset.from_parquet(_as_parquet(corpus)).cast_column("audio", datasets.Audio(decode=False))
+    return _sorted_batches(((row["audio"]["bytes"], row["rows"]) for row in rows), extract)
+
+
+def with_lhotse(corpus, extract):
+    return _bucketed(lhotse.CutSet(_TarredCuts(corpus)), extract)
+
+
+def with_shar(corpus, extract):
+    """Shar holds cropped audio, so for segments it has the easier job."""
+    return _bucketed(lhotse.CutSet.from_shar(in_dir=_as_shar(corpus), split_for_dataloading=True), extract)
+
+
+PEERS = {
+    "Lhotse": with_lhotse,
+    "Lhotse Shar": with_shar,
+    "WebDataset": with_webdataset,
+    "Hugging Face": with_hugging_face,
+}
+
+
+def convert(corpus):
+    """Write the peers' formats, so that this is not timed."""
+    _as_parquet(corpus)
+    _as_shar(corpus)
+
+
+def bucketing_sampler(cuts, buffer_size=BUFFER):
+    edges = np.geomspace(1, 20, 31)[1:-1].tolist()  # given, so that Lhotse need not estimate them
+    return DynamicBucketingSampler(
+        cuts, max_duration=BUDGET_SECONDS, duration_bins=edges, buffer_size=buffer_size, shuffle=True
+    )
+
+
+def cut_of(row, source, rate=RATE, seconds=None):
+    name, duration = f"{row['audio_filepath']}-{row.get('offset', 0)}", row["duration"]
+    recording = lhotse.Recording(name, [source], rate, round((seconds or duration) * rate), seconds or duration)
+    text = lhotse.SupervisionSegment(name, name, 0, duration, text=row["text"])
+    return lhotse.MonoCut(name, row.get("offset", 0), duration, 0, [text], recording=recording)
+
+
+def _bucketed(cuts, extract):
+    for batch in bucketing_sampler(cuts):
+        yield _padded([extract(_at_our_rate(cut.load_audio()[0], cut.sampling_rate)) for cut in batch])
+
+
+def _sorted_batches(recordings, extract):
+    """Neither WebDataset nor Hugging Face batches by duration, so: sort a buffer, and cut it by the budget."""
+    for buffer in partition_all(BUFFER, (clip for each in recordings for clip in _clips(*each))):
+        batches = [[]]
+        for seconds, load in sorted(buffer, key=lambda clip: clip[0]):
+            if (len(batches[-1]) + 1) * seconds > BUDGET_SECONDS:
+                batches.append([])
+            batches[-1].append(load)
+        for batch in random.sample(batches, len(batches)):
+            yield _padded([extract(load()) for load in batch])
+
+
+def _clips(content, rows):
+    """Each one's duration, and a function that gives its audio. A recording is decoded once for all its segments."""
+
+    def decode():
+        return _at_our_rate(*soundfile.read(io.BytesIO(content), dtype="float32"))
+
+    if "offset" not in rows[0]:
+        return [(rows[0]["duration"], decode)]
+    audio = decode()
+    spans = ((row["duration"], round(row["offset"] * RATE), round(row["duration"] * RATE)) for row in rows)
+    return [(seconds, functools.partial(audio.narrow, 0, *span)) for seconds, *span in spans]
+
+
+def _at_our_rate(audio, rate):
+    """By soxr, as in asrdata. It is faster than Lhotse's own resampler."""
+    return torch.from_numpy(audio if rate == RATE else soxr.resample(audio, rate, RATE))
+
+
+def _padded(tensors):
+    return pad_sequence(tensors, batch_first=True), torch.tensor(list(map(len, tensors)))
+
+
+def _recordings(manifest, path):
+    rows = groupby("audio_filepath", read_rows(manifest))
+    with tarfile.open(path) as tar:
+        for member in tar:
+            yield tar.extractfile(member).read(), rows[member.name]
 
 
 class _TarredCuts(Dillable):
@@ -79,37 +167,34 @@ class _TarredCuts(Dillable):
         self.corpus = corpus
 
     def __iter__(self):
-        for manifest, path in zip(self.corpus.manifests, self.corpus.tars, strict=True):
-            rows = {row["audio_filepath"]: row for row in _rows(manifest)}
-            with tarfile.open(path) as tar:
-                for member in tar:
-                    name, row = member.name, rows[member.name]
-                    seconds, source = row["duration"], lhotse.AudioSource("memory", [0], tar.extractfile(member).read())
-                    recording = lhotse.Recording(name, [source], RATE, round(seconds * RATE), seconds)
-                    text = lhotse.SupervisionSegment(name, name, 0, seconds, text=row["text"])
-                    yield lhotse.MonoCut(name, 0, seconds, 0, [text], recording=recording)
+        worker, shards = (
+            torch.utils.data.get_worker_info(),
+            list(zip(self.corpus.manifests, self.corpus.tars, strict=True)),
+        )
+        rate = CODECS[self.corpus.rows[0]["audio_filepath"].partition(".")[2]][2]
+        for shard in shards[worker.id :: worker.num_workers] if worker else shards:
+            for content, rows in _recordings(*shard):
+                source, seconds = lhotse.AudioSource("memory", [0], content), sum(row["duration"] for row in rows)
+                yield from (cut_of(row, source, rate, seconds) for row in rows)
 
 
-def with_lhotse(corpus, extract):
-    edges = np.geomspace(1, 20, 31)[1:-1].tolist()  # given, so that Lhotse need not estimate them
-    sampler = DynamicBucketingSampler(
-        lhotse.CutSet(_TarredCuts(corpus)),
-        max_duration=BUDGET_SECONDS,
-        duration_bins=edges,
-        buffer_size=BUFFER,
-        shuffle=True,
-    )
-    for cuts in sampler:
-        if extract is EXTRACTORS["waveform"][""]:
-            yield collate_audio(cuts)
-        else:
-            yield _padded([extract(torch.from_numpy(cut.load_audio()[0])) for cut in cuts])
+def _as_parquet(corpus):
+    paths = [tar.replace(".tar", ".parquet") for tar in corpus.tars]
+    for manifest, tar, path in zip(corpus.manifests, corpus.tars, paths, strict=True):
+        if not os.path.exists(path):
+            rows = [
+                {"audio": {"bytes": content, "path": None}, "rows": own} for content, own in _recordings(manifest, tar)
+            ]
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=100, compression="none")
+    return paths
 
 
-def _rows(manifest):
-    with open(manifest) as lines:
-        return list(map(json.loads, lines))
-
-
-def _padded(tensors):
-    return pad_sequence(tensors, batch_first=True), torch.tensor(list(map(len, tensors)))
+def _as_shar(corpus):
+    if not (folder := corpus.folder / "shar").exists():
+        folder.mkdir()
+        codec = "flac" if "offset" in corpus.rows[0] else corpus.rows[0]["audio_filepath"].partition(".")[2]
+        size = len(read_rows(corpus.manifests[0]))
+        with lhotse.shar.SharWriter(folder, {"recording": codec}, shard_size=size) as writer:
+            for cut in _TarredCuts(corpus):
+                writer.write(cut)
+    return folder
