@@ -12,6 +12,7 @@ from asrdata.errors import ConfigError
 from asrdata.features.fbank import FbankSettings, fbank
 from asrdata.features.mfcc import MfccSettings, mfcc
 from asrdata.features.spectrum import load_kernels
+from asrdata.features.whisper import WhisperSettings, whisper_log_mel
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
 
@@ -63,6 +64,18 @@ class Mfcc(FeatureStage, MfccSettings):
 
     def compute(self, audio: Floats, sample_rate: int) -> Floats:
         return mfcc(audio, sample_rate, self)
+
+
+@dataclass(frozen=True)
+class WhisperLogMel(FeatureStage, WhisperSettings):
+    """Whisper's input, as `(frames, num_bins)`: the model takes its transpose.
+
+    The model attends to the silence that pads a clip to 30 s, so those frames count in `feature_lengths`.
+    `duration` stays that of the clip.
+    """
+
+    def compute(self, audio: Floats, sample_rate: int) -> Floats:
+        return whisper_log_mel(audio, sample_rate, self)
 
 
 @dataclass(frozen=True)
