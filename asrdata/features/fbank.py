@@ -1,22 +1,29 @@
-"""Kaldi's log-mel filterbank."""
+"""Kaldi's log-mel filterbank and MFCC."""
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from asrdata.audio.recording import Floats
 from asrdata.checks import check_choice, check_flag, check_integer, check_number
-from asrdata.errors import DataError
-from asrdata.features.spectrum import WINDOWS, Doubles, Spectrum, band_edges, triangles
+from asrdata.features.framing import Ends, Framing
+from asrdata.features.spectrum import (
+    WINDOWS,
+    Doubles,
+    FrontEnd,
+    Spectrum,
+    band_edges,
+    cepstrum_matrix,
+    check_cepstrum,
+    triangles,
+)
 
-_FLOOR = np.finfo(np.float32).eps
+_FLOOR = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
-class FbankSettings:
+class FbankSettings(FrontEnd):
     num_bins: int = 80
     window_ms: float = 25.0
     step_ms: float = 10.0
@@ -43,35 +50,49 @@ class FbankSettings:
         check_flag("snip_edges", self.snip_edges)
         check_number("scale", self.scale, above=0)
 
+    def spectrum(self, sample_rate: int) -> Spectrum:
+        low, high = _mel(band_edges(self.low_hz, self.high_hz, sample_rate))
+        length, step = int(sample_rate * self.window_ms * 0.001), int(sample_rate * self.step_ms * 0.001)
+        if self.snip_edges:
+            framing = Framing(length, step, surplus=step - length, shortest=length)
+        else:
+            lead = length // 2 - step // 2
+            framing = Framing(
+                length, step, surplus=step // 2, lead=lead, ends=Ends.SYMMETRIC, shortest=step - step // 2
+            )
+        fft_size = 1 << (length - 1).bit_length()
+        mels = _mel(np.arange(fft_size // 2 + 1, dtype=np.float64) * sample_rate / fft_size)
+        return Spectrum(
+            framing=framing,
+            window=WINDOWS[self.window](length) * self.scale,
+            center=self.remove_dc,
+            emphasis=self.preemphasis,
+            fft_size=fft_size,
+            filters=triangles(np.linspace(low, high, self.num_bins + 2), mels),
+            floor=_FLOOR,
+            silence=_FLOOR,
+        )
 
-def fbank(audio: Floats, sample_rate: int, settings: FbankSettings) -> Floats:
-    """`(frames, num_bins)`."""
-    spectrum, length, step = _plan(settings, sample_rate)
-    needed = length if settings.snip_edges else step - step // 2
-    if len(audio) < needed:
-        raise DataError(f"{len(audio)} samples are too few for one frame of {needed}", reason="too short")
-    energies = spectrum(audio if settings.snip_edges else _mirrored(audio, length, step))
-    np.maximum(energies, _FLOOR, out=energies)
-    return np.log(energies, out=energies)
 
+@dataclass(frozen=True)
+class KaldiMfccSettings(FbankSettings):
+    num_bins: int = 23
+    num_coefficients: int = 13
+    lifter: float = 22.0
+    use_energy: bool = False
+    """Put the log energy of the frame, before pre-emphasis and the window, in place of coefficient 0."""
 
-@functools.lru_cache
-def _plan(settings: FbankSettings, rate: int) -> tuple[Spectrum, int, int]:
-    length, step = int(rate * settings.window_ms * 0.001), int(rate * settings.step_ms * 0.001)
-    low, high = _mel(band_edges(settings.low_hz, settings.high_hz, rate))
-    fft_size = 1 << (length - 1).bit_length()
-    edges = np.linspace(low, high, settings.num_bins + 2)
-    filters = triangles(edges, _mel(np.arange(fft_size // 2 + 1, dtype=np.float64) * rate / fft_size))
-    window = WINDOWS[settings.window](length) * settings.scale
-    spectrum = Spectrum(window, step, fft_size, filters, center=settings.remove_dc, emphasis=settings.preemphasis)
-    return spectrum, length, step
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_cepstrum(self.num_bins, self.num_coefficients, self.lifter, self.use_energy)
+
+    def spectrum(self, sample_rate: int) -> Spectrum:
+        return replace(
+            super().spectrum(sample_rate),
+            frame_energy=self.use_energy * self.scale**2,
+            cepstrum=cepstrum_matrix(self.num_bins, self.num_coefficients, self.lifter, self.use_energy),
+        )
 
 
 def _mel(hz: Doubles) -> Doubles:
     return 1127 * np.log1p(hz / 700)
-
-
-def _mirrored(audio: Floats, length: int, step: int) -> Floats:
-    frames, lead = (len(audio) + step // 2) // step, length // 2 - step // 2
-    padded = np.pad(audio, (max(lead, 0), length), "symmetric")[max(-lead, 0) :]
-    return padded[: (frames - 1) * step + length]

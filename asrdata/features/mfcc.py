@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from asrdata.audio.decode import to_frames
-from asrdata.audio.recording import Floats
-from asrdata.checks import check_choice, check_flag, check_integer, check_number
-from asrdata.errors import ConfigError
-from asrdata.features.spectrum import WINDOWS, Spectrum, band_edges, triangles
+from asrdata.checks import check_choice, check_integer, check_number
+from asrdata.features.framing import Framing
+from asrdata.features.spectrum import (
+    WINDOWS,
+    FrontEnd,
+    Spectrum,
+    band_edges,
+    cepstrum_matrix,
+    check_cepstrum,
+    triangles,
+)
 
 VARIANTS: dict[str, dict[str, object]] = {
     "0.4": {"window_ms": 32.0, "step_ms": 20.0, "window": "hamming", "stride": 1},
@@ -22,7 +27,7 @@ _IN_PLACE_OF_ZERO = 2.0**-52
 
 
 @dataclass(frozen=True)
-class MfccSettings:
+class MfccSettings(FrontEnd):
     """`variant` is the DeepSpeech release that fills in the four settings left at None."""
 
     variant: str = "0.4"
@@ -52,9 +57,7 @@ class MfccSettings:
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
         check_integer("num_bins", self.num_bins, least=1, most=1024)
-        check_integer("num_coefficients", self.num_coefficients, least=1)
-        if self.num_coefficients > self.num_bins:
-            raise ConfigError(f"{self.num_bins} bins cannot give {self.num_coefficients} coefficients; raise num_bins")
+        check_cepstrum(self.num_bins, self.num_coefficients, self.lifter, self.use_energy)
         check_number("window_ms", self.window_ms, least=1, most=1000)
         check_number("step_ms", self.step_ms, least=1, most=1000)
         check_choice("window", self.window, WINDOWS)
@@ -63,44 +66,22 @@ class MfccSettings:
         check_number("preemphasis", self.preemphasis, least=0, most=1)
         check_number("low_hz", self.low_hz, least=0)
         check_number("high_hz", self.high_hz)
-        check_number("lifter", self.lifter, least=0)
-        check_flag("use_energy", self.use_energy)
         check_number("scale", self.scale, above=0)
 
-
-def mfcc(audio: Floats, sample_rate: int, settings: MfccSettings) -> Floats:
-    """`(frames, num_coefficients)`."""
-    spectrum, to_cepstrum, length, step = _plan(settings, sample_rate)
-    frames = 1 + max(-(-(len(audio) - length) // step), 0)
-    signal = np.zeros((frames - 1) * step + length, np.float32)
-    np.multiply(audio[:-1], np.float32(-settings.preemphasis), out=signal[1 : len(audio)])
-    signal[: len(audio)] += audio
-    energies = spectrum(signal)
-    energies[energies == 0] = _IN_PLACE_OF_ZERO
-    return (torch.from_numpy(np.log(energies, out=energies)) @ to_cepstrum).numpy()
-
-
-@functools.lru_cache
-def _plan(settings: MfccSettings, rate: int) -> tuple[Spectrum, torch.Tensor, int, int]:
-    length, step = to_frames(settings.window_ms / 1000, rate), to_frames(settings.step_ms / 1000, rate)
-    band = band_edges(settings.low_hz, settings.high_hz, rate)
-    low, high = 2595 * np.log10(1 + band / 700)
-    mels = np.linspace(low, high, settings.num_bins + 2)
-    edges = np.floor((settings.fft_size + 1) * (700 * (10 ** (mels / 2595) - 1)) / rate)
-    bins = np.arange(settings.fft_size // 2 + 1.0)
-    filters = np.vstack([triangles(edges, bins), np.ones_like(bins)])  # the last one gives the energy
-    window = WINDOWS[settings.window](length) * settings.scale
-    spectrum = Spectrum(window, step * settings.stride, settings.fft_size, filters / settings.fft_size)
-    return spectrum, _to_cepstrum(settings), length, step
-
-
-def _to_cepstrum(settings: MfccSettings) -> torch.Tensor:
-    """The orthonormal DCT-II, the lifter and the energy term, as one matrix."""
-    bins, orders = np.arange(settings.num_bins)[:, None], np.arange(settings.num_coefficients)
-    dct = np.cos(np.pi * (bins + 0.5) * orders / len(bins)) * np.sqrt(np.where(orders, 2, 1) / len(bins))
-    if settings.lifter:
-        dct *= 1 + settings.lifter / 2 * np.sin(np.pi * orders / settings.lifter)
-    matrix = np.vstack([dct, np.zeros(len(orders))])
-    if settings.use_energy:
-        matrix[:, 0] = np.arange(len(matrix)) == len(bins)
-    return torch.from_numpy(matrix).float()
+    def spectrum(self, sample_rate: int) -> Spectrum:
+        low, high = 2595 * np.log10(1 + band_edges(self.low_hz, self.high_hz, sample_rate) / 700)
+        mels = np.linspace(low, high, self.num_bins + 2)
+        edges = np.floor((self.fft_size + 1) * (700 * (10 ** (mels / 2595) - 1)) / sample_rate)
+        bins = np.arange(self.fft_size // 2 + 1.0)
+        filters = np.vstack([triangles(edges, bins), *[np.ones_like(bins)] * self.use_energy])
+        length, step = to_frames(self.window_ms / 1000, sample_rate), to_frames(self.step_ms / 1000, sample_rate)
+        surplus = step * self.stride - length + step - 1  # a last frame is filled up with zeros, before the stride
+        return Spectrum(
+            framing=Framing(length, step * self.stride, surplus, pad_to=length, emphasis=self.preemphasis),
+            window=WINDOWS[self.window](length) * self.scale,
+            fft_size=self.fft_size,
+            filters=filters / self.fft_size,
+            floor=float(np.finfo(np.float32).tiny),
+            silence=_IN_PLACE_OF_ZERO,
+            cepstrum=cepstrum_matrix(self.num_bins, self.num_coefficients, self.lifter, self.use_energy),
+        )

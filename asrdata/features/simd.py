@@ -1,20 +1,28 @@
-"""A vector of floats for Numba, with `+`, `-` and `*`.
+"""A vector of floats for Numba, with `+`, `-`, `*` and `/`.
 
 LLVM does not vectorise an FFT's butterflies by itself, as it cannot tell that their rows do not overlap.
 Written out, vectors compile to whatever the processor has. Nothing here checks bounds.
-Numba's cache does not notice a change to this file: touch `kernels.py` too.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+inline = numba.njit(forceinline=True, error_model="numpy")
+
+# The processor that Numba compiles for, which need not be this one. The same tuple is the key of its disk cache.
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -26,20 +34,20 @@ _vector = _Vector("Vector")
 register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-
-
-def _slot(context: Any, builder: Any, kind: Any, array: Any, slot: Any) -> Any:
-    first = _element(context, builder, kind, array, builder.mul(slot, slot.type(LANES)))
+def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
     return builder.bitcast(first, _VECTOR.as_pointer())
 
 
-def _of(builder: Any, values: list[Any]) -> Any:
-    vector = ir.Constant(_VECTOR, ir.Undefined)
-    for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-    return vector
+def _slot(context: Any, builder: Any, kind: Any, array: Any, slot: Any) -> Any:
+    return _at(context, builder, kind, array, builder.mul(slot, slot.type(LANES)))
+
+
+@inline
+def aligned(slots: int) -> Any:
+    """An array of vectors, none of which spans two cache lines."""
+    array = np.empty((slots + 1) * LANES, np.float32)
+    return array[-np.int64(array.ctypes.data) // 4 % LANES :]
 
 
 @intrinsic
@@ -62,21 +70,70 @@ def store(typing: Any, array: Any, slot: Any, value: Any) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, array: Any, start: Any, step: Any) -> Any:
-    """`array[start : start + step * LANES : step]`."""
+def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, to_step: Any) -> Any:
+    """Copy a square: `target[to + j * to_step + i] = source[start + i * step + j]`, in the order of `j`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data, first, stride = arguments
-        places = [builder.add(first, builder.mul(stride, stride.type(lane))) for lane in range(LANES)]
-        return _of(builder, [builder.load(_element(context, builder, array, data, place)) for place in places])
+        def rows(kind: Any, array: Any, first: Any, stride: Any) -> list[Any]:
+            places = (builder.add(first, builder.mul(stride, stride.type(row))) for row in range(LANES))
+            return [_at(context, builder, kind, array, place) for place in places]
 
-    return _vector(array, types.intp, types.intp), emit
+        square = [builder.load(row, align=4) for row in rows(source, *arguments[:3])]
+        for bit in (1 << n for n in range(LANES.bit_length() - 1)):  # swap one bit of the row with that of the lane
+            lanes = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+            masks = [_INTEGERS([lane + shift for lane in lanes]) for shift in (0, bit)]
+            square = [
+                builder.shuffle_vector(square[row & ~bit], square[row | bit], masks[bool(row & bit)])
+                for row in range(LANES)
+            ]
+        for vector, row in zip(square, rows(target, *arguments[3:]), strict=True):
+            builder.store(vector, row, align=4)
+        return context.get_dummy_value()
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """A number in every lane."""
-    return _vector(types.float32), lambda context, builder, signature, arguments: _of(builder, [*arguments] * LANES)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
+
+    return _vector(types.float32), emit
+
+
+@intrinsic
+def where_below(typing: Any, value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return _vector(_vector, _vector, _vector, _vector), emit
+
+
+@intrinsic
+def _split(typing: Any, value: Any) -> Any:
+    """A positive, normal number as `mantissa * 2**exponent`, with a mantissa from √½ to √2."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits, shift = builder.bitcast(arguments[0], _INTEGERS), _INTEGERS([23] * LANES)
+        root_half = _INTEGERS([int(np.float32(0.5**0.5).view(np.int32))] * LANES)
+        exponent = builder.ashr(builder.sub(bits, root_half), shift)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _VECTOR)
+        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, _VECTOR)])
+
+    return types.UniTuple(_vector, 2)(_vector), emit
+
+
+@inline
+def log(value: Any) -> Any:
+    """Of a positive, normal number, by the series of `2 * atanh((m - 1) / (m + 1))`. NaN stays NaN."""
+    mantissa, exponent = _split(value)
+    s = (mantissa - splat(1)) / (mantissa + splat(1))
+    square = s * s
+    series = splat(2) + square * (splat(2 / 3) + square * (splat(2 / 5) + square * splat(2 / 7)))
+    return s * series + exponent * splat(math.log(2)) + value * splat(0)
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -93,3 +150,4 @@ def _define(function: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

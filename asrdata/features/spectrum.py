@@ -1,14 +1,20 @@
-"""The spectral core: frames, window, FFT, power and filters, in one kernel."""
+"""The spectral core: what all features have in common, and the kernel that computes it on the CPU."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
+from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.errors import ConfigError, DataError
+from asrdata.features.framing import Framing
+from asrdata.features.tables import fft_table, sparse_table
 
 Doubles = NDArray[np.float64]
 
@@ -23,68 +29,75 @@ WINDOWS: dict[str, Callable[[int], Doubles]] = {  # all symmetric
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Spectrum:
-    """Filter energies of a signal's frames.
+    """The log filter energies of a clip's frames, or their cepstra. The kernel and the batched path both follow it."""
 
-    `filters` is `(count, fft_size // 2 + 1)`. `center` and `emphasis` act within each frame, as in Kaldi.
-    A window longer than the FFT is cut to it.
-    """
+    framing: Framing
+    window: Doubles
+    """One that is longer than the FFT is cut to it."""
+    center: bool = False
+    emphasis: float = 0.0
+    """Like `center`, it acts within each frame, as in Kaldi."""
+    fft_size: int
+    filters: Doubles
+    """`(count, fft_size // 2 + 1)`."""
+    frame_energy: float = 0.0
+    """If not zero, one more energy follows the filters': this times that of the centred frame."""
+    floor: float
+    silence: float
+    """What stands for an energy below `floor`."""
+    cepstrum: Doubles | None = None
+    """A matrix for the logs to be multiplied by: `(energies, coefficients)`."""
 
-    def __init__(
-        self,
-        window: Doubles,
-        step: int,
-        fft_size: int,
-        filters: Doubles,
-        *,
-        center: bool = False,
-        emphasis: float = 0.0,
-    ) -> None:
-        self._length, self._step = len(window), step
-        self._window = (window[:fft_size] / 2).astype(np.float32)  # the kernel's power is four times too high
-        self._center, self._emphasis = center, emphasis
-        if fft_size % 2:  # its bins are the even ones of an FFT twice as long
-            fft_size, filters = 2 * fft_size, np.kron(filters, [1, 0]).astype(np.float64)
-        self._roots = np.exp(-2j * np.pi * np.arange(fft_size) / fft_size).astype(np.complex64)
-        self._radices = np.array(_radices(fft_size // 2), np.int64)
-        weights = [np.trim_zeros(row) for row in filters]
-        self._starts = (filters != 0).argmax(axis=1)
-        self._bounds = np.cumsum([0, *map(len, weights)])
-        self._weights = np.concatenate(weights).astype(np.float32)
+    def __call__(self, audio: Floats, frames: int) -> Floats:
+        """The first `frames` of a clip."""
+        features: Floats = load_kernel()(np.require(audio, np.float32, ["C", "W"]), frames, *self._arguments)
+        return features
 
-    def __call__(self, signal: Floats) -> Floats:
-        """`(frames, filters)`, for the frames that fit whole in the signal."""
-        from asrdata.features.kernels import filter_energies
-        from asrdata.features.simd import LANES
-
-        signal = np.require(signal, np.float32, ["C", "W"])
-        count = max((len(signal) - self._length) // self._step + 1, 0)
-        whole = count - count % LANES
-        energies = np.empty((whole + LANES, len(self._starts)), np.float32)
-        # The kernel takes frames by the vector, so the last few get a padded copy of their own.
-        rest = np.zeros((LANES - 1) * self._step + self._length, np.float32)
-        tail = signal[whole * self._step :][: len(rest)]
-        rest[: len(tail)] = tail
-        frames = self._step, self._window, self._center, self._emphasis
-        for part, out in (signal, energies[:whole]), (rest, energies[whole:]):
-            filter_energies(part, *frames, self._roots, self._radices, self._starts, self._bounds, self._weights, out)
-        return energies[:count]
+    @functools.cached_property
+    def _arguments(self) -> tuple[Any, ...]:
+        size, filters, framing = self.fft_size, self.filters, self.framing
+        window = (self.window[:size] / 2).astype(np.float32)  # the kernel's power is four times too high
+        if size % 2:  # its bins are the even ones of an FFT twice as long
+            size, filters = 2 * size, np.kron(filters, [1, 0]).astype(np.float64)
+        if self.frame_energy:
+            filters = np.pad(filters, (0, 1))
+            filters[-1, -1] = self.frame_energy
+        transform = fft_table(size)
+        cepstrum = np.empty((0, 0)) if self.cepstrum is None else self.cepstrum.T
+        return (
+            *(framing.step, framing.lead, framing.pad_to, int(framing.ends), float(framing.emphasis)),
+            *(window, self.center, float(self.emphasis), transform),
+            sparse_table(filters, np.append(transform[2], size)),
+            *(self.floor, float(np.log(self.silence))),
+            sparse_table(cepstrum, np.arange(cepstrum.shape[1])),
+        )
 
 
-def _radices(size: int) -> list[int]:
-    radices, factor = [], 2
-    while size > 1:
-        if size % (radix := 4 if size % 4 == 0 else factor):
-            factor += 1
-        else:
-            radices.append(radix)
-            size //= radix
-    return radices
+class FrontEnd:
+    """The base of the settings of each kind of features."""
+
+    def spectrum(self, sample_rate: int) -> Spectrum:
+        raise NotImplementedError
+
+    def compute(self, audio: Floats, sample_rate: int) -> Floats:
+        """`(frames, dim)`."""
+        spectrum = spectrum_of(self, sample_rate)
+        return spectrum(audio, spectrum.framing.count(len(audio)))
 
 
-def load_kernels() -> None:
-    """Import Numba now, before any fork, so that no worker has to. Programs without features never do."""
-    import asrdata.features.kernels  # noqa: F401
+@functools.lru_cache
+def spectrum_of(front_end: FrontEnd, sample_rate: int) -> Spectrum:
+    return front_end.spectrum(sample_rate)
+
+
+@functools.cache
+def load_kernel() -> Any:
+    """Call it before any fork, so that no worker has to import Numba. Programs without features never do."""
+    from asrdata.features.kernels import features
+
+    return features
 
 
 def band_edges(low_hz: float, high_hz: float, sample_rate: int) -> Doubles:
@@ -106,3 +119,21 @@ def triangles(edges: Doubles, positions: Doubles) -> Doubles:
     with np.errstate(divide="ignore", invalid="ignore"):
         slopes = np.where(positions < peak, (positions - left) / (peak - left), (right - positions) / (right - peak))
     return np.where((left <= positions) & (positions < right), slopes, 0.0)
+
+
+def cepstrum_matrix(bins: int, coefficients: int, lifter: float, use_energy: bool) -> Doubles:
+    """The orthonormal DCT-II and the lifter. With `use_energy`, one more row takes the place of coefficient 0."""
+    orders = np.arange(coefficients)
+    dct: Doubles = np.cos(np.pi * (np.arange(bins)[:, None] + 0.5) * orders / bins)
+    dct *= np.sqrt(np.where(orders, 2, 1) / bins)
+    if lifter:
+        dct *= 1 + lifter / 2 * np.sin(np.pi * orders / lifter)
+    return np.vstack([dct * (orders > 0), orders == 0]) if use_energy else dct
+
+
+def check_cepstrum(bins: int, coefficients: int, lifter: float, use_energy: bool) -> None:
+    check_integer("num_coefficients", coefficients, least=1)
+    if coefficients > bins:
+        raise ConfigError(f"{bins} bins cannot give {coefficients} coefficients; raise num_bins")
+    check_number("lifter", lifter, least=0)
+    check_flag("use_energy", use_energy)

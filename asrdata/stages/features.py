@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 
 import torch
 
-from asrdata.audio.recording import Floats, empty
+from asrdata.audio.recording import empty
 from asrdata.checks import check_flag, check_integer
 from asrdata.errors import ConfigError
-from asrdata.features.fbank import FbankSettings, fbank
-from asrdata.features.mfcc import MfccSettings, mfcc
-from asrdata.features.spectrum import load_kernels
-from asrdata.features.whisper import WhisperSettings, whisper_log_mel
+from asrdata.features.fbank import FbankSettings, KaldiMfccSettings
+from asrdata.features.frames import neighbours, padded
+from asrdata.features.mfcc import MfccSettings
+from asrdata.features.spectrum import FrontEnd, load_kernel
+from asrdata.features.whisper import WhisperSettings
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
 
 
 @dataclass(frozen=True)
-class FeatureStage(SampleStage):
+class FeatureStage(SampleStage, FrontEnd):
     """Fills `features` from mono `audio`, which it drops unless asked to keep it."""
 
     keep_audio: bool = field(default=False, kw_only=True)
@@ -28,10 +29,7 @@ class FeatureStage(SampleStage):
     def __post_init__(self) -> None:
         super().__post_init__()  # type: ignore[misc]  # the checks of the settings class
         check_flag("keep_audio", self.keep_audio)
-        load_kernels()
-
-    def compute(self, audio: Floats, sample_rate: int) -> Floats:
-        raise NotImplementedError
+        load_kernel()
 
     def apply(self, sample: Sample) -> Sample:
         if sample.audio is None or not sample.sample_rate:
@@ -54,16 +52,15 @@ class FeatureStage(SampleStage):
 class Fbank(FeatureStage, FbankSettings):
     """Kaldi's log-mel filterbank without dither: `torchaudio.compliance.kaldi.fbank` on audio in ±1."""
 
-    def compute(self, audio: Floats, sample_rate: int) -> Floats:
-        return fbank(audio, sample_rate, self)
+
+@dataclass(frozen=True)
+class KaldiMfcc(FeatureStage, KaldiMfccSettings):
+    """Kaldi's MFCC without dither: `torchaudio.compliance.kaldi.mfcc` on audio in ±1."""
 
 
 @dataclass(frozen=True)
 class Mfcc(FeatureStage, MfccSettings):
     """DeepSpeech's MFCC: those of release 0.4, or with `variant="0.2"` those of 0.2 and 0.3."""
-
-    def compute(self, audio: Floats, sample_rate: int) -> Floats:
-        return mfcc(audio, sample_rate, self)
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,6 @@ class WhisperLogMel(FeatureStage, WhisperSettings):
     The model attends to the silence that pads a clip to 30 s, so those frames count in `feature_lengths`.
     `duration` stays that of the clip.
     """
-
-    def compute(self, audio: Floats, sample_rate: int) -> Floats:
-        return whisper_log_mel(audio, sample_rate, self)
 
 
 @dataclass(frozen=True)
@@ -90,12 +84,9 @@ class PadContext(SampleStage):
         check_integer("n", self.n, least=0, most=1000)
 
     def apply(self, sample: Sample) -> Sample:
-        return sample.replace(features=self._padded(sample), _context=sample._context + self.n)
-
-    def _padded(self, sample: Sample) -> torch.Tensor:
-        if sample.features is None:
-            raise ConfigError(f"{self.label} needs features: put Mfcc or Fbank before it")
-        return torch.constant_pad_nd(sample.features, (0, 0, self.n, self.n)).contiguous()
+        return sample.replace(
+            features=padded(features_of(sample, self.label), self.n), _context=sample._context + self.n
+        )
 
 
 @dataclass(frozen=True)
@@ -106,6 +97,12 @@ class StackContext(PadContext):
     """
 
     def apply(self, sample: Sample) -> Sample:
-        padded = self._padded(sample)
-        frames, dim = len(padded) - 2 * self.n, padded.shape[1]
-        return sample.replace(features=padded.as_strided((frames, (2 * self.n + 1) * dim), (dim, 1)))
+        return sample.replace(features=neighbours(padded(features_of(sample, self.label), self.n), 2 * self.n + 1))
+
+
+def features_of(sample: Sample, user: str) -> torch.Tensor:
+    if sample.features is None:
+        raise ConfigError(f"{user} needs features: put Mfcc or Fbank before it")
+    if sample.features.ndim != 2:
+        raise ConfigError(f"{user} takes features of shape (frames, dim), not {tuple(sample.features.shape)}")
+    return torch.as_tensor(sample.features)

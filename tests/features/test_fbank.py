@@ -60,3 +60,35 @@ def test_less_than_a_frame_is_bad_data():
 def test_a_band_beyond_the_rate_is_refused():
     with pytest.raises(ad.ConfigError, match="do not fit audio at 8000 Hz"):
         fbank(torch.zeros(800), 8000, high_hz=7600)
+
+
+def kaldi_mfcc(audio, rate=16_000, **settings):
+    return next(ad.KaldiMfcc(**settings)([ad.Sample("x", audio=audio, sample_rate=rate)])).features
+
+
+def test_mfcc_of_real_speech(speech_files):
+    for path in speech_files:
+        audio, rate = soundfile.read(path, dtype="float32")
+        audio = torch.from_numpy(audio)
+        expected = kaldi.mfcc(audio[None] * 32768, sample_frequency=rate, use_energy=True, energy_floor=0)
+        torch.testing.assert_close(kaldi_mfcc(audio, rate, scale=32768, use_energy=True), expected, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("rate", [8000, 16_000])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({}, {}),
+        (
+            {"num_bins": 40, "num_coefficients": 40, "high_hz": -400},
+            {"num_mel_bins": 40, "num_ceps": 40, "high_freq": -400},
+        ),
+        ({"lifter": 0, "snip_edges": False}, {"cepstral_lifter": 0, "snip_edges": False}),
+        ({"use_energy": True}, {"use_energy": True}),
+        ({"use_energy": True, "remove_dc": False}, {"use_energy": True, "remove_dc_offset": False}),
+    ],
+)
+def test_mfcc_settings(rate, ours, theirs):
+    audio = torch.cat([torch.from_numpy(noise(9001)) + 0.05, torch.zeros(900)])
+    expected = kaldi.mfcc(audio[None], sample_frequency=rate, energy_floor=0, **theirs)
+    torch.testing.assert_close(kaldi_mfcc(audio, rate, **ours), expected, atol=5e-3, rtol=0)

@@ -46,7 +46,7 @@ def test_the_padding_counts_as_frames_and_not_as_duration():
 
 
 def test_what_does_not_fit_is_refused():
-    with pytest.raises(ad.DataError, match=r"30\.0001 s do not fit in 30 s"):
+    with pytest.raises(ad.DataError, match="480,001 samples do not fit in 480,000"):
         log_mel(noise(480_001))
     with pytest.raises(ad.DataError, match="200 samples are too few"):
         log_mel(noise(200), pad_seconds=None)
