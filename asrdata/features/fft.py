@@ -114,7 +114,7 @@ def power_spectrum(work: Any, roots: Any, radices: Any, slots: Any) -> None:
     The next two slots are left alone, and twice the largest radix after them are overwritten.
     """
     half = span = len(roots) // 2
-    blocks = 1
+    blocks = np.int64(1)  # a literal would have each pass compiled twice
     for radix in radices:  # the even and odd samples go through as one complex signal
         span //= radix
         if radix == 4:

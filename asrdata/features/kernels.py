@@ -6,21 +6,22 @@ workers forked afterwards inherit it. It starts no thread.
 
 from __future__ import annotations
 
-import inspect
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
-from asrdata.features import fft, simd
+from asrdata.features import fft, framing, simd
 from asrdata.features.fft import power_spectrum
 from asrdata.features.framing import Ends
 from asrdata.features.simd import LANES, aligned, inline, load, log, splat, store, transpose, where_below
 
 _SPARSE = "Tuple((u8[::1], i8[::1], f4[::1]))"
 _SIGNATURE = f"""f4[:, ::1](
-    f4[::1], i8, i8, i8, i8, i8, f4, f4[::1], b1, f4, Tuple((c8[::1], i8[::1], i8[::1])), {_SPARSE}, f4, f4, {_SPARSE}
+    f4[::1], i8, i8, i8, i8, i8, f4, f4[::1], b1, f4, b1,
+    Tuple((c8[::1], i8[::1], i8[::1])), {_SPARSE}, f4, f4, {_SPARSE}
 )"""
 
 
@@ -50,40 +51,55 @@ def _fetch(clip: Any, start: int, count: int, size: int, ends: int, emphasis: fl
 
 
 @inline
-def _cut_frames(stretch: Any, step: int, window: Any, center: bool, emphasis: float, work: Any) -> Any:
-    """Each frame less its mean, pre-emphasised within itself, and windowed. Returns its energy, once centred."""
-    for n in range(0, len(window), LANES):
+def _cut_frames(stretch: Any, step: int, length: int, fft_size: int, work: Any) -> None:
+    for n in range(0, length, LANES):
         transpose(stretch, n, step, work, n * LANES, LANES)
-    mean = energy = splat(0)
-    if center:
-        for n in range(len(window)):
-            mean = mean + load(work, n)
-        mean = mean / splat(len(window))
+    for n in range(length, fft_size + 2):
+        store(work, n, splat(0))
+
+
+@inline
+def _mean(work: Any, length: int) -> Any:
+    a = b = c = splat(0)
+    for n in range(0, length, 3):  # three sums, as each addition waits for the one before; zeros follow the frame
+        a, b, c = a + load(work, n), b + load(work, n + 1), c + load(work, n + 2)
+    return (a + b + c) / splat(length)
+
+
+@inline
+def _energy(work: Any, length: int, mean: Any) -> Any:
+    total = splat(0)
+    for n in range(length):
+        total = total + (load(work, n) - mean) * (load(work, n) - mean)
+    return total
+
+
+@inline
+def _shape_frames(work: Any, mean: Any, emphasis: float, window: Any) -> None:
+    """Each frame less its mean, pre-emphasised within itself, and windowed."""
     before, factor = load(work, 0) - mean, splat(emphasis)
     for n in range(len(window)):
         sample = load(work, n) - mean
         store(work, n, (sample - factor * before) * splat(window[n]))
-        before, energy = sample, energy + sample * sample
-    return energy
+        before = sample
 
 
 @inline
-def _multiply(matrix: Any, work: Any, source: int, target: int) -> None:
-    bounds, slots, weights = matrix
-    for row in range(len(bounds) - 1):
-        total = splat(0)
-        for j in range(bounds[row], bounds[row + 1]):
-            total = total + splat(weights[j]) * load(work, source + slots[j])
-        store(work, target + row, total)
+def _dot(matrix: Any, row: int, work: Any, source: int) -> Any:
+    (bounds, slots, weights), total = matrix, splat(0)
+    for j in range(bounds[row], bounds[row + 1]):
+        total = total + splat(weights[j]) * load(work, source + slots[j])
+    return total
 
 
 def _compile(sources: int) -> Any:
     def features(
         clip: Any, frames: int, step: int, lead: int, pad_to: int, ends: int, clip_emphasis: float, window: Any,
-        center: bool, emphasis: float, transform: Any, filters: Any, floor: float, silence: float, cepstrum: Any,
+        center: bool, emphasis: float, frame_energy: bool, transform: Any, filters: Any, floor: float, silence: float,
+        cepstrum: Any,
     ) -> Any:  # fmt: skip
         """The arguments are those of `Spectrum` and its `Framing`, with tables for the FFT and the matrices."""
-        _ = sources
+        _ = sources  # in the closure, and so in the key of the cache
         fft_size, bins, orders = len(transform[0]), len(filters[0]) - 1, len(cepstrum[0]) - 1
         logs, width = fft_size + 2, orders or bins  # the slot after the FFT's holds the energy
         work = aligned(logs + max(bins + orders, fft_size) + LANES)
@@ -92,14 +108,17 @@ def _compile(sources: int) -> Any:
         for first in range(0, frames, LANES):
             count = (min(frames - first, LANES) - 1) * step + len(window)
             _fetch(clip, first * step - lead, count, max(len(clip), pad_to), ends, clip_emphasis, stretch)
-            store(work, fft_size, _cut_frames(stretch, step, window, center, emphasis, work))
-            for n in range(len(window), fft_size):
-                store(work, n, splat(0))
+            _cut_frames(stretch, step, len(window), fft_size, work)
+            mean = _mean(work, len(window)) if center else splat(0)
+            if frame_energy:
+                store(work, fft_size, _energy(work, len(window), mean))
+            _shape_frames(work, mean, emphasis, window)
             power_spectrum(work, transform[0], transform[1], transform[2])
-            _multiply(filters, work, 0, logs)
-            for n in range(logs, logs + bins):
-                store(work, n, where_below(load(work, n), splat(floor), splat(silence), log(load(work, n))))
-            _multiply(cepstrum, work, logs, logs + bins)
+            for row in range(bins):
+                energy = _dot(filters, row, work, 0)
+                store(work, logs + row, where_below(energy, splat(floor), splat(silence), log(energy)))
+            for row in range(orders):
+                store(work, logs + bins + row, _dot(cepstrum, row, work, logs))
             result = logs + bins if orders else logs
             for n in range((width - 1) // LANES * LANES, -1, -LANES):  # backwards, over what the last tile spills
                 transpose(work, (result + n) * LANES, LANES, out, first * width + n, width)
@@ -112,4 +131,4 @@ def _compile(sources: int) -> Any:
 
 
 # Numba's cache notices a change to this file, to the target processor and to a closure, but not to an import.
-features = _compile(zlib.crc32("".join(map(inspect.getsource, (fft, simd))).encode()))
+features = _compile(zlib.crc32(b"".join(Path(str(each.__file__)).read_bytes() for each in (fft, framing, simd))))

@@ -17,7 +17,8 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-inline = numba.njit(forceinline=True, error_model="numpy")
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # which only slow compiling
+inline = numba.njit(forceinline=True, error_model="numpy", **_NO_WRAPPERS)
 
 # The processor that Numba compiles for, which need not be this one. The same tuple is the key of its disk cache.
 _, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()

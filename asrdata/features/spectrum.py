@@ -68,7 +68,7 @@ class Spectrum:
         cepstrum = np.empty((0, 0)) if self.cepstrum is None else self.cepstrum.T
         return (
             *(framing.step, framing.lead, framing.pad_to, int(framing.ends), float(framing.emphasis)),
-            *(window, self.center, float(self.emphasis), transform),
+            *(window, self.center, float(self.emphasis), bool(self.frame_energy), transform),
             sparse_table(filters, np.append(transform[2], size)),
             *(self.floor, float(np.log(self.silence))),
             sparse_table(cepstrum, np.arange(cepstrum.shape[1])),

@@ -37,14 +37,14 @@ class FeatureStage(SampleStage, FrontEnd):
                 f"{self.label} needs audio and its sample rate: put Decode before it, "
                 "and give any earlier feature stage keep_audio=True"
             )
-        audio = torch.as_tensor(sample.audio)
+        audio = torch.as_tensor(sample.audio).numpy(force=True)
         if audio.ndim != 1 and audio.shape[:-1] != (1,):
             raise ConfigError(
-                f'{self.label} takes one channel, not audio of shape {tuple(audio.shape)}: use Decode(channel="mean")'
+                f'{self.label} takes one channel, not audio of shape {audio.shape}: use Decode(channel="mean")'
             )
-        if not audio.numel():
+        if not audio.size:
             raise empty("the audio has no samples")
-        features = torch.from_numpy(self.compute(audio.reshape(-1).numpy(force=True), sample.sample_rate))
+        features = torch.from_numpy(self.compute(audio.ravel(), sample.sample_rate))
         return sample.replace(features=features, _context=0, audio=sample.audio if self.keep_audio else None)
 
 

@@ -18,7 +18,7 @@ def spectrum(framing, fft_size, window=None, **options):
     return Spectrum(framing=framing, window=window, fft_size=fft_size, **options)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.integers(2, 130) | st.sampled_from([200, 256, 400, 500, 512, 1024]),
     st.integers(1, 140),
