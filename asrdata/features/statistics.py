@@ -69,14 +69,14 @@ def read_statistics(path: Path) -> Statistics:
 
 def _parsed(document: Any) -> Statistics:
     if isinstance(document, dict) and "mean_stat" in document:
-        sums = msgspec.convert(document, _Wenets)
+        sums = msgspec.convert(document, _Wenets, strict=False)
         mean, square = _vectors(sums.mean_stat, sums.var_stat) / sums.frame_num
         return Statistics(sums.frame_num, mean, np.maximum(square - mean**2, 0))
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("it is neither from `asrdata stats` nor WeNet's global_cmvn")
     if document.get("version") != VERSION:
         raise ValueError(f"it has version {document.get('version')!r:.20}, and this release reads version {VERSION}")
-    ours = msgspec.convert(document, _Ours)
+    ours = msgspec.convert(document, _Ours, strict=False)
     return Statistics(ours.frames, *_vectors(ours.mean, ours.variance))
 
 

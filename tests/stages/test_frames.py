@@ -26,7 +26,7 @@ def through(features, *stages):
 
 
 def saved(tmp_path, document, name="stats.json"):
-    (tmp_path / name).write_text(json.dumps(document))
+    (tmp_path / name).write_text(json.dumps(document), "utf-8-sig")
     return tmp_path / name
 
 
@@ -70,7 +70,7 @@ def test_a_constant_becomes_zero(count):
     assert not through(torch.full((count, 2), -15.9424), ad.Normalize()).any()
 
 
-@pytest.mark.parametrize("document", [OURS, WENETS])
+@pytest.mark.parametrize("document", [OURS, WENETS, WENETS | {"frame_num": 4.0}])
 def test_normalize_by_a_file(tmp_path, document):
     path, features = saved(tmp_path, document), torch.tensor([[5.0, -1]])
     assert through(features, ad.Normalize(path, variance=False)).tolist() == [[4, 1]]
