@@ -22,13 +22,15 @@ from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import needs_audio
 from asrdata.stages.attach import AttachLines, AttachRandomLine
+from asrdata.stages.batch_features import BatchFeatures
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.codec.encode import CodecEncode
 from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens, TruncateTokens
 from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
-from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
+from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
+from asrdata.stages.frames import Deltas, Normalize, StackFrames
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
 from asrdata.stages.select import Filter, FilterDuration, Map
 from asrdata.stages.shuffle import Shuffle
@@ -45,21 +47,25 @@ __all__ = [
     "BatchByDuration",
     "BatchBySize",
     "BatchByTokens",
+    "BatchFeatures",
     "CodecEncode",
     "CodecLayout",
     "CodecTokenize",
     "ConfigError",
     "DataError",
     "Decode",
+    "Deltas",
     "EncodeText",
     "Fbank",
     "Filter",
     "FilterDuration",
     "JoinManifest",
     "JoinTable",
+    "KaldiMfcc",
     "Loader",
     "Map",
     "Mfcc",
+    "Normalize",
     "OpenTar",
     "PackTokens",
     "PadContext",
@@ -71,8 +77,10 @@ __all__ = [
     "Shuffle",
     "SkipMarked",
     "StackContext",
+    "StackFrames",
     "Truncate",
     "TruncateTokens",
+    "WhisperLogMel",
     "YueStage1",
     "YueStage2",
     "cached",

@@ -31,7 +31,8 @@ from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens
 from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
-from asrdata.stages.features import Fbank, Mfcc, PadContext, StackContext
+from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
+from asrdata.stages.frames import Deltas, Normalize, StackFrames
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
 from asrdata.stages.select import Filter, FilterDuration, Map
 from asrdata.stages.shuffle import Shuffle
@@ -69,6 +70,7 @@ _BUILT_IN = _table(
     *(OpenTar, JoinManifest, JoinTable, SkipMarked, AttachLines, AttachRandomLine),
     *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByBucket, BatchByDuration, BatchBySize),
     *(Decode, Mfcc, Fbank, PadContext, StackContext, EncodeText, RequireCtcFit, Cache),
+    *(KaldiMfcc, WhisperLogMel, Deltas, StackFrames, Normalize),
     *(CodecEncode, CodecTokenize, TruncateTokens, BatchByTokens, PackTokens, YueStage1, YueStage2),
 )
 _registered: _Table = {}
@@ -97,11 +99,14 @@ def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None 
 
 
 def read_recipe(
-    path: str | os.PathLike[str], variables: Mapping[str, Any], *, up_to_cache: bool = False
+    path: str | os.PathLike[str], variables: Mapping[str, Any], *, up_to_cache: bool = False, before: str | None = None
 ) -> tuple[Pipeline, str | None]:
-    """The pipeline, or only the part that its cache holds; and the cache's path, if it names one."""
+    """The pipeline, or only the part that its cache holds; and the cache's path, if it names one.
+
+    `before` leaves out the last stage of that name and all after it, which need not be ready to build.
+    """
     try:
-        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables).pipeline(up_to_cache)
+        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables).pipeline(up_to_cache, before)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -118,13 +123,13 @@ class _Builder:
         self._resolved: dict[str, Any] = {}
         self._resolving: list[str] = []
 
-    def pipeline(self, up_to_cache: bool) -> tuple[Pipeline, str | None]:
+    def pipeline(self, up_to_cache: bool, before: str | None) -> tuple[Pipeline, str | None]:
         options = _mapping("options", self._filled(self._recipe.get("options")))
         if options.get("cache_dir"):
             options["cache_dir"] = self._path(self._recipe["options"]["cache_dir"])
         repeat = self._filled(self._recipe.get("repeat", False))
         check_flag("repeat", repeat)
-        stages = self._stages(self._recipe.get("stages"))  # all are checked before a cache is built
+        stages = self._stages(self._recipe.get("stages"), before)  # all are checked before a cache is built
         pipeline = self._source(self._recipe.get("source")).options(**{str(k): v for k, v in options.items()})
         pipeline, cache = _chained(pipeline, stages, up_to_cache)
         return pipeline.repeat() if repeat else pipeline, cache
@@ -141,10 +146,13 @@ class _Builder:
         pipeline: Pipeline = self._call("source", entry, _SOURCES)
         return pipeline
 
-    def _stages(self, entries: object) -> list[Any]:
+    def _stages(self, entries: object, before: str | None = None) -> list[Any]:
         if not isinstance(entries, list | None):
             raise ConfigError("stages is a list, with a dash before each stage")
-        return [self._call("stage", entry, _BUILT_IN | _registered) for entry in entries or []]
+        entries = entries or []
+        named = (n for n, entry in enumerate(entries) if before in (entry if isinstance(entry, dict) else [entry]))
+        end = max(named, default=None) if before else None
+        return [self._call("stage", entry, _BUILT_IN | _registered) for entry in entries[:end]]
 
     def _call(self, kind: str, entry: object, table: _Table) -> Any:
         """Build `name`, `name: {arguments}` or `name: first argument`."""

@@ -34,6 +34,8 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
         (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
+        (ad.KaldiMfcc(), DECODED), (ad.WhisperLogMel(), DECODED),
+        (ad.Deltas(), FEATURES), (ad.StackFrames(3, 2), FEATURES), (ad.Normalize(), FEATURES),
         (ad.CodecEncode(lambda audio: (audio > 0).long()), DECODED),
         *itertools.product(
             [ad.CodecTokenize({"yue": "xcodec", "count": 2}), ad.TruncateTokens(99, "random"), ad.BatchByTokens(5000),

@@ -7,6 +7,7 @@ from asrdata.cli.demo import demo
 from asrdata.cli.export import export
 from asrdata.cli.index import index
 from asrdata.cli.run import run
+from asrdata.cli.stats import stats
 
 app = typer.Typer(
     help="Speech corpora to PyTorch batches.",
@@ -18,4 +19,5 @@ app.command()(demo)
 app.command()(run)
 app.command()(index)
 app.command()(cache)
+app.command()(stats)
 app.command()(export)
