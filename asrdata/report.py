@@ -18,7 +18,7 @@ class Report:
     skipped: Counter[str] = field(default_factory=Counter)
     """Bad rows, by reason: those marked `_skipme`, and errors under `on_error="skip"`."""
     added: int = 0
-    """Samples beyond one per row, from stages that split rows."""
+    """Samples beyond one per row, from stages that split rows, less those that joining rows saved."""
     fillers: int = 0
     """Repeats handed out to keep the ranks in step."""
     notes: Counter[str] = field(default_factory=Counter)
@@ -46,8 +46,10 @@ class Report:
         lines = [f"{self.rows:,} rows: {self.delivered:,} samples delivered"]
         for kind, counts in ("filtered", self.filtered), ("skipped", self.skipped), ("noted", self.notes):
             lines += [f"{count:,} {kind}: {reason}" for reason, count in counts.most_common()]
-        if self.added:
+        if self.added > 0:
             lines.append(f"{self.added:,} samples added by stages")
+        elif self.added:
+            lines.append(f"{-self.added:,} rows joined to others")
         if self.fillers:
             lines.append(f"{self.fillers:,} fillers")
         return "\n  ".join(lines)

@@ -72,16 +72,15 @@ Span = tuple[float | None, float | None]
 """An offset and a duration, in seconds."""
 
 
-class Crop(NamedTuple):
-    """A truncation decided before decoding. `Decode` places it, as only it knows the audio's true length."""
+class Edits(NamedTuple):
+    """How a sample's audio follows from its source."""
 
-    seconds: float
-    position: float
-    """0 keeps the start and 1 the end."""
     whole: Span
-    """The span before truncation."""
-    planned: Span
-    """The span after it. A stage that changes the sample's span again voids the crop."""
+    """The span that is read."""
+    steps: tuple[Any, ...]
+    """What is then done to it: see `stages.edits`."""
+    result: Span
+    """The span after that. If the sample has another, some stage has changed it since."""
 
 
 @dataclass(slots=True)
@@ -112,7 +111,7 @@ class Sample:
     """Vocabulary ids."""
     is_filler: bool = False
     """A repeat, sent only to keep the ranks in step."""
-    _crops: tuple[Crop, ...] = field(default=(), repr=False, compare=False)
+    _edits: Edits | None = field(default=None, repr=False, compare=False)
     _context: int = field(default=0, repr=False, compare=False)
     """The frames of padding at each end of `features`."""
     _shape: tuple[int, int] | None = field(default=None, repr=False, compare=False)
@@ -133,9 +132,6 @@ class Sample:
     def _tensors(self) -> dict[str, torch.Tensor]:
         """Those that are in memory."""
         return {name: value for name, value in _present(self, TENSORS).items() if isinstance(value, torch.Tensor)}
-
-    def _pending_crops(self) -> tuple[Crop, ...]:
-        return self._crops if self._crops and self._crops[-1].planned == (self.offset, self.duration) else ()
 
 
 _NAMES = tuple(each.name for each in dataclasses.fields(Sample))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 
-from asrdata.audio.decode import crop, locate, open_recording, read_frames, resample, select_channel, to_frames
+from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
 from asrdata.checks import check_integer, check_text
 from asrdata.context import current
 from asrdata.errors import DataError
-from asrdata.sample import Sample
+from asrdata.sample import Edits, Sample, Span, place
 from asrdata.stage import SampleStage, Scope
+from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob
 
 
@@ -37,14 +38,33 @@ class Decode(SampleStage):
             check_integer("channel", self.channel, least=0)
 
     def apply(self, sample: Sample) -> Sample:
+        if sample._edits is None:
+            audio, rate, offset = self._read(sample, (sample.offset, sample.duration), [])
+            return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate)
+        whole, steps, _ = edits_of(sample)
+        left = list(steps)
+        if left and isinstance(left[0], Join):
+            (audio, rate), offset = self._join(left.pop(0)), None
+        else:
+            audio, rate, offset = self._read(sample, whole, left)
+        for edit in left:
+            audio, offset = edit.apply(audio, rate), edit.span(offset, audio.shape[-1] / rate)[0]
+        duration = audio.shape[-1] / rate
+        edits = Edits(whole, steps, (offset, duration))  # kept, so that a second Decode gives the same clip
+        return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=duration, _edits=edits)
+
+    def _read(self, sample: Sample, span: Span, edits: list[Any]) -> tuple[torch.Tensor, int, float | None]:
+        """Audio, rate and offset. It takes the first cuts and speeds off `edits`, to seek and resample once."""
         if sample.source is None:
             raise DataError("it has no source to decode", reason="no audio")
-        channel, crops = self._channel(sample), sample._pending_crops()
-        offset, duration = crops[0].whole if crops else (sample.offset, sample.duration)
-        recording = open_recording(as_blob(sample.source), whole=not offset)
-        frames = located = locate(recording, offset, duration)
-        for cut in crops:
-            frames = crop(frames, to_frames(cut.seconds, recording.sample_rate), cut.position)
+        channel, offset, speed = self._channel(sample), span[0], 1.0
+        recording = open_recording(as_blob(sample.source), whole=not offset and not sample.offset)
+        frames = located = locate(recording, *span)
+        while edits and isinstance(edits[0], Cut | Speed):
+            if isinstance(edit := edits.pop(0), Cut):
+                frames = edit.kept(frames, recording.sample_rate, speed)
+            else:
+                speed *= edit.factor
         if frames != located:
             offset = frames.start / recording.sample_rate
 
@@ -52,10 +72,20 @@ class Decode(SampleStage):
         if channel != "all":
             samples = select_channel(samples, channel if isinstance(channel, int) else None)
         rate = self.sample_rate or recording.sample_rate
-        audio = torch.from_numpy(np.ascontiguousarray(resample(samples, recording.sample_rate, rate).T))
+        audio = played(samples, recording.sample_rate, rate, speed)
         if frames.clamped:
             current().report.notes["clamped segment"] += 1
-        return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate, _crops=())
+        return audio, rate, offset and offset / speed
+
+    def _join(self, join: Join) -> tuple[torch.Tensor, int]:
+        clips = [self.apply(join.clips[0])]
+        for clip in join.clips[1:]:
+            try:
+                clips.append(self.apply(clip))
+            except DataError as error:
+                error.args = (f"joined with {place(clip)}: {error}",)
+                raise
+        return join.audio(clips)
 
     def _channel(self, sample: Sample) -> int | str:
         value = self.channel

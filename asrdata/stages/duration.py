@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from asrdata.audio.decode import WHOLE_FILE_SLACK, Frames, crop, locate, open_recording, to_frames
+from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
 from asrdata.checks import check_choice, check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.sample import Crop, Sample
+from asrdata.sample import Sample
 from asrdata.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
+from asrdata.stages.edits import Cut, edited
 from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
 
@@ -72,32 +73,11 @@ class Truncate(SampleStage):
             return self._cut_codes(sample, shape[1])
         if sample.features is not None:
             raise ConfigError("Truncate cuts audio, not features: move it before the feature stage")
-        return self._plan(sample) if sample.audio is None else self._cut(sample)
-
-    def _plan(self, sample: Sample) -> Sample:
-        sample, seconds = with_duration(sample)
-        if seconds <= self.max_seconds - WHOLE_FILE_SLACK:  # short enough, even if Decode takes the whole file
-            return sample
-        position = kept_position(self.keep, sample)
-        whole = offset, duration = sample.offset, seconds
-        if seconds > self.max_seconds:
-            offset, duration = (offset or 0) + (seconds - self.max_seconds) * position, self.max_seconds
-        earlier = sample._pending_crops()
-        crops = (*earlier, Crop(self.max_seconds, position, whole, (offset, duration)))
-        return sample.replace(offset=offset, duration=duration, _crops=crops)
-
-    def _cut(self, sample: Sample) -> Sample:
-        audio, rate = sample.audio, sample.sample_rate
-        if audio is None or not rate:
-            raise ConfigError(f"Truncate needs the sample_rate of {sample.id!r}")
-        kept = crop(Frames(0, audio.shape[-1]), to_frames(self.max_seconds, rate), kept_position(self.keep, sample))
-        if kept.length == audio.shape[-1]:
-            return sample
-        return sample.replace(
-            audio=audio.narrow(-1, kept.start, kept.length).clone(),
-            offset=(sample.offset or 0) + kept.start / rate,
-            duration=kept.length / rate,
-        )
+        if sample.audio is None:
+            sample, seconds = with_duration(sample)
+            if seconds <= self.max_seconds - WHOLE_FILE_SLACK and not sample._edits:
+                return sample  # short enough, even if Decode takes the whole file
+        return edited(sample, Cut(self.max_seconds, kept_position(self.keep, sample)))
 
     def _cut_codes(self, sample: Sample, frames: int) -> Sample:
         seconds = with_duration(sample)[1]

@@ -1,0 +1,142 @@
+"""Edits that change a clip's length.
+
+They are planned on metadata, so that batching sees their effect, and `Decode` carries them out. Each holds a rule
+and no number of samples, as only `Decode` knows the audio's true length.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from asrdata.audio.decode import Frames, crop, resample, to_frames
+from asrdata.audio.recording import Floats, check_size, empty
+from asrdata.errors import ConfigError, DataError
+from asrdata.sample import Edits, Sample, Span, place
+
+
+class Cut(NamedTuple):
+    """Pass over `skip` seconds, and keep at most `seconds` of the rest."""
+
+    seconds: float
+    position: float = 0.0
+    """0 keeps the start and 1 the end."""
+    skip: float = 0.0
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        spare = max(duration - self.skip - self.seconds, 0)
+        if not spare and not self.skip:
+            return offset, duration
+        return (offset or 0) + self.skip + spare * self.position, min(duration - self.skip, self.seconds)
+
+    def kept(self, frames: Frames, rate: int, speed: float = 1) -> Frames:
+        skip = to_frames(self.skip * speed, rate)
+        if skip and skip >= frames.length:
+            raise DataError(
+                f"a window starts at {self.skip:g} s, but the audio ends at {frames.length / rate / speed:g} s, "
+                "sooner than its duration says",
+                reason="offset out of range",
+            )
+        rest = Frames(frames.start + skip, frames.length - skip, frames.clamped)
+        return crop(rest, to_frames(self.seconds * speed, rate), self.position)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        kept = self.kept(Frames(0, audio.shape[-1]), rate)
+        return audio if kept.length == audio.shape[-1] else audio.narrow(-1, kept.start, kept.length).clone()
+
+
+class Speed(NamedTuple):
+    factor: float
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        return offset and offset / self.factor, duration / self.factor
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        return played(audio.numpy(force=True).T, rate, rate, self.factor)
+
+
+class Pad(NamedTuple):
+    """Add silence up to `seconds`."""
+
+    seconds: float
+    before: float
+    """The share of it that goes in front."""
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        return offset, max(duration, self.seconds)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        if (missing := to_frames(self.seconds, rate) - audio.shape[-1]) <= 0:
+            return audio
+        check_size(missing)
+        before = math.floor(missing * self.before)
+        return torch.constant_pad_nd(audio, (before, missing - before))
+
+
+class Join(NamedTuple):
+    """Stands first among the edits of a sample that is made of others, in place of a source."""
+
+    clips: tuple[Sample, ...]
+    gap_seconds: float
+
+    def audio(self, decoded: list[Sample]) -> tuple[torch.Tensor, int]:
+        """From the clips once they are decoded, at the rate of the first."""
+        first, target = audio_of(decoded[0], "JoinClips")
+        parts, gap = [first], first.new_zeros(*first.shape[:-1], to_frames(self.gap_seconds, target))
+        for clip in decoded[1:]:
+            audio, rate = audio_of(clip, "JoinClips")
+            if audio.shape[:-1] != first.shape[:-1]:
+                raise DataError(f"joined with {place(clip)}, which has other channels", reason="channels differ")
+            parts += [gap, played(audio.numpy(force=True).T, rate, target)]
+        return torch.cat(parts, -1), target
+
+
+Edit = Cut | Speed | Pad
+
+
+def edited(sample: Sample, edit: Edit) -> Sample:
+    """With the edit planned, and carried out if the audio is there. The sample must have a duration, or audio."""
+    whole, steps, _ = edits_of(sample)
+    audio = sample.audio
+    if audio is None:
+        assert sample.duration is not None
+        offset, duration = edit.span(sample.offset, sample.duration)
+    else:
+        audio, rate = audio_of(sample, "changing the length of audio")
+        offset = edit.span(sample.offset, audio.shape[-1] / rate)[0]
+        audio = edit.apply(audio, rate)
+        duration = audio.shape[-1] / rate
+    edits = Edits(whole, (*steps, edit), (offset, duration))
+    return sample.replace(audio=audio, offset=offset, duration=duration, _edits=edits)
+
+
+def edits_of(sample: Sample) -> Edits:
+    """A span that another stage has set since then replaces planned cuts. It cannot replace other edits."""
+    edits, span = sample._edits, (sample.offset, sample.duration)
+    if edits and edits.result == span:
+        return edits
+    if edits and sample.audio is None and not all(isinstance(step, Cut) for step in edits.steps):
+        raise ConfigError(
+            f"a stage changed the offset or duration of {place(sample)} after SpeedPerturb, PadAudio or JoinClips "
+            "had planned with them: move that stage before those, or use Truncate"
+        )
+    return Edits(span, (), span)
+
+
+def played(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:
+    """`(T,)` or `(T, C)` samples as `Sample.audio`, at another rate and speed."""
+    if speed == 1:
+        return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate, target_rate).T))
+    # Rounded down, or a full batch could exceed its budget.
+    if not (length := math.floor(round(len(samples) * target_rate / source_rate / speed, 6))):
+        raise empty(f"no sample is left at a speed of {speed:g}")
+    return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate * speed, target_rate)[:length].T))
+
+
+def audio_of(sample: Sample, purpose: str) -> tuple[torch.Tensor, int]:
+    if sample.audio is None or not sample.sample_rate:
+        raise ConfigError(f"{purpose} needs audio and its sample_rate: put Decode before it, and features after it")
+    return torch.as_tensor(sample.audio), sample.sample_rate
