@@ -72,6 +72,34 @@ class FilterDuration(SampleStage):
         return sample if (self.min_seconds or 0) <= seconds <= longest else None
 
 
+@dataclass(frozen=True)
+class FilterTextRate(SampleStage):
+    """Keep the samples whose characters per second, spaces included, are within the limits, both included."""
+
+    min_per_second: float | None = None
+    max_per_second: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_per_second is not None:
+            check_number("min_per_second", self.min_per_second, least=0)
+        if self.max_per_second is not None:
+            check_number("max_per_second", self.max_per_second, least=self.min_per_second or 0)
+
+    def apply(self, sample: Sample) -> Sample | None:
+        sample, seconds = with_duration(sample)
+        rate = round(len(sample.text or "") / seconds, 8) if seconds else math.inf
+        fastest = math.inf if self.max_per_second is None else self.max_per_second
+        return sample if (self.min_per_second or 0) <= rate <= fastest else None
+
+
+@dataclass(frozen=True)
+class FilterEmptyText(SampleStage):
+    """Leave out the samples that have no text, or only white space."""
+
+    def apply(self, sample: Sample) -> Sample | None:
+        return sample if sample.text and not sample.text.isspace() else None
+
+
 def _check_callable(fn: object) -> None:
     if not callable(fn):
         raise ConfigError(f"fn must be a function of one sample, not {fn!r}")

@@ -1,0 +1,1 @@
+"""Augmentation: of length, of the waveform and of features."""

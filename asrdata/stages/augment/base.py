@@ -1,0 +1,67 @@
+"""What the augmentations have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from asrdata.checks import check_number
+from asrdata.context import current
+from asrdata.errors import ConfigError
+from asrdata.randomness import keyed
+from asrdata.sample import Sample
+from asrdata.stage import SampleStage
+
+_MOST_DECIBELS = 200
+
+Range = float | Sequence[float]
+"""One value, or the least and the most."""
+
+
+@dataclass(frozen=True)
+class Augmentation(SampleStage):
+    """Changes each sample with `probability`, and passes on the others as they are."""
+
+    probability: float = field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_number("probability", self.probability, least=0, most=1)
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        """`key` is 64 random bits of the sample's own."""
+        raise NotImplementedError
+
+    def apply(self, sample: Sample) -> Sample:
+        return self.augment(sample, self._key(sample)) if self._chooses(sample) else sample
+
+    def _chooses(self, sample: Sample) -> bool:
+        return self.probability == 1 or fraction(self._key(sample), "chosen") < self.probability
+
+    def _key(self, sample: Sample) -> int:
+        context = current()
+        return context.sample_key(sample, salt=context.stage or self.label)
+
+
+def fraction(*key: object) -> float:
+    """From 0 up to 1."""
+    return (keyed(*key) >> 11) / 2**53
+
+
+def checked_decibels(name: str, value: Range) -> tuple[float, float]:
+    ends: list[Any] = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value, value]
+    if len(ends) != 2:
+        raise ConfigError(f"{name} must be a number, or the least and the most, not {value!r}")
+    check_number(name, ends[0], least=-_MOST_DECIBELS, most=_MOST_DECIBELS)
+    check_number(f"the upper end of {name}", ends[1], least=ends[0], most=_MOST_DECIBELS)
+    return ends[0], ends[1]
+
+
+def drawn(ends: Range, *key: object) -> float:
+    least, most = ends if isinstance(ends, Sequence) else (ends, ends)
+    return least + (most - least) * fraction(*key)
+
+
+def whole_number(most: int, *key: object) -> int:
+    """From 0 to `most`, both included."""
+    return keyed(*key) % (most + 1)

@@ -1,0 +1,196 @@
+"""Changing the length of clips. Before `Decode` that is only planned, so batches are made of the new lengths."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from asrdata.checks import check_choice, check_flag, check_number, check_text
+from asrdata.context import current
+from asrdata.errors import ConfigError
+from asrdata.sample import Edits, Sample
+from asrdata.stage import Scope, Stage
+from asrdata.stages.augment.base import Augmentation
+from asrdata.stages.batching import BatchByBucket, BatchByDuration
+from asrdata.stages.codec.frames import shape_of
+from asrdata.stages.duration import FindDuration, with_duration
+from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
+
+_MOST_SECONDS = 86_400
+_SHARE_BEFORE = {"right": 0.0, "both": 0.5, "left": 1.0}
+
+
+@dataclass(frozen=True)
+class _ChangesLength(Augmentation):
+    def check_after(self, earlier: Stage) -> None:
+        if isinstance(earlier, BatchByDuration | BatchByBucket):
+            raise ConfigError(
+                f"{self.label} changes the durations that {earlier.label} has planned with: "
+                f"move {self.label} before {earlier.label}"
+            )
+
+    def _measured(self, sample: Sample) -> tuple[Sample, float]:
+        if shape_of(sample) or sample.features is not None:
+            raise ConfigError(f"{self.label} changes audio: move it before the stage that makes features or codes")
+        if sample.audio is not None and sample.sample_rate:
+            return sample, sample.audio.shape[-1] / sample.sample_rate
+        return with_duration(sample)
+
+
+@dataclass(frozen=True)
+class SpeedPerturb(_ChangesLength):
+    """Play each clip at one of `factors`, which changes tempo and pitch together. Above 1 is shorter and higher."""
+
+    factors: Sequence[float] = (0.9, 1.0, 1.1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.factors, Sequence) or not self.factors:
+            raise ConfigError(f"factors must be a list of speeds, such as [0.9, 1.0, 1.1], not {self.factors!r}")
+        for factor in self.factors:
+            check_number("each of factors", factor, least=0.1, most=10)
+        object.__setattr__(self, "factors", tuple(self.factors))
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        factor = self.factors[key % len(self.factors)]
+        return sample if factor == 1 else edited(self._measured(sample)[0], Speed(factor))
+
+
+@dataclass(frozen=True)
+class PadAudio(_ChangesLength):
+    """Add silence to clips that are shorter than `min_seconds`."""
+
+    min_seconds: float
+    side: Literal["right", "left", "both"] = "right"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("min_seconds", self.min_seconds, least=0, most=_MOST_SECONDS)
+        check_choice("side", self.side, _SHARE_BEFORE)
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        # Also for a clip that seems long enough, as its duration may be wrong.
+        return edited(self._measured(sample)[0], Pad(self.min_seconds, _SHARE_BEFORE[self.side]))
+
+
+@dataclass(frozen=True)
+class CutWindows(_ChangesLength):
+    """Cut clips longer than `seconds` into windows, one every `hop_seconds`, with the ids `id@0`, `id@1` and so on.
+
+    A window has no text, unless `keep_text` gives each the whole clip's. A last window that is shorter than the
+    others and than `min_seconds` is left out.
+    """
+
+    seconds: float
+    hop_seconds: float | None = None
+    min_seconds: float = 0.25
+    keep_text: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("seconds", self.seconds, least=0.01, most=_MOST_SECONDS)
+        if self.hop_seconds is not None:
+            check_number("hop_seconds", self.hop_seconds, least=0.01, most=_MOST_SECONDS)
+        check_number("min_seconds", self.min_seconds, least=0)
+        check_flag("keep_text", self.keep_text)
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        report = current().report
+        for sample in FindDuration()(items):
+            windows = self._windows(*self._measured(sample)) if self._chooses(sample) else [sample]
+            report.added += len(windows) - 1
+            yield from windows
+
+    def _windows(self, sample: Sample, duration: float) -> list[Sample]:
+        if round(duration - self.seconds, 6) <= 0:
+            return [edited(sample, Cut(self.seconds))]
+        hop = self.hop_seconds or self.seconds
+        last = math.ceil(round(duration - self.seconds, 6) / hop - 1e-9)
+        if (rest := round(duration - last * hop, 6)) <= 0:
+            last -= 1
+        elif rest < min(self.min_seconds, self.seconds):
+            current().report.notes["short last window left out"] += 1
+            last -= 1
+        whole = sample if self.keep_text else sample.replace(text=None, labels=None)
+        windows = [edited(whole, Cut(self.seconds, skip=number * hop)) for number in range(last + 1)]
+        for number, window in enumerate(windows):
+            window.id, window.fields = f"{sample.id}@{number}", dict(sample.fields)
+        return windows
+
+
+@dataclass(frozen=True)
+class JoinClips(_ChangesLength):
+    """Join clips in their order of arrival, up to `max_seconds`, and their texts with `separator`.
+
+    Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
+    """
+
+    max_seconds: float
+    gap_seconds: float = 0.0
+    separator: str = " "
+    same: Sequence[str] = ("language",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("max_seconds", self.max_seconds, least=0.01, most=_MOST_SECONDS)
+        check_number("gap_seconds", self.gap_seconds, least=0, most=self.max_seconds)
+        if not isinstance(self.separator, str):
+            raise ConfigError(f"separator must be a string, not {self.separator!r}")
+        names = tuple(self.same) if isinstance(self.same, list | tuple) else (self.same,)
+        for name in names:
+            check_text("each of same", name)
+        object.__setattr__(self, "same", names)
+
+    def check_after(self, earlier: Stage) -> None:
+        if earlier.scope in (Scope.BATCH, Scope.LOAD):
+            raise ConfigError(
+                f"JoinClips chooses clips on metadata, before any is batched or loaded: move it before {earlier.label}"
+            )
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        groups: list[list[Sample]] = []
+        filling: dict[object, tuple[list[Sample], float]] = {}
+        for sample in FindDuration()(items):
+            seconds = self._measured(sample)[1]
+            if seconds >= self.max_seconds or not self._chooses(sample):
+                groups.append([sample])
+                continue
+            group, end = filling.get(kind := self._kind(sample), ([], math.inf))
+            if round(end := end + self.gap_seconds + seconds, 8) > self.max_seconds:
+                groups.append(group := [])
+                end = seconds
+            group.append(sample)
+            filling[kind] = group, end
+        current().report.added -= sum(len(group) - 1 for group in groups)
+        for group in groups:
+            yield self._joined(group) if len(group) > 1 else group[0]
+
+    def _kind(self, sample: Sample) -> object:
+        """A clip without a text is never joined to one with, whose text would then leave out speech."""
+        if missing := [name for name in self.same if name != "language" and name not in sample.fields]:
+            raise ConfigError(f"JoinClips joins clips with the same {missing[0]!r}, a field that {sample.id!r} lacks")
+        values = (sample.language if name == "language" else repr(sample.fields[name]) for name in self.same)
+        return sample.text is None, sample.audio is None, *values
+
+    def _joined(self, clips: list[Sample]) -> Sample:
+        first, join = clips[0], Join(tuple(clips), self.gap_seconds)
+        span = None, sum(clip.duration or 0 for clip in clips) + self.gap_seconds * (len(clips) - 1)
+        joined = Sample(
+            "+".join(clip.id for clip in clips),
+            None if first.text is None else self.separator.join(clip.text for clip in clips if clip.text),
+            first.language if all(clip.language == first.language for clip in clips) else None,
+            *span,
+            first.sample_rate,
+            {name: value for name, value in first.fields.items() if all(_has(c, name, value) for c in clips[1:])},
+            first.origin,
+            audio=None if first.audio is None else join.audio(clips)[0],
+            _edits=Edits(span, (join,), span),
+        )
+        return edited(joined, Cut(self.max_seconds))  # which holds even if the clips are longer than they said
+
+
+def _has(sample: Sample, name: str, value: Any) -> bool:
+    """Arrays count as different."""
+    return name in sample.fields and (sample.fields[name] == value) is True

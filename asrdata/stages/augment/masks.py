@@ -1,0 +1,83 @@
+"""Masking features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from asrdata.audio.recording import Floats
+from asrdata.checks import check_integer, check_number
+from asrdata.errors import ConfigError
+from asrdata.sample import Sample
+from asrdata.stage import Scope, Stage
+from asrdata.stages.augment.base import Augmentation, whole_number
+from asrdata.stages.features import StackContext
+
+
+@dataclass(frozen=True)
+class SpecAugment(Augmentation):
+    """Mask random bands and stretches of `features`, within the clip's own frames, with `value` or their mean.
+
+    A band is up to `max_bins` wide, by default a third of them. A stretch is up to `max_frames` long, and up to
+    `max_fraction` of the clip.
+    """
+
+    frequency_masks: int = 2
+    max_bins: int | None = None
+    time_masks: int = 2
+    max_frames: int = 100
+    max_fraction: float = 0.2
+    value: float | None = None
+
+    scope = Scope.LOAD
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("frequency_masks", self.frequency_masks, least=0, most=1000)
+        check_integer("time_masks", self.time_masks, least=0, most=1000)
+        if self.max_bins is not None:
+            check_integer("max_bins", self.max_bins, least=0)
+        check_integer("max_frames", self.max_frames, least=0)
+        check_number("max_fraction", self.max_fraction, least=0, most=1)
+        if self.value is not None:
+            check_number("value", self.value)
+
+    def check_after(self, earlier: Stage) -> None:
+        if isinstance(earlier, StackContext):
+            raise ConfigError("after StackContext, a frame's neighbours give away its mask: move SpecAugment before it")
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        if sample.features is None:
+            raise ConfigError("SpecAugment needs features: put Mfcc or Fbank before it")
+        features = sample.features.numpy(force=True).copy()
+        own = _unpadded(features[sample._context : len(features) - sample._context])
+        if not own.size:
+            return sample
+        frames, bins = own.shape
+        value = own.mean() if self.value is None else self.value
+        widest = round(bins / 3) if self.max_bins is None else min(self.max_bins, bins)
+        longest = min(self.max_frames, int(self.max_fraction * frames))
+        for number in range(self.frequency_masks):
+            own[:, _mask(bins, widest, key, "band", number)] = value
+        for number in range(self.time_masks):
+            own[_mask(frames, longest, key, "stretch", number)] = value
+        return sample.replace(features=torch.from_numpy(features))
+
+
+def _unpadded(features: Floats) -> Floats:
+    """A view without the runs of equal frames at its ends, which is what padding the audio gives."""
+    if len(features) < 2 or ((features[0] != features[1]).any() and (features[-1] != features[-2]).any()):
+        return features
+    changes = np.flatnonzero((features[1:] != features[:-1]).any(axis=1))
+    if not len(changes):
+        return features
+    first, last = changes[0] + 1, changes[-1] + 1
+    return features[first if first > 1 else 0 : last if last < len(features) - 1 else None]
+
+
+def _mask(size: int, most: int, *key: object) -> slice:
+    width = whole_number(most, *key, "width")
+    start = whole_number(size - width, *key, "start")
+    return slice(start, start + width)

@@ -1,0 +1,85 @@
+"""A second corpus, of noises or impulse responses, from which a stage draws at random."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from asrdata.context import current
+from asrdata.errors import ConfigError, DataError
+from asrdata.randomness import keyed
+from asrdata.sample import Sample, place
+from asrdata.stages.augment.base import fraction, whole_number
+from asrdata.stages.decode import Decode
+from asrdata.stages.duration import with_duration
+from asrdata.stages.edits import Cut, audio_of, edited, played
+
+_TRIES = 10
+
+
+class Sounds:
+    """It is listed once in each process, whole whatever the rank or worker, and decoded a draw at a time."""
+
+    def __init__(self, name: str, corpus: Any, channel: int | str) -> None:
+        self._name = name
+        if not hasattr(corpus, "_listing"):
+            raise ConfigError(f"{name} must be a Pipeline, such as nemo(manifest), not {corpus!r:.80}")
+        listing = corpus._listing(name)
+        if others := [stage.label for stage in listing.load_stages if not isinstance(stage, Decode)]:
+            raise ConfigError(
+                f"the pipeline for {name} is decoded only where it is drawn from, so it can have no stage but Decode "
+                f"after its plan: take {others[0]} out, or move it before Decode"
+            )
+        channels = {stage.channel for stage in listing.load_stages} or {channel}
+        if len(channels) > 1 or "all" in channels:
+            raise ConfigError(f"the pipeline for {name} must decode one channel, the same in all its corpora")
+        self._listing: Iterable[Sample] = listing
+        self._channel = channels.pop()
+
+    @functools.cached_property
+    def clips(self) -> list[Sample]:
+        """Sorted, so that a draw does not depend on the order in which they were read."""
+        clips = sorted(self._listing, key=lambda clip: (clip.id, clip.offset or 0))
+        if not clips:
+            raise DataError(f"the pipeline for {self._name} has no sample")
+        return clips
+
+    @functools.cached_property
+    def identity(self) -> str:
+        rows = [(clip.id, clip.offset, clip.duration) for clip in self.clips]
+        return f"{self._name} #{keyed(self._channel, *rows):016x}"
+
+    def draw(self, key: int, rate: int, seconds: float, *, anywhere: bool) -> torch.Tensor:
+        """At most `seconds` of a random clip, from its start or anywhere in it: mono, at `rate`, and not silent."""
+        clips = self.clips
+        for attempt in range(_TRIES):
+            clip = clips[whole_number(len(clips) - 1, key, attempt, "clip")]
+            try:
+                audio = self._read(clip, Cut(seconds, anywhere * fraction(key, attempt, "part")), rate)
+            except DataError as error:
+                current().fail(error, f"{self._name} from {place(clip)}", rows=0)
+                continue
+            if 0 < float(torch.linalg.vector_norm(audio)) < torch.inf:
+                return audio
+        raise DataError(
+            f"{_TRIES} draws in a row from {self._name} were silent or bad, the last from {place(clip)}",
+            reason=f"no usable {self._name}",
+        )
+
+    def _read(self, clip: Sample, cut: Cut, rate: int) -> torch.Tensor:
+        clip = edited(with_duration(clip)[0], cut)
+        if clip.audio is None:
+            clip = Decode(rate, self._channel).apply(clip)
+        audio, own_rate = audio_of(clip, self._name)
+        if audio.ndim > 1:
+            audio = audio[self._channel] if isinstance(self._channel, int) else audio.mean(0)
+        return played(audio.float().numpy(force=True), own_rate, rate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "clips"}
+
+    def __repr__(self) -> str:
+        return f"<{self._name}>"

@@ -1,0 +1,163 @@
+"""Changing how a clip sounds. Its length and timing stay as they are, and nothing is clipped."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from asrdata.checks import check_number
+from asrdata.context import Survey
+from asrdata.errors import ConfigError
+from asrdata.sample import Sample
+from asrdata.stage import FILES, Scope
+from asrdata.stages.augment.base import Augmentation, Range, checked_decibels, drawn, whole_number
+from asrdata.stages.augment.sounds import Sounds
+from asrdata.stages.edits import audio_of
+
+_LONGEST_RESPONSE = 30.0
+"""Seconds. No room rings for longer."""
+_SPARE_NOISE = 0.01
+"""Seconds, so that rounding never leaves a long noise too short."""
+_FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
+"""They give 60 dB of rejection from 100 Hz outside the band."""
+
+
+@dataclass(frozen=True)
+class _ChangesSound(Augmentation):
+    scope = Scope.LOAD
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        raise NotImplementedError
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        if sample.features is not None or sample.codes is not None:
+            raise ConfigError(f"{self.label} changes audio: move it before the stage that makes features or codes")
+        audio, rate = audio_of(sample, self.label)
+        return sample.replace(audio=self.change(audio, rate, key)) if audio.numel() else sample
+
+
+@dataclass(frozen=True)
+class Gain(_ChangesSound):
+    """Change the level by a number of decibels drawn from `db`."""
+
+    db: Range = (-6, 6)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "db", checked_decibels("db", self.db))
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        return audio * 10 ** (drawn(self.db, key) / 20)
+
+
+@dataclass(frozen=True)
+class Telephone(_ChangesSound):
+    """Keep only the band that a telephone line carries."""
+
+    low_hz: float = 300
+    high_hz: float = 3400
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("low_hz", self.low_hz, least=0)
+        check_number("high_hz", self.high_hz, above=self.low_hz)
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        if self.low_hz >= rate / 2:
+            raise ConfigError(f"Telephone's band starts at {self.low_hz:g} Hz, above all that audio at {rate} Hz holds")
+        taps = _band_pass(self.low_hz, min(self.high_hz, rate / 2), rate)
+        return _convolved(audio, taps, len(taps) // 2)
+
+
+@dataclass(frozen=True)
+class _DrawsSounds(_ChangesSound):
+    _sounds: Sounds = field(init=False, repr=False, compare=False, metadata=FILES)
+
+    def _draw_from(self, argument: str, channel: int | str) -> None:
+        """The pipeline itself is let go, as it holds an epoch and an account that no worker needs."""
+        given = getattr(self, argument)
+        sounds = given if isinstance(given, Sounds) else Sounds(argument, given, channel)
+        for name in (argument, "_sounds"):
+            object.__setattr__(self, name, sounds)
+
+    @property
+    def identity(self) -> str:
+        return self._sounds.identity
+
+    @property
+    def draws_from(self) -> Sequence[Sample]:
+        return self._sounds.clips
+
+    def prepare(self, survey: Survey) -> None:
+        _ = self._sounds.clips
+
+
+@dataclass(frozen=True)
+class AddNoise(_DrawsSounds):
+    """Add a random part of a random clip of the pipeline `noise`, at a signal-to-noise ratio drawn from `snr_db`.
+
+    A noise that is too short is looped. Every channel gets the same noise, each at that ratio.
+    """
+
+    noise: Any = field(metadata=FILES)
+    snr_db: Range = (10, 20)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "snr_db", checked_decibels("snr_db", self.snr_db))
+        self._draw_from("noise", "mean")
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        from torchaudio.functional import add_noise
+
+        length = audio.shape[-1]
+        noise = self._sounds.draw(key, rate, length / rate + _SPARE_NOISE, anywhere=True)
+        if len(noise) < length:
+            noise = noise.roll(whole_number(len(noise), key, "phase")).repeat(-(-length // len(noise)))
+        elif not noise[:length].any():  # its only sound is in the spare part
+            noise = noise.roll(length - 1 - int(noise.abs().argmax()))
+        snr = torch.full(audio.shape[:-1], drawn(self.snr_db, key))
+        noisy: torch.Tensor = add_noise(audio, noise[:length].expand_as(audio), snr)
+        return noisy
+
+
+@dataclass(frozen=True)
+class Reverberate(_DrawsSounds):
+    """Convolve with a random clip of the pipeline `impulse_responses`, keeping the timing and the power."""
+
+    impulse_responses: Any = field(metadata=FILES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._draw_from("impulse_responses", 0)  # the mean of an array's channels is no room's response
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        response = self._sounds.draw(key, rate, _LONGEST_RESPONSE, anywhere=False)
+        direct = int(response.abs().argmax())
+        wet = _convolved(audio, response[: direct + audio.shape[-1]], direct)
+        level = float(torch.linalg.vector_norm(wet))
+        return wet * (float(torch.linalg.vector_norm(audio)) / level) if level else audio
+
+
+def _convolved(audio: torch.Tensor, taps: torch.Tensor, delay: int) -> torch.Tensor:
+    """As long as `audio`, and moved `delay` samples earlier."""
+    from torchaudio.functional import fftconvolve
+
+    # torchaudio transforms at the exact length of the result, which is slow unless that has small factors.
+    least = audio.shape[-1] + len(taps) - 1
+    size = min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
+    padded = torch.constant_pad_nd(audio, (0, size - least))
+    full: torch.Tensor = fftconvolve(padded, taps.reshape(*[1] * (audio.ndim - 1), -1))
+    return full.narrow(-1, delay, audio.shape[-1]).clone()
+
+
+@functools.lru_cache(32)
+def _band_pass(low_hz: float, high_hz: float, rate: int) -> torch.Tensor:
+    """A windowed sinc, whose phase is linear."""
+    half = round(_FILTER_SECONDS * rate / 2)
+    low, high = (2 * hz / rate * torch.sinc(2 * hz / rate * torch.arange(-half, half + 1)) for hz in (low_hz, high_hz))
+    return (high - low) * torch.kaiser_window(2 * half + 1, periodic=False, beta=_KAISER_BETA)
