@@ -189,8 +189,11 @@ def test_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"noise_path": "n.json"}, "'noise_path' is not supported"),
-        ({"perturb_speed": True}, "'perturb_speed'"),
+        ({"rir_enabled": True, "rir_path": "r.jsonl"}, "'rir_enabled' is not supported"),
+        ({"concatenate_samples": True}, "'concatenate_samples'"),
+        ({"pad_min_duration": 1, "pad_direction": "up"}, "unknown pad_direction"),
+        ({"noise_path": "m.json", "noise_snr": [20, 10], "metadata_only": False}, "upper end of noise_snr"),
+        ({"noise_path": {"cuts_path": "n.jsonl"}, "metadata_only": False}, "'cuts_path'.*remove it from noise_path"),
         ({"slice_length": 100}, "'slice_length'"),
         ({"drop_last": True}, "'drop_last'"),
         ({"max_tps": 25}, "'max_tps'"),
@@ -219,10 +222,32 @@ def test_what_is_not_supported_is_named(tmp_path, keys, message):
 def test_keys_that_are_switched_off_or_overridden_are_fine(tmp_path):
     off = {"noise_path": None, "noise_snr": [10, 20], "perturb_speed": False, "max_tps": float("inf"), "augmentor": {}}
     assert ids(section(tmp_path, [1], **off)) == ["0"]
-    document = {"validation_ds": {"manifest_filepath": "m.json", "metadata_only": True, "noise_path": "n"}}
-    assert ids(config(tmp_path, document, section="validation_ds", overrides={"noise_path": None})) == ["0"]
+    document = {"validation_ds": {"manifest_filepath": "m.json", "metadata_only": True, "slice_length": 9}}
+    assert ids(config(tmp_path, document, section="validation_ds", overrides={"slice_length": None})) == ["0"]
     with pytest.raises(ad.ConfigError, match="unknown section 'train_ds'"):
         config(tmp_path, document)
+
+
+def test_speed_windows_and_padding_come_in_nemos_order(tmp_path):
+    keys = {"perturb_speed": True, "truncate_duration": 9.5, "cut_into_windows_duration": 4, "pad_min_duration": 1.25}
+    samples = list(section(tmp_path, [9] * 30, **keys, min_duration=1.25, max_duration=4))
+    lengths = {tuple(round(s.duration, 3) for s in samples if s.id.startswith(f"{n}@")) for n in range(30)}
+    assert lengths == {(4, 4, 1.5), (4, 4, 1.25)}
+    assert all(s.text == s.id.split("@")[0] for s in samples)
+    keys = {"cut_into_windows_duration": 4, "cut_into_windows_hop": 3, "keep_excessive_supervisions": False}
+    assert [(s.offset or 0, s.text) for s in section(tmp_path, [9], **keys)] == [(0, None), (3, None), (6, None)]
+
+
+@pytest.mark.parametrize("noise_path", ["n.json", "n.yaml", {"manifest_filepath": "n.json"}])
+def test_noise(tmp_path, sets, noise_path):
+    (tmp_path / "n.wav").write_bytes(encode(noise(8000, "noise")))
+    write_manifest(tmp_path / "n.json", [{"audio_filepath": "n.wav", "duration": 0.5}])
+    (tmp_path / "n.yaml").write_text(yaml.safe_dump([tarred("b"), tarred("c")]))
+    keys = {"input_cfg": [tarred("a")], "force_finite": True, "noise_path": noise_path, "noise_snr": [7, 7]}
+    added = [(clean := noise(len(s.audio), s.id), s.audio.numpy() - clean) for s in config(tmp_path, keys)]
+    ratios = [20 * np.log10(np.linalg.norm(clean) / np.linalg.norm(extra)) for clean, extra in added if extra.any()]
+    assert 2 < len(ratios) < 13
+    assert np.allclose(ratios, 7, atol=0.01)
 
 
 def test_a_list_that_includes_itself(tmp_path):

@@ -7,13 +7,16 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from asrdata.checks import check_integer, check_number
+from asrdata.checks import check_choice, check_integer, check_number
 from asrdata.corpora.nemo_config.document import read_section
 from asrdata.corpora.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.corpora.nemo_config.sources import Sources
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import Stage
+from asrdata.stages.augment.base import checked_decibels
+from asrdata.stages.augment.length import CutWindows, PadAudio, SpeedPerturb
+from asrdata.stages.augment.waveform import AddNoise
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
@@ -39,18 +42,25 @@ def from_nemo_config(
         config = checked(read_section(path, section, overrides or {}), SOURCE_KEYS | LOADER_KEYS)
         pipeline = Sources(config, file, allow_pipes).pipeline()
         pipeline = pipeline.then(*_plan_stages(config), *(batching := _batching(config)))
-        if batching or "input_cfg" not in config or {"sample_rate", "channel_selector"} & set(config):
-            pipeline = pipeline.then(*_load_stages(config))
+        if batching or "input_cfg" not in config or {"sample_rate", "channel_selector", "noise_path"} & set(config):
+            pipeline = pipeline.then(*_load_stages(config), *_noise(config, file, allow_pipes))
         return pipeline.options(**_seed(config))
     except ConfigError as error:
         raise ConfigError(f"{file or 'NeMo config'}: {error}") from None
 
 
 def _plan_stages(config: Config) -> list[Stage]:
-    """In NeMo's order, where the duration limits see the truncated length."""
-    stages: list[Stage] = []
+    """In NeMo's order, where the duration limits see the changed length."""
+    stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
     if "truncate_duration" in config:
         stages.append(Truncate(config["truncate_duration"], config.get("truncate_offset_type", "random")))
+    if "cut_into_windows_duration" in config:
+        seconds, hop = config["cut_into_windows_duration"], config.get("cut_into_windows_hop")
+        stages.append(CutWindows(seconds, hop, 0, keep_text=config.get("keep_excessive_supervisions", True)))
+    if "pad_min_duration" in config:
+        check_number("pad_min_duration", config["pad_min_duration"], least=0)
+        check_choice("pad_direction", side := config.get("pad_direction", "right"), ("right", "left", "both"))
+        stages.append(PadAudio(config["pad_min_duration"], side))
     shortest, longest = config.get("min_duration", -1), config.get("max_duration", math.inf)
     check_number("min_duration", shortest)
     check_number("max_duration", longest)
@@ -83,6 +93,18 @@ def _load_stages(config: Config) -> list[Stage]:
             raise ConfigError("channel_selector with several channels is not supported")
         (channel,) = channel
     return [Decode(config.get("sample_rate", 16_000), "mean" if channel == "average" else channel)]
+
+
+def _noise(config: Config, file: str | PathLike[str] | None, allow_pipes: bool) -> list[Stage]:
+    """`noise_path` is a manifest, a YAML file with an `input_cfg`, or the keys of a source."""
+    if not (source := config.get("noise_path")) or config.get("metadata_only"):
+        return []
+    if not isinstance(source, dict):
+        source = {"input_cfg" if str(source).endswith((".yaml", ".yml")) else "manifest_filepath": source}
+    source = checked({key: value for key, value in source.items() if value is not None}, SOURCE_KEYS, "noise_path")
+    noise = Sources(source | {"force_finite": True}, file, allow_pipes).pipeline()
+    check_number("noise_mix_prob", probability := config.get("noise_mix_prob", 0.5), least=0, most=1)
+    return [AddNoise(noise, checked_decibels("noise_snr", config.get("noise_snr", (10, 20))), probability=probability)]
 
 
 def _seed(config: Config) -> dict[str, Any]:

@@ -19,14 +19,19 @@ SOURCE_KEYS = INHERITED_KEYS | {
 LOADER_KEYS = {
     "use_lhotse", "is_tarred", "sample_rate", "channel_selector", "min_duration", "max_duration", "seed",
     "truncate_duration", "truncate_offset_type", "batch_size", "batch_duration", "quadratic_duration",
-    "use_bucketing", "bucket_duration_bins", "bucket_batch_size",
+    "use_bucketing", "bucket_duration_bins", "bucket_batch_size", "noise_path", "noise_snr", "noise_mix_prob",
+    "perturb_speed", "cut_into_windows_duration", "cut_into_windows_hop", "keep_excessive_supervisions",
+    "pad_min_duration", "pad_direction",
 }  # fmt: skip
 
 _FLAGS = {
     "shuffle", "skip_missing_manifest_entries", "tarred_random_access", "force_finite", "metadata_only",
-    "use_lhotse", "is_tarred", "use_bucketing",
+    "use_lhotse", "is_tarred", "use_bucketing", "perturb_speed", "keep_excessive_supervisions",
 }  # fmt: skip
-_POSITIVE = {"batch_size", "batch_duration", "quadratic_duration", "truncate_duration"}
+_POSITIVE = {
+    "batch_size", "batch_duration", "quadratic_duration", "truncate_duration", "cut_into_windows_duration",
+    "cut_into_windows_hop",
+}  # fmt: skip
 IGNORED_KEYS = {
     # How NeMo runs, and how closely it sorts and shuffles.
     "num_workers", "pin_memory", "prefetch_factor", "persistent_workers", "name", "defer_setup",
@@ -36,7 +41,6 @@ IGNORED_KEYS = {
     # For the model's tokenizer, or the form of its batches.
     "labels", "pretokenize", "return_sample_id",
     # Settings of features that are refused when they are on.
-    "noise_snr", "noise_mix_prob", "cut_into_windows_hop", "keep_excessive_supervisions", "pad_direction",
     "concatenate_gap_seconds", "concatenate_duration_factor", "concatenate_merge_supervisions", "rir_prob",
     "bucketing_2d_strict_mode",
 }  # fmt: skip
