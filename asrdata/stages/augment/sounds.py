@@ -18,6 +18,8 @@ from asrdata.stages.duration import with_duration
 from asrdata.stages.edits import Cut, audio_of, edited, played
 
 _TRIES = 10
+_SPARE_SECONDS = 0.01
+"""So that rounding never leaves a long clip too short."""
 
 
 class Sounds:
@@ -52,13 +54,13 @@ class Sounds:
         rows = [(clip.id, clip.offset, clip.duration) for clip in self.clips]
         return f"{self._name} #{keyed(self._channel, *rows):016x}"
 
-    def draw(self, key: int, rate: int, seconds: float, *, anywhere: bool) -> torch.Tensor:
-        """At most `seconds` of a random clip, from its start or anywhere in it: mono, at `rate`, and not silent."""
-        clips = self.clips
+    def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> torch.Tensor:
+        """Up to `length` samples at `rate` of a random clip, from its start or anywhere in it: mono, and not silent."""
+        clips, seconds = self.clips, length / rate + _SPARE_SECONDS
         for attempt in range(_TRIES):
             clip = clips[whole_number(len(clips) - 1, key, attempt, "clip")]
             try:
-                audio = self._read(clip, Cut(seconds, anywhere * fraction(key, attempt, "part")), rate)
+                audio = self._read(clip, Cut(seconds, anywhere * fraction(key, attempt, "part")), rate)[:length]
             except DataError as error:
                 current().fail(error, f"{self._name} from {place(clip)}", rows=0)
                 continue

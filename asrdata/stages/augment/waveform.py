@@ -18,10 +18,9 @@ from asrdata.stages.augment.base import Augmentation, Range, checked_decibels, d
 from asrdata.stages.augment.sounds import Sounds
 from asrdata.stages.edits import audio_of
 
-_LONGEST_RESPONSE = 30.0
+_LONGEST_RESPONSE = 30
 """Seconds. No room rings for longer."""
-_SPARE_NOISE = 0.01
-"""Seconds, so that rounding never leaves a long noise too short."""
+_LEAST_BLOCK = 2048
 _FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
 """They give 60 dB of rejection from 100 Hz outside the band."""
 
@@ -115,11 +114,9 @@ class AddNoise(_DrawsSounds):
         from torchaudio.functional import add_noise
 
         length = audio.shape[-1]
-        noise = self._sounds.draw(key, rate, length / rate + _SPARE_NOISE, anywhere=True)
+        noise = self._sounds.draw(key, rate, length, anywhere=True)
         if len(noise) < length:
             noise = noise.roll(whole_number(len(noise), key, "phase")).repeat(-(-length // len(noise)))
-        elif not noise[:length].any():  # its only sound is in the spare part
-            noise = noise.roll(length - 1 - int(noise.abs().argmax()))
         snr = torch.full(audio.shape[:-1], drawn(self.snr_db, key))
         noisy: torch.Tensor = add_noise(audio, noise[:length].expand_as(audio), snr)
         return noisy
@@ -136,7 +133,7 @@ class Reverberate(_DrawsSounds):
         self._draw_from("impulse_responses", 0)  # the mean of an array's channels is no room's response
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
-        response = self._sounds.draw(key, rate, _LONGEST_RESPONSE, anywhere=False)
+        response = self._sounds.draw(key, rate, _LONGEST_RESPONSE * rate, anywhere=False)
         direct = int(response.abs().argmax())
         wet = _convolved(audio, response[: direct + audio.shape[-1]], direct)
         level = float(torch.linalg.vector_norm(wet))
@@ -144,15 +141,15 @@ class Reverberate(_DrawsSounds):
 
 
 def _convolved(audio: torch.Tensor, taps: torch.Tensor, delay: int) -> torch.Tensor:
-    """As long as `audio`, and moved `delay` samples earlier."""
-    from torchaudio.functional import fftconvolve
+    """As long as `audio`, and moved `delay` samples earlier.
 
-    # torchaudio transforms at the exact length of the result, which is slow unless that has small factors.
-    least = audio.shape[-1] + len(taps) - 1
-    size = min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
-    padded = torch.constant_pad_nd(audio, (0, size - least))
-    full: torch.Tensor = fftconvolve(padded, taps.reshape(*[1] * (audio.ndim - 1), -1))
-    return full.narrow(-1, delay, audio.shape[-1]).clone()
+    By overlap-save: torchaudio's `fftconvolve` takes one transform of the whole clip, and is many times slower.
+    """
+    size, overlap = max(1 << (2 * len(taps)).bit_length(), _LEAST_BLOCK), len(taps) - 1
+    step = size - overlap
+    blocks = torch.constant_pad_nd(audio, (overlap - delay, delay + -audio.shape[-1] % step)).unfold(-1, size, step)
+    filtered: torch.Tensor = torch.fft.irfft(torch.fft.rfft(blocks) * torch.fft.rfft(taps, size))
+    return filtered[..., overlap:].flatten(-2)[..., : audio.shape[-1]].contiguous()
 
 
 @functools.lru_cache(32)

@@ -100,6 +100,14 @@ def test_reverberation_is_a_convolution_that_keeps_time_and_energy(stages, chann
     assert np.allclose(wet, expected * np.linalg.norm(AUDIO) / np.linalg.norm(expected), atol=1e-5)
 
 
+@pytest.mark.parametrize("length", [1, 50, 1749, 1750, 9000])
+def test_reverberation_at_any_length(length):
+    audio, response = noise(length, channels=2), np.concatenate([noise(299, "room"), [0.9]])
+    wet = heard(ad.Reverberate(ad.Pipeline([clip("room", response)])), [clip("a", audio)])
+    expected = np.stack([np.convolve(channel, response)[299:] for channel in audio.T])
+    assert np.allclose(wet, expected * np.linalg.norm(audio) / np.linalg.norm(expected), atol=1e-5)
+
+
 def test_a_stage_can_be_copied_with_another_setting():
     stage = dataclasses.replace(ad.AddNoise(ad.Pipeline(SPEECH)), snr_db=2)
     assert decibels(AUDIO, heard(stage)[0] - AUDIO) == pytest.approx(2, 1e-4)
