@@ -22,6 +22,9 @@ from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import needs_audio
 from asrdata.stages.attach import AttachLines, AttachRandomLine
+from asrdata.stages.augment.length import CutWindows, JoinClips, PadAudio, SpeedPerturb
+from asrdata.stages.augment.masks import SpecAugment
+from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
 from asrdata.stages.batch_features import BatchFeatures
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.codec.encode import CodecEncode
@@ -32,7 +35,7 @@ from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
-from asrdata.stages.select import Filter, FilterDuration, Map
+from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map
 from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
@@ -40,6 +43,7 @@ from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import expand_shards
 
 __all__ = [
+    "AddNoise",
     "AttachLines",
     "AttachRandomLine",
     "Batch",
@@ -52,6 +56,7 @@ __all__ = [
     "CodecLayout",
     "CodecTokenize",
     "ConfigError",
+    "CutWindows",
     "DataError",
     "Decode",
     "Deltas",
@@ -59,6 +64,10 @@ __all__ = [
     "Fbank",
     "Filter",
     "FilterDuration",
+    "FilterEmptyText",
+    "FilterTextRate",
+    "Gain",
+    "JoinClips",
     "JoinManifest",
     "JoinTable",
     "KaldiMfcc",
@@ -68,16 +77,21 @@ __all__ = [
     "Normalize",
     "OpenTar",
     "PackTokens",
+    "PadAudio",
     "PadContext",
     "Pipeline",
     "Report",
     "RequireCtcFit",
+    "Reverberate",
     "Sample",
     "Shard",
     "Shuffle",
     "SkipMarked",
+    "SpecAugment",
+    "SpeedPerturb",
     "StackContext",
     "StackFrames",
+    "Telephone",
     "Truncate",
     "TruncateTokens",
     "WhisperLogMel",

@@ -25,6 +25,9 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import name_of
 from asrdata.stages.attach import AttachLines, AttachRandomLine
+from asrdata.stages.augment.length import CutWindows, JoinClips, PadAudio, SpeedPerturb
+from asrdata.stages.augment.masks import SpecAugment
+from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.codec.encode import CodecEncode
 from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens, TruncateTokens
@@ -34,7 +37,7 @@ from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
 from asrdata.stages.nemo.join import JoinManifest, SkipMarked
-from asrdata.stages.select import Filter, FilterDuration, Map
+from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map
 from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
@@ -71,6 +74,8 @@ _BUILT_IN = _table(
     *(Filter, Map, FilterDuration, Truncate, Shuffle, BatchByBucket, BatchByDuration, BatchBySize),
     *(Decode, Mfcc, Fbank, PadContext, StackContext, EncodeText, RequireCtcFit, Cache),
     *(KaldiMfcc, WhisperLogMel, Deltas, StackFrames, Normalize),
+    *(SpeedPerturb, CutWindows, PadAudio, JoinClips, FilterTextRate, FilterEmptyText),
+    *(Gain, AddNoise, Reverberate, Telephone, SpecAugment),
     *(CodecEncode, CodecTokenize, TruncateTokens, BatchByTokens, PackTokens, YueStage1, YueStage2),
 )
 _registered: _Table = {}
@@ -182,6 +187,8 @@ class _Builder:
             if not isinstance(value, list):
                 raise ConfigError("pipelines is a list of sources")
             return list(map(self._source, value))
+        if name in ("noise", "impulse_responses"):
+            return corpus(self._path(value)) if isinstance(value, str) else self._source(value)
         if name == "fn":
             check_choice("registered function", value := self._filled(value), _registered)
             return _registered[str(value)]

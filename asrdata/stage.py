@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -59,9 +59,17 @@ class Stage:
         """The user's code that it runs. A stored result is stale when that changes."""
         return (getattr(self, "fn", None),)
 
+    @property
+    def draws_from(self) -> Sequence[Sample]:
+        """The samples of another corpus that it reads. A stored result is stale when they change."""
+        return ()
+
     def files_of(self, sample: Sample) -> tuple[str, ...]:
         """The files that it reads for a sample, besides its source."""
         return ()
+
+    def check_after(self, earlier: Stage) -> None:
+        """Raise a `ConfigError` that says what to move, if it cannot come anywhere after that stage."""
 
     def followed_by(self, later: Stage) -> Stage:
         """Itself, or a copy that plans for what a later stage will do."""

@@ -28,7 +28,8 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
             [ad.SkipMarked(), ad.AttachLines("q", lines), ad.AttachRandomLine("q", lines), ad.Shuffle(),
              ad.Filter(lambda s: s.id > "2"), ad.Map(lambda s: s.replace(text="x")), ad.FilterDuration(0.2),
              ad.Decode(8000), ad.Truncate(0.03, "random"), ad.BatchByDuration(1), ad.BatchBySize(2),
-             ad.BatchByBucket([0.2, 0.4], [2, 1])],
+             ad.BatchByBucket([0.2, 0.4], [2, 1]), ad.SpeedPerturb(), ad.CutWindows(0.03), ad.PadAudio(0.3),
+             ad.JoinClips(0.7), ad.FilterTextRate(0, 20)],
             [PLANNED, DECODED],
         ),
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
@@ -36,6 +37,8 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
         (ad.KaldiMfcc(), DECODED), (ad.WhisperLogMel(), DECODED),
         (ad.Deltas(), FEATURES), (ad.StackFrames(3, 2), FEATURES), (ad.Normalize(), FEATURES),
+        (ad.FilterEmptyText(), labelled), (ad.SpecAugment(), FEATURES), (ad.Gain(), DECODED), (ad.Telephone(), DECODED),
+        (ad.AddNoise(corpus.pipeline()), DECODED), (ad.Reverberate(corpus.pipeline()), DECODED),
         (ad.CodecEncode(lambda audio: (audio > 0).long()), DECODED),
         *itertools.product(
             [ad.CodecTokenize({"yue": "xcodec", "count": 2}), ad.TruncateTokens(99, "random"), ad.BatchByTokens(5000),

@@ -112,11 +112,11 @@ def select_channel(samples: Floats, channel: int | None) -> Floats:
     return np.ascontiguousarray(samples[:, channel or 0])
 
 
-def resample(samples: Floats, source_rate: int, target_rate: int) -> Floats:
+def resample(samples: Floats, source_rate: float, target_rate: int) -> Floats:
     """Along the first axis."""
     if source_rate == target_rate:
         return samples
-    check_size(samples.size * target_rate // source_rate)
+    check_size(int(samples.size * target_rate // source_rate))
     resampled: Floats = soxr.resample(samples, source_rate, target_rate)
     if not len(resampled):
         raise empty(f"no sample is left at {target_rate} Hz")

@@ -104,6 +104,8 @@ class Part:
         return tuple(dataclasses.replace(c, links=c.links + self.links) for c in self.corpora)
 
     def _check_order(self, stage: Stage) -> None:
+        for link in self.links:
+            stage.check_after(link.stage)
         load, batch = first(self.links, Scope.LOAD), first(self.links, Scope.BATCH)
         if stage.scope is Scope.BATCH and batch:
             raise ConfigError(f"{stage.label} follows {batch.key}, but a chain has one batching stage")

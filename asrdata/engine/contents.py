@@ -18,6 +18,8 @@ from asrdata.engine.planning import Planner
 from asrdata.engine.position import Mark
 from asrdata.engine.topology import Topology
 from asrdata.errors import DataError
+from asrdata.sample import Sample
+from asrdata.stages.edits import Join, edits_of
 from asrdata.storage.blob import Blob, FileBlob, Slice
 from asrdata.storage.files import version_of
 from asrdata.storage.sources import RemoteFile
@@ -30,16 +32,22 @@ def contents_hash(definition: Definition, epoch: int) -> tuple[str, int]:
     stages = [link.stage for part in definition.parts for corpus in part.per_shard() for link in corpus.links]
     with options.in_force():
         later = [version(file) for part in definition.parts for link in part.load for file in link.stage.files]
+        later += [_audio(s, version) for stage in stages for s in stage.draws_from]
         code = [list(behaviour(each)) for stage in stages for each in stage.callables]
         digest.update(ascii((start.seed, epoch, options.on_error, list(map(describe, stages)), code, later)).encode())
         for window in Planner(definition, start).epoch(0, Mark(0, epoch, 0)):
             for s in (sample for batch in window.batches for sample in batch):
                 known = s.id, s.text, s.language, s.offset, s.duration, describe(s.fields)
-                tensors = list(map(checksum, s._tensors().values()))
                 files = [version(file) for link in window.part.load for file in link.stage.files_of(s)]
-                digest.update(ascii((known, tensors, files, _source(s.source, version))).encode())
+                digest.update(ascii((known, files, _audio(s, version))).encode())
                 count += 1
     return digest.hexdigest(), count
+
+
+def _audio(sample: Sample, version: Callable[[str], object]) -> object:
+    whole, steps, _ = edits_of(sample)
+    edits = [([_audio(c, version) for c in e.clips], e.gap_seconds) if isinstance(e, Join) else e for e in steps]
+    return list(map(checksum, sample._tensors().values())), _source(sample.source, version), whole, edits
 
 
 def _source(blob: Blob | None, version: Callable[[str], object]) -> object:

@@ -15,6 +15,7 @@ from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.counting import Counts, count_epoch
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
+from asrdata.engine.listing import Listing
 from asrdata.engine.memory import ReadSamples, SampleBlocks
 from asrdata.engine.options import changed, combined
 from asrdata.engine.reading import Reader
@@ -155,6 +156,9 @@ class Pipeline(IterableDataset[Any]):
         source = self._derive(parts=parts, endless=False).options(rank=0, world_size=1, even=False, lanes=1)
         # With a new seed in each run, nothing stored would ever be current.
         return source.options(seed=0) if isinstance(source._definition.options().seed, RandomSeed) else source
+
+    def _listing(self, purpose: str) -> Listing:
+        return Listing(self._single_pass(purpose)._definition)
 
     def _topology(self) -> Topology:
         return Topology.here(self._definition.options(), self._inherited)
