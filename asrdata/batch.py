@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import torch
@@ -107,10 +109,12 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         is_filler=samples[0].is_filler,
     )
     for name, (lengths_name, axis) in _PADDED.items():
-        if any(getattr(sample, name) is not None for sample in samples):
-            tensors = _alike_tensors(samples, name, axis)
-            setattr(batch, name, _pad(tensors, axis, pad_values.get(name, 0)))
-            setattr(batch, lengths_name, torch.tensor([t.shape[axis] for t in tensors], dtype=torch.int64))
+        values = list(map(operator.attrgetter(name), samples))
+        if set(map(type, values)) != {NoneType}:
+            tensors = _alike_tensors(samples, values, name, axis)
+            lengths = [tensor.shape[axis] for tensor in tensors]
+            setattr(batch, name, _pad(tensors, lengths, axis, pad_values.get(name, 0)))
+            setattr(batch, lengths_name, torch.tensor(lengths, dtype=torch.int64))
     return batch
 
 
@@ -135,38 +139,39 @@ def _common_rate(samples: Sequence[Sample]) -> int | None:
     return first.sample_rate
 
 
-def _alike_tensors(samples: Sequence[Sample], name: str, axis: int) -> list[torch.Tensor]:
+def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis: int) -> list[torch.Tensor]:
     """The samples' tensors, which may differ in length only."""
-    tensors: list[torch.Tensor] = []
-    for sample in samples:
-        if (value := getattr(sample, name)) is None:
+    for sample, value in zip(samples, values, strict=True):
+        if value is None:
             raise DataError(f"{place(sample)}: it has no {name}, but others in its batch do")
-        tensors.append(torch.as_tensor(value))
-        if _other_axes(tensors[-1], axis) != _other_axes(tensors[0], axis):
+    tensors = [value if isinstance(value, torch.Tensor) else torch.as_tensor(value) for value in values]
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    others = slice(1, None) if axis == 0 else slice(-1)
+    for sample, shape in zip(samples, shapes, strict=True):
+        if shape[others] != shapes[0][others]:
             fix = '. Choose one channel, as with Decode(channel="mean")' if name == "audio" else ""
             raise DataError(
-                f"one batch mixes {name} of shapes {tuple(tensors[0].shape)} ({place(samples[0])}) and "
-                f"{tuple(tensors[-1].shape)} ({place(sample)}){fix}"
+                f"one batch mixes {name} of shapes {shapes[0]} ({place(samples[0])}) and {shape} ({place(sample)}){fix}"
             )
     return tensors
 
 
-def _other_axes(tensor: torch.Tensor, axis: int) -> torch.Size:
-    return tensor.shape[1:] if axis == 0 else tensor.shape[:-1]
-
-
-def _pad(tensors: Sequence[torch.Tensor], axis: int, value: float) -> torch.Tensor:
-    longest = max(tensors, key=lambda tensor: tensor.shape[axis])
+def _pad(tensors: Sequence[torch.Tensor], lengths: list[int], axis: int, value: float) -> torch.Tensor:
+    longest = tensors[lengths.index(max(lengths))]
     dtype = longest.dtype
     for other in {tensor.dtype for tensor in tensors if tensor.numel()}:
         dtype = torch.promote_types(dtype, other)
     if value < 0 and not dtype.is_signed:
         dtype = torch.int64
     padded = _allocate((len(tensors), *longest.shape), dtype, longest.device)
-    for row, tensor in zip(padded, tensors, strict=True):
-        length = tensor.shape[axis]
-        row.narrow(axis, 0, length).copy_(tensor)
-        row.narrow(axis, length, row.shape[axis] - length).fill_(value)
+    axis = 1 if axis == 0 else -1
+    padded.narrow(axis, min(lengths), max(lengths) - min(lengths)).fill_(value)  # little, as batches are sorted
+    try:  # NumPy slices and copies in half the time, and on one thread
+        rows, parts = padded.numpy(), [tensor.numpy() for tensor in tensors]
+    except (TypeError, RuntimeError):  # another device, a type that it lacks, or a gradient
+        rows, parts = padded, tensors  # type: ignore[assignment]
+    for row, (part, length) in enumerate(zip(parts, lengths, strict=True)):
+        rows[(row, slice(length)) if axis == 1 else (row, ..., slice(length))] = part
     return padded
 
 

@@ -11,6 +11,7 @@ import soxr
 from asrdata.audio.ffmpeg import Ffmpeg, ffmpeg_format
 from asrdata.audio.flac import is_flac, open_flac
 from asrdata.audio.mp3 import open_mp3
+from asrdata.audio.opus import open_opus
 from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
 from asrdata.audio.wav import is_wav, open_wav
@@ -64,7 +65,9 @@ def _open(blob: Blob, head: bytes) -> Recording:
     if format := ffmpeg_format(head):
         return Ffmpeg.open(blob, format)
     file = SndFile.open(blob)
-    return open_mp3(file) if file.format == "MP3" else file
+    if file.format == "MP3":
+        return open_mp3(file)
+    return open_opus(file) if file.format == "OPUS" else file
 
 
 def locate(recording: Recording, offset: float | None, duration: float | None) -> Frames:

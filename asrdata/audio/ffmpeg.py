@@ -43,7 +43,7 @@ class Ffmpeg:
 
     @classmethod
     def open(cls, blob: Blob, format: str) -> Ffmpeg:
-        with _audio_stream(blob, format) as (container, stream):
+        with audio_stream(blob, format) as (container, stream):
             rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
             if not rate or not channels:
                 raise damaged("the audio has no sample rate or no channel")
@@ -65,8 +65,8 @@ class Ffmpeg:
         end = start + count + (slack if start + count == self.frames and not self.exact else 0)
         check_size((end - start) * self.channels)
         parts = [np.empty((0, self.channels), np.float32)]
-        with _audio_stream(self.blob, self.format) as (container, stream):
-            to_floats = _av().AudioResampler(format="flt")
+        with audio_stream(self.blob, self.format) as (container, stream):
+            to_floats = load_av().AudioResampler(format="flt")
             position, frames = self._frames_from(container, stream, start)
             for frame in frames:
                 if frame.sample_rate != self.sample_rate or frame.layout.nb_channels != self.channels:
@@ -101,13 +101,13 @@ class Ffmpeg:
         return position, itertools.chain([found], frames)
 
 
-def _av() -> Any:
+def load_av() -> Any:
     return require("av", "av", "Reading M4A, AAC, WebM or shortened SPHERE")
 
 
 @contextmanager
-def _audio_stream(blob: Blob, format: str) -> Iterator[tuple[Any, Any]]:
-    av = _av()
+def audio_stream(blob: Blob, format: str) -> Iterator[tuple[Any, Any]]:
+    av = load_av()
     try:
         with opened(blob) as file, av.open(file, format=format, metadata_errors="ignore") as container:
             if not container.streams.audio or container.streams.audio[0].codec_context is None:

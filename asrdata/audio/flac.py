@@ -1,7 +1,12 @@
-"""FLAC. A whole file goes through dr_flac, which is twice as fast as libsndfile."""
+"""FLAC, through dr_flac, which is twice as fast as libsndfile.
+
+dr_flac passes over a frame whose checksum is wrong, and only the length shows that. So it is always given
+a run of frames whose length is known.
+"""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from miniaudio import ffi, lib
 
+from asrdata.audio.flac_frames import FrameFinder
 from asrdata.audio.recording import Floats, check_size, damaged
 from asrdata.audio.sndfile import SndFile
 from asrdata.storage.blob import Blob
@@ -23,17 +29,35 @@ class Flac:
     channels: int
     frames: int
     seekable: bool
+    head: bytes
+    """Up to the end of the stream header."""
 
     def read(self, start: int, count: int) -> Floats:
-        # dr_flac passes over a frame whose checksum is wrong. Only in a whole file does the length show that.
         if count < self.frames and self.seekable:
-            return SndFile.open(self.blob).read(start, count)
+            segment = self._segment(start, count)
+            return SndFile.open(self.blob).read(start, count) if segment is None else segment
         samples = np.empty((self.frames, self.channels), np.float32)
-        with _decoder(self.blob) as fill:
+        with _decoder(self.blob.read()) as fill:
             decoded = fill(samples)
         if decoded != self.frames:
             raise damaged(f"the FLAC is cut or damaged: {decoded:,} of its {self.frames:,} frames decode")
         return samples if count == self.frames else samples[start : start + count].copy()
+
+    def _segment(self, start: int, count: int) -> Floats | None:
+        """From the blocks that hold it. None if they vary in size, cannot be found or do not all decode."""
+        least, size = struct.unpack_from(">HH", self.head, 8)
+        if least != size or not size:
+            return None
+        blocks = -(-self.frames // size)
+        first, end = max(min(start // size, blocks - 2), 0), -(-(start + count) // size)
+        end += end == blocks - 1
+        finder = FrameFinder(self.blob, blocks)
+        if (begin := finder.offset(first)) is None or (stop := finder.offset(end)) is None or stop <= begin:
+            return None
+        wanted = min(end * size, self.frames) - first * size
+        samples = np.empty((wanted + 1, self.channels), np.float32)
+        with _decoder(b"fLaC\x80" + self.head[5:] + self.blob.read(begin, stop - begin)) as fill:
+            return samples[start - first * size :][:count] if fill(samples) == wanted else None
 
 
 def is_flac(head: bytes) -> bool:
@@ -47,13 +71,15 @@ def open_flac(blob: Blob, head: bytes) -> Flac:
     sample_rate, channels, frames = packed >> 44, (packed >> 41 & 7) + 1, packed & (1 << 36) - 1
     if not sample_rate:
         raise damaged("the FLAC is damaged: its sample rate is 0")
-    return Flac(blob, sample_rate, channels, frames or _count_frames(blob, channels), seekable=frames > 0)
+    return Flac(
+        blob, sample_rate, channels, frames or _count_frames(blob, channels), frames > 0, head[:_STREAMINFO_END]
+    )
 
 
 def _count_frames(blob: Blob, channels: int) -> int:
     """A file that was written to a pipe has no length in its header."""
     frames, scrap = 0, np.empty((1 << 16, channels), np.float32)
-    with _decoder(blob) as fill:
+    with _decoder(blob.read()) as fill:
         while decoded := fill(scrap):
             frames += decoded
             check_size(frames * channels)
@@ -61,9 +87,8 @@ def _count_frames(blob: Blob, channels: int) -> int:
 
 
 @contextmanager
-def _decoder(blob: Blob) -> Iterator[Callable[[Floats], int]]:
+def _decoder(data: bytes) -> Iterator[Callable[[Floats], int]]:
     """A function that decodes the next frames into a `(frames, channels)` array, and counts them."""
-    data = blob.read()
     handle = lib.ma_dr_flac_open_memory(data, len(data), ffi.NULL)
     if handle == ffi.NULL:
         raise damaged("the FLAC is cut or damaged: its metadata cannot be read")

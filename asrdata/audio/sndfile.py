@@ -29,6 +29,7 @@ class SndFile:
     channels: int
     frames: int
     format: str
+    """The container or, for Opus, the codec."""
     slack: int = 0
     """How many frames may be missing from a sound file."""
 
@@ -36,7 +37,9 @@ class SndFile:
     def open(cls, blob: Blob) -> SndFile:
         with _opened(blob) as file:
             _check_complete(file, blob)
-            return cls(blob, file.samplerate, file.channels, file.frames, file.format)
+            return cls(
+                blob, file.samplerate, file.channels, file.frames, "OPUS" if file.subtype == "OPUS" else file.format
+            )
 
     def read(self, start: int, count: int) -> Floats:
         with _opened(self.blob) as file:
@@ -53,11 +56,15 @@ class SndFile:
                 raise damaged(f"the audio is cut or damaged: {len(samples):,} of {count:,} frames decode")
             if file.format == "OGG":
                 _check_complete(file, self.blob)  # a hole is logged when it is reached
-                if count == self.frames and len(_OGG_START.findall(self.blob.read())) > 1:
+                if count == self.frames and is_chained(self.blob):
                     raise damaged("it holds several Ogg streams, of which only the first would be read; re-encode it")
             if file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
                 raise damaged("the audio holds NaN or infinite samples")
             return samples
+
+
+def is_chained(ogg: Blob) -> bool:
+    return len(_OGG_START.findall(ogg.read())) > 1
 
 
 def _check_complete(file: soundfile.SoundFile, blob: Blob) -> None:

@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from asrdata.context import Context
 from asrdata.engine.chain import Link
 from asrdata.engine.dealing import Planned
@@ -24,6 +26,14 @@ _TRIES = 5000
 class _LoadStored(SampleStage):
     def apply(self, sample: Sample) -> Sample:
         return sample.loaded() if isinstance(sample, LazySample) else sample
+
+
+def keep_freed_memory() -> None:
+    """glibc returns the memory of each batch to the system, and faulting it in again takes longer than decoding WAV.
+
+    It keeps up to twice the largest block that it has seen freed, counting blocks under 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def load(samples: list[Any], window: Window, context: Context) -> list[Any]:

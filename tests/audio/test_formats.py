@@ -1,5 +1,6 @@
 """Audio as it really comes: loose or in a tar, whole and in segments."""
 
+import re
 import struct
 import sys
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import asrdata as ad
+from asrdata.audio.decode import open_recording
+from asrdata.storage.blob import BytesBlob
 from tests.audio.encoders import shortened_sphere, speechlike, with_ffmpeg
 from tests.audio.test_decode import LOSSLESS, decode, reference
 from tests.corpus import encode, noise, one_shard, row
@@ -167,3 +170,50 @@ def test_raw_aac_and_webm_that_starts_late(tmp_path):
 def test_a_segment_that_spans_nearly_all_of_an_mp3(seconds):
     source = encode(speechlike(seconds, 16_000), "MP3")
     np.testing.assert_allclose(decode(source, offset=0.01), decode(source)[160:], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rate", "channels", "subtype", "frames"),
+    [(16_000, 1, "PCM_16", 4096 * 150), (11_025, 2, "PCM_24", 400_001), (8000, 1, "PCM_16", 5000)],
+)
+def test_flac_segments_are_found_without_libsndfile(monkeypatch, rate, channels, subtype, frames):
+    audio = noise(frames, channels=channels)
+    audio[frames // 3 : frames // 2] = 0  # so that bytes and time are not in proportion
+    recording = open_recording(BytesBlob(encode(audio, "FLAC", subtype, rate)))
+    monkeypatch.setattr("asrdata.audio.flac.SndFile", None)
+    rng = np.random.default_rng(0)
+    edges = [0, 1, 4095, 4096, frames // 4096 * 4096 - 1, frames - 1, *rng.integers(frames, size=20).tolist()]
+    for start in edges:
+        for count in 1, min(9000, frames - start - bool(start == 0)), frames - start - bool(start == 0):
+            np.testing.assert_array_equal(recording.read(start, count), audio[start : start + count])
+
+
+def test_a_damaged_flac_never_gives_a_wrong_segment():
+    audio, rng, errors = noise(60_000, channels=1), np.random.default_rng(0), 0
+    sound = encode(audio, "FLAC")
+    for at in [*rng.integers(200, len(sound), 60).tolist(), *(m.start() for m in re.finditer(b"\xff\xf8\xc5", sound))]:
+        for content in sound[:at] + b"\x55" + sound[at + 1 :], sound[:at] + sound[at + 9000 :]:
+            try:
+                np.testing.assert_array_equal(open_recording(BytesBlob(content)).read(9000, 30_000), audio[9000:39_000])
+            except ad.DataError:
+                errors += 1
+    assert errors > 60
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("writer", ["soundfile", "ffmpeg"])
+def test_opus_through_pyav_is_that_of_libsndfile(tmp_path, monkeypatch, channels, writer):
+    audio = speechlike(2.345, 48_000, channels)
+    by_ffmpeg = with_ffmpeg(tmp_path / "a.opus", audio, 48_000, "libopus")
+    content = by_ffmpeg if writer == "ffmpeg" else encode(audio, "OGG", "OPUS", 48_000)
+    recording = open_recording(BytesBlob(content))
+    expected = recording.file.read(0, len(audio))
+    monkeypatch.setattr(recording.file, "read", None)
+    np.testing.assert_allclose(recording.read(0, len(audio)), expected, atol=1e-4)
+
+
+def test_damaged_opus_is_an_error_through_pyav_too():
+    content = bytearray(encode(speechlike(6, 48_000), "OGG", "OPUS", 48_000))
+    content[len(content) // 2] ^= 1
+    with pytest.raises(ad.DataError, match="damaged"):
+        decode(bytes(content))

@@ -1,0 +1,68 @@
+"""Finding a FLAC's frames by number, from their own headers, in a read or two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from asrdata.storage.blob import Blob
+
+_PROBE_BYTES = 48 << 10
+_MOST_PROBES = 20
+_MOST_BLOCKS = 100
+_HEADER_BYTES = 16
+
+
+def _crc_table() -> bytes:
+    table = list(range(256))
+    for _ in range(8):
+        table = [(value << 1 ^ (7 if value & 0x80 else 0)) & 0xFF for value in table]
+    return bytes(table)
+
+
+_CRC = _crc_table()
+
+
+class FrameFinder:
+    """For a stream whose `count` frames have one size. Audio may look like a header, so callers must verify."""
+
+    def __init__(self, blob: Blob, count: int) -> None:
+        self._blob, start = blob, 4
+        for _ in range(_MOST_BLOCKS):  # of metadata
+            header = blob.read(start, 4)
+            start += 4 + int.from_bytes(header[1:], "big")
+            if header[:1] >= b"\x80":
+                break
+        self._opening = blob.read(start, 3)  # the sync code, the frame size and the rate: only the last frame's differ
+        self._offsets = {0: start, count: blob.size}
+
+    def offset(self, number: int) -> int | None:
+        """Of any frame but the last. `count` stands for the end."""
+        offsets = self._offsets
+        for _ in range(_MOST_PROBES):
+            if number in offsets or len(self._opening) < 3:
+                break
+            low, high = max(n for n in offsets if n < number), min(n for n in offsets if n > number)
+            guess = offsets[low] + (offsets[high] - offsets[low]) * (number - low) // (high - low)
+            for found, offset in self._headers(max(guess - _PROBE_BYTES // 2, offsets[low])):
+                if low < found < high and offsets[low] < offset < offsets[high]:
+                    offsets[found] = offset
+        return offsets.get(number)
+
+    def _headers(self, start: int) -> Iterator[tuple[int, int]]:
+        data, at = self._blob.read(start, _PROBE_BYTES), -1
+        while (at := data.find(self._opening, at + 1, -_HEADER_BYTES)) >= 0:
+            if (number := _number(data[at : at + _HEADER_BYTES])) is not None:
+                yield number, start + at
+
+
+def _number(header: bytes) -> int | None:
+    """The frame's number, which is coded as in UTF-8, if the header's checksum holds."""
+    ones = 8 - (header[4] ^ 0xFF).bit_length()
+    number, end = header[4] & 0x7F >> ones, 4 + max(ones, 1)
+    for byte in header[5:end]:
+        number = number << 6 | byte & 0x3F
+    end += {6: 1, 7: 2}.get(header[2] >> 4, 0) + {12: 1, 13: 2, 14: 2}.get(header[2] & 15, 0)
+    crc = 0
+    for byte in header[: end + 1]:
+        crc = _CRC[crc ^ byte]
+    return None if crc else number
