@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import sqlite3
+from dataclasses import dataclass
 
 from asrdata.checks import check_integer
+from asrdata.corpora.loose import loose
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.stages.stored import FeatureBlocks, ReadFeatures
-from asrdata.stages.table.loose import ReadTable, TableBlocks
-from asrdata.stages.table.rows import TableFormat
+from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
+from asrdata.stages.table.rows import Fault, TableFormat, read_table
 from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
 
 
 def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """CSVs with the columns `wav_filename` and `transcript`, in order. Relative paths start at each CSV."""
     format = TableFormat(name_column="wav_filename", text_column="transcript", encoding=encoding)
-    blocks = TableBlocks(tuple(expand_distinct(split_at_commas(csvs, ".csv"))), format)
-    return from_shards(blocks, blocks.tables).then(ReadTable(integers=("wav_filesize",)))
+    return loose((_Csv(csv, format) for csv in expand_distinct(split_at_commas(csvs, ".csv"))), ("wav_filesize",))
 
 
 def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26, context: int = 9) -> Pipeline:
@@ -28,3 +30,16 @@ def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26
     check_integer("context", context, least=0)
     blocks = FeatureBlocks(os.path.expanduser(path), num_coefficients, context)
     return from_shards(blocks, [blocks.path]).then(ReadFeatures())
+
+
+@dataclass(frozen=True)
+class _Csv(Listing):
+    format: TableFormat
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for row in read_table(self.path, self.format):
+            yield (
+                BadRow(*row)
+                if isinstance(row, Fault)
+                else Utterance(row.line, row.name, row.name, row.text, row.fields)
+            )

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 import itertools
+import lzma
 import os
 import re
+import tarfile
+import zlib
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+from cytoolz import groupby
+
+from asrdata.corpora.audiofolder import METADATA, audiofolder
+from asrdata.corpora.common_voice import common_voice, find_splits
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
+from asrdata.corpora.hf_parquet import hf_parquet
+from asrdata.corpora.kaldi import kaldi
+from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
+from asrdata.corpora.librispeech import TRANSCRIPTS, librispeech
+from asrdata.corpora.ljspeech import ljspeech
+from asrdata.corpora.loose import several
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.reazonspeech import find_sizes, reazonspeech
 from asrdata.corpora.tar_table import tar_table
+from asrdata.corpora.webdataset import webdataset
+from asrdata.corpora.wenet import wenet
 from asrdata.engine.pipeline import Pipeline
-from asrdata.errors import ConfigError, listing
+from asrdata.errors import ConfigError, DataError, listing
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.patterns import in_number_order
+from asrdata.storage.table import AUDIO_NAME
 
 _MANIFEST = re.compile(r"\.jsonl?(\.gz)?$", re.I)
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
+_METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
+_PARQUET = re.compile(r"^(?!metadata\.).*\.parquet$")
+_MOST_FOLDERS = 100
+"""How many subfolders are looked into, to suggest one."""
 _TABLE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 
 
@@ -27,10 +48,25 @@ def corpus(path: str | os.PathLike[str]) -> Pipeline:
     path = Path(path).expanduser()
     if not path.exists():
         raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")
-    for layout in _LAYOUTS.values():
-        if (found := layout(path)) is not None:
-            return found
+    if (found := _recognised(path)) is not None:
+        return found
+    folders = [folder for folder in _sorted(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
+    if choices := [folder.name for folder in folders if _holds_corpus(folder)]:
+        raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
     raise ConfigError(f"no corpus was recognised in {path}. Looked for:\n  " + "\n  ".join(_LAYOUTS))
+
+
+def _recognised(path: Path) -> Pipeline | None:
+    return next((found for layout in _LAYOUTS.values() if (found := layout(path)) is not None), None)
+
+
+def _holds_corpus(folder: Path) -> bool:
+    try:
+        return _recognised(folder) is not None
+    except ConfigError:  # it holds several
+        return True
+    except (DataError, OSError):
+        return False
 
 
 def _nemo_tarred(path: Path) -> Pipeline | None:
@@ -65,20 +101,73 @@ def _reazonspeech(path: Path) -> Pipeline | None:
 
 
 def _clips(path: Path) -> Pipeline | None:
-    table = next((each for each in _sorted(path, "*") if each.name.lower() == "metadata.csv"), path)
-    files = _sorted(table.parent, "clips/*") if table.is_file() and _TABLE.search(table.name) else []
-    tars = [file for file in files if re.search(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", file.name, re.I)]
+    table = next(iter(_files(path, _METADATA_CSV)), path)
+    tars = _files(table.parent / "clips", _TAR) if table.is_file() and _TABLE.search(table.name) else []
     return tar_table(tars, table) if tars else None
+
+
+def _shar(path: Path) -> Pipeline | None:
+    if path.is_file():
+        is_cuts = path.name.startswith("cuts.") and _MANIFEST.search(path.name)
+        return lhotse_shar(path) if is_cuts and _has(path.parent, "recording.*tar*") else None
+    return lhotse_shar(path) if _has(path, "cuts.*jsonl*") and _has(path, "recording.*tar*", "features.*tar") else None
+
+
+def _kaldi(path: Path) -> Pipeline | None:
+    return kaldi(path) if path.name == "wav.scp" or _has(path, "wav.scp", "feats.scp") else None
+
+
+def _common_voice(path: Path) -> Pipeline | None:
+    folder = path if path.is_dir() else path.parent
+    if not (folder / "clips").is_dir():
+        return None
+    tables = [folder / f"{split}.tsv" for split in find_splits(folder)]
+    heads = (_head(table) for table in tables if path in (folder, table))
+    return common_voice(path) if any(re.search(rb"(?i)\bpath\b.*\bsentence\b", head) for head in heads) else None
+
+
+def _audiofolder(path: Path) -> Pipeline | None:
+    tables = _files(path, METADATA)
+    named = (table.suffix == ".parquet" or re.search(rb"(?i)file[ _-]name", _head(table)) for table in tables)
+    return audiofolder(path) if any(named) else None
+
+
+def _parquet(path: Path) -> Pipeline | None:
+    return hf_parquet(path) if _files(path, _PARQUET) or _files(path / "data", _PARQUET) else None
+
+
+def _librispeech(path: Path) -> Pipeline | None:
+    return librispeech(path) if _has(path, *(f"{'*/' * depth}*{TRANSCRIPTS}" for depth in range(4))) else None
+
+
+def _webdataset(path: Path) -> Pipeline | None:
+    """Audio alone is not enough: its transcripts are probably in a file that was not recognised."""
+    tars = _files(path, _TAR)
+    if not tars or not _has_pairs(tars[0]):
+        return None
+    if len(splits := groupby(lambda tar: re.sub(r"[0-9]+(-of-[0-9]+)?(?=\.t)", "*", tar.name), tars)) > 1:
+        raise several(path, splits)
+    return webdataset(tars)
+
+
+def _has_pairs(tar: Path) -> bool:
+    """Whether audio at the start of a tar shares its key with another member. The rest is not unpacked."""
+    names: list[str] = []
+    with suppress(tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError), tarfile.open(tar) as archive:
+        names.extend(member.name for member in itertools.islice(archive, 20) if member.isfile())
+    keys = groupby(lambda name: (os.path.dirname(name), os.path.basename(name).partition(".")[0]), names)
+    return any(
+        0 < sum(bool(AUDIO_NAME.search(name)) for name in same) < len(same) for (_, key), same in keys.items() if key
+    )
 
 
 def _single(name: re.Pattern[str], mark: bytes, read: Callable[[Path], Pipeline]) -> Callable[[Path], Pipeline | None]:
     """A layout that is one file with a certain mark near its start. Several, such as train and dev, are not joined."""
 
     def layout(path: Path) -> Pipeline | None:
-        files = _sorted(path, "*") if path.is_dir() else [path]
-        found = [f for f in files if name.search(f.name) and f.is_file() and re.search(mark, _head(f), re.I)]
+        found = [file for file in _files(path, name) if re.search(mark, _head(file), re.I)]
         if len(found) > 1:
-            raise ConfigError(f"{path} holds several corpora; name one of {listing(file.name for file in found)}")
+            raise several(path, (file.name for file in found))
         return read(found[0]) if found else None
 
     return layout
@@ -87,6 +176,18 @@ def _single(name: re.Pattern[str], mark: bytes, read: Callable[[Path], Pipeline]
 def _head(file: Path) -> bytes:
     with closing(text_chunks(str(file))) as chunks:
         return b"".join(itertools.islice(chunks, 2))[: 1 << 16].replace(b"\0", b"")
+
+
+def _files(path: Path, name: re.Pattern[str]) -> list[Path]:
+    """The file itself, or those in the folder, if they are so named. A folder may hold a million others."""
+    if not path.is_dir():
+        return [path] if name.search(path.name) and path.is_file() else []
+    names = in_number_order([each for each in os.listdir(path) if name.search(each) and each[0] != "."])
+    return [path / each for each in names if (path / each).is_file()]
+
+
+def _has(folder: Path, *patterns: str) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _sorted(folder: Path, pattern: str) -> list[Path]:
@@ -100,4 +201,14 @@ _LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
     "a NeMo manifest: .json or .jsonl with audio_filepath": _single(_MANIFEST, rb'"audio_file(path|name)', nemo),
     "a DeepSpeech CSV: .csv with a wav_filename column": _single(_TABLE, rb"wav[ _-]filename", deepspeech_csv),
     "a feature cache: .h5 or .hdf5": _single(re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF", deepspeech_cache),
+    "Lhotse Shar: cuts.*.jsonl.gz with recording.*.tar": _shar,
+    "Lhotse cuts: .jsonl, .jsonl.gz or .json": _single(_MANIFEST, rb'"supervisions"\s*:', lhotse_cuts),
+    "WeNet: a .list of tars, or of JSON with wav": _single(re.compile(r"\.list$"), rb'"wav"\s*:|\.tar\b', wenet),
+    "Kaldi: wav.scp": _kaldi,
+    "Common Voice: clips/ beside .tsv with path and sentence": _common_voice,
+    "audiofolder: metadata.csv, .jsonl or .parquet with file_name": _audiofolder,
+    "LJ Speech: metadata.csv of id|text": _single(_METADATA_CSV, rb"^\s*[^|,\t\n]+\|", ljspeech),
+    "Hugging Face Parquet: *.parquet, also in data/": _parquet,
+    "WebDataset: tars with audio and text under one key": _webdataset,
+    "LibriSpeech: *.trans.txt, up to three folders down": _librispeech,
 }

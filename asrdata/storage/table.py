@@ -22,6 +22,7 @@ SEPARATORS = "\t,;|"
 AUDIO_NAME = re.compile(r"\.(wav|flac|mp3|ogg|oga|opus|m4a|mp4|aac|webm|sph|aiff?|wma)\s*$", re.I)
 MAX_RECORD_LINES = 100
 """Over how many lines a quoted cell may run."""
+_BLANKS = re.compile(r"[ \t]+")
 
 Line = tuple[int, str]
 Record = tuple[int, list[str] | DataError]
@@ -54,6 +55,14 @@ def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
                 f"{location} line {max(number, 1)}: this is not {encoding} text, or holds NUL. "
                 'Name its encoding, as with encoding="cp1252" or encoding="utf-16"'
             ) from None
+
+
+def read_keyed(location: str, encoding: str) -> Iterator[tuple[int, str, str]]:
+    """Kaldi's kind of table: each line's number, its first word, and the rest. Only spaces and tabs part them."""
+    for number, line in read_text(location, encoding):
+        if line := line.strip(" \t\r\n"):
+            key, *rest = _BLANKS.split(line, 1)
+            yield number, key, "".join(rest)
 
 
 def guess_separator(lines: Sequence[str]) -> str:
@@ -95,6 +104,10 @@ def split_records(lines: Iterable[Line], separator: str, *, spaced: bool = False
 
 def malformed(cause: str) -> DataError:
     return DataError(f"malformed row: {cause}", reason="malformed row")
+
+
+def unsupported(what: str, remedy: str = "") -> DataError:
+    return DataError(f"{what} is not supported{'; ' * bool(remedy)}{remedy}", reason="unsupported row")
 
 
 def _taking(returned: deque[Line], lines: Iterator[Line], taken: list[Line]) -> Iterator[str]:

@@ -205,7 +205,7 @@ def test_seeds(tmp_path):
         ({"bucket_batch_size": [1]}, "needs bucket_duration_bins"),
         ({"sample_rate": "${model.rate}"}, r"refers to \$\{model.rate\}"),
         ({"seed": "${train_ds.seed}"}, "refers to itself"),
-        ({"input_cfg": [{"type": "lhotse_shar", "shar_path": "x"}]}, "'lhotse_shar'"),
+        ({"input_cfg": [{"type": "txt_pair"}]}, "'txt_pair'"),
         ({"input_cfg": [tarred("a", weight=1), tarred("b")]}, "every source has a weight or none"),
         ({"input_cfg": [tarred("a", max_duration=3)]}, "max_duration is not supported on a single source"),
         ({"input_cfg": [tarred("a", slice_length=3)]}, "'slice_length'.*remove it from the source a/"),

@@ -9,12 +9,13 @@ import warnings
 from typing import Any, NamedTuple
 
 from asrdata.checks import check_choice, check_number
+from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.nemo_config.document import resolved
 from asrdata.corpora.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.engine.pipeline import Pipeline
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, listing
 from asrdata.stage import Stage
 from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
 from asrdata.stages.shuffle import Shuffle
@@ -23,7 +24,18 @@ from asrdata.storage.patterns import expand_shards, rooted, split_at_commas
 from asrdata.storage.yaml_file import read_yaml
 
 _MAX_DEPTH = 20
-_LHOTSE_KEYS = {"input_cfg", "batch_duration", "use_bucketing", "bucket_duration_bins", "shard_seed", "extra_fields"}
+_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
+_PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
+_LHOTSE_KEYS = {
+    "input_cfg",
+    "cuts_path",
+    "shar_path",
+    "batch_duration",
+    "use_bucketing",
+    "bucket_duration_bins",
+    "shard_seed",
+    "extra_fields",
+}
 
 
 class _Place(NamedTuple):
@@ -46,7 +58,7 @@ class Sources:
 
     def pipeline(self) -> Pipeline:
         section = {key: value for key, value in self._section.items() if key in SOURCE_KEYS}
-        if self._section.get("is_tarred") and not {"tarred_audio_filepaths", "input_cfg"} & set(section):
+        if self._section.get("is_tarred") and not {"tarred_audio_filepaths", "input_cfg", "shar_path"} & set(section):
             raise ConfigError("is_tarred is true, but there are no tarred_audio_filepaths")
         if self._classic and self._section.get("is_tarred") is False:
             section.pop("tarred_audio_filepaths", None)
@@ -73,9 +85,9 @@ class Sources:
         if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
             raise ConfigError("input_cfg must be a list of sources, or the path of a YAML file that holds one")
         for entry in entries:
-            if (kind := entry.get("type", "nemo")) not in ("nemo", "nemo_tarred", "group"):
-                raise ConfigError(f"sources of type {kind!r} are not supported; nemo, nemo_tarred and group are")
-        names = (entry.get("manifest_filepath", "a group") for entry in entries)
+            if (kind := entry.get("type", "nemo")) not in _TYPES:
+                raise ConfigError(f"sources of type {kind!r} are not supported; {', '.join(_TYPES)} are")
+        names = (next(filter(None, map(entry.get, _PATH_KEYS)), "a group") for entry in entries)
         entries = [
             checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
         ]
@@ -89,8 +101,12 @@ class Sources:
         return self._together([self._entry(entry, place) for entry in entries], weights or None)
 
     def _manifests(self, entry: Config, place: _Place) -> Pipeline:
+        if entry.get("shar_path"):
+            return self._shar(entry["shar_path"], place)
+        if entry.get("cuts_path"):
+            return self._finished(lhotse_cuts(self._paths(entry["cuts_path"], place)), place)
         if "manifest_filepath" not in entry:
-            raise ConfigError("a source needs manifest_filepath or input_cfg")
+            raise ConfigError("a source needs manifest_filepath, cuts_path, shar_path or input_cfg")
         manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
         if not (isinstance(manifests, list) and manifests and all(isinstance(item, list) for item in manifests)):
             return self._corpus(manifests, tars, place)
@@ -113,8 +129,26 @@ class Sources:
             self._has_tars = True
             lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
             corpus = nemo_tarred(manifests, self._paths(tars, place), strict=not lenient, **names)
+        return self._finished(corpus, place)
+
+    def _shar(self, path: Any, place: _Place) -> Pipeline:
+        """A folder, the patterns of its fields, or a list of folders that may have weights."""
+        self._has_tars = True
+        if isinstance(path, dict):
+            if set(path) != {"cuts", "recording"}:
+                raise ConfigError(f"as a mapping, shar_path supports cuts with recording, not {listing(path)}")
+            return self._finished(lhotse_shar(*(self._paths(path[key], place) for key in ("cuts", "recording"))), place)
+        if not isinstance(path, list):
+            return self._finished(lhotse_shar(self._paths(path, place)), place)
+        weights = [item[1] for item in path if _has_weight(item)]
+        if 0 < len(weights) < len(path):
+            raise ConfigError("in shar_path, either every folder has a weight or none has")
+        return self._together([self._shar(item[0] if weights else item, place) for item in path], weights or "examples")
+
+    def _finished(self, corpus: Pipeline, place: _Place) -> Pipeline:
         corpus = corpus.options(allow_pipes=True) if self._allow_pipes else corpus
-        return corpus.then(Shuffle()) if settings.get("shuffle") and not self._section.get("shuffle") else corpus
+        shuffles_alone = place.inherited.get("shuffle") and not self._section.get("shuffle")
+        return corpus.then(Shuffle()) if shuffles_alone else corpus
 
     def _together(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
         """Where NeMo makes one pass over all, weights decide only the order."""

@@ -1,14 +1,16 @@
-"""Tables whose rows name loose audio files. Their shards are blocks of a stored index, which has the durations."""
+"""Layouts whose rows name loose audio files. Their shards are blocks of a stored index, which has the durations."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
+import sqlite3
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from cytoolz import partition_all
 
 from asrdata.context import current
@@ -17,15 +19,21 @@ from asrdata.progress import tracked
 from asrdata.sample import BLOCK_ROWS, Origin, RowBlock, Sample, Shard, in_blocks
 from asrdata.stage import BlockReader
 from asrdata.stages.duration import probe
-from asrdata.stages.table.rows import Fault, Row, TableFormat, read_table
+from asrdata.stages.table.listing import BadRow, Listing, Lookup, Note, Utterance
 from asrdata.storage.files import require_files
-from asrdata.storage.index import Index, open_index
-from asrdata.storage.locations import beside, is_local, is_pipe, relative_folders
-from asrdata.storage.sources import as_blob, locate
+from asrdata.storage.folders import walk
+from asrdata.storage.index import Index, open_index, scratch_database
+from asrdata.storage.locations import is_local, is_pipe, relative_folders
+from asrdata.storage.sources import as_blob
+from asrdata.storage.table import AUDIO_NAME
+
+_MISSING = -1
+"""The size of a file that is not there."""
 
 
 @dataclass(frozen=True)
 class TableBlock(RowBlock):
+    listing: Listing = field(repr=False)
     index: Index = field(repr=False)
     number: int
     id_prefix: str
@@ -33,31 +41,18 @@ class TableBlock(RowBlock):
 
 @dataclass(frozen=True)
 class TableBlocks:
-    tables: tuple[str, ...]
-    format: TableFormat
+    listings: tuple[Listing, ...]
 
     def __call__(self) -> list[Shard]:
-        require_files("table", self.tables)
-        shards: list[Shard] = []
-        first = 0
-        for table, prefix in relative_folders(self.tables).items():
-            index = self._index(table)
+        require_files("table", (file for listing in self.listings for file in listing.files))
+        places = [os.path.join(each.path, "_") if os.path.isdir(each.path) else each.path for each in self.listings]
+        prefixes, shards, first = relative_folders(places), list[Shard](), 0
+        for listing, place in zip(self.listings, places, strict=True):
+            index = _index(listing)
             rows = range(first, first := first + index.summary["rows"])
-            shards += [TableBlock(table, block, index, number, prefix) for number, block in enumerate(in_blocks(rows))]
+            for number, block in enumerate(in_blocks(rows)):
+                shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[place]))
         return shards
-
-    def _index(self, table: str) -> Index:
-        def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
-            summary = {"rows": 0, "samples": 0, "seconds": 0}
-            rows = tracked(read_table(table, self.format), "indexing rows")
-            for block in partition_all(BLOCK_ROWS, (_probed(beside(table), row) for row in rows)):
-                store(block)
-                durations = [entry[3] or 0 for entry in block if len(entry) > 2]
-                for name, amount in ("rows", len(block)), ("samples", len(durations)), ("seconds", sum(durations)):
-                    summary[name] += amount
-            return summary
-
-        return open_index(("loose table", astuple(self.format)), [table], (), build)
 
 
 @dataclass(frozen=True)
@@ -67,37 +62,125 @@ class ReadTable(BlockReader):
 
     def __call__(self, items: Iterable[TableBlock]) -> Iterator[Sample]:
         for shard in items:
-            seen, folder = Counter[str](), beside(shard.path)
-            for number, (line, *entry) in zip(shard.rows, shard.index.block(shard.number), strict=True):
-                if len(entry) == 1:
-                    current().fail(DataError(entry[0], reason="malformed row"), f"{shard.path} line {line}")
+            files, root = shard.listing.files, shard.listing.root()
+            _account(shard, files)
+            for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
+                if not size:
+                    _fail(BadRow(*stored), files)
                     continue
-                name, text, duration, fields, rate, size = entry
-                origin = Origin(None, name, shard.path, line, number)
-                source = as_blob(location := locate(folder, name, origin))
-                if size != _size(location):  # the audio has changed since it was indexed
-                    duration, rate = probe(source)
+                line, sample_id, name, text, fields, language, offset, duration, rate, file = stored
+                origin = Origin(None, name, files[file] if files else None, line, number)
+                source = as_blob(location := root.locate(name, origin))
+                if size[0] is not None and size[0] != _size(location):  # the audio has changed since it was indexed
+                    duration, rate = _measure(location, offset)
                 for key in self.integers:
                     if fields.get(key, "").strip().isdecimal():
                         fields[key] = int(fields[key])
-                seen[name] += 1
-                name = name if name[0] == "/" or not is_local(name) else shard.id_prefix + name
-                sample_id = name if seen[entry[0]] == 1 else f"{name}#{seen[entry[0]]}"
-                yield Sample(sample_id, text, None, None, duration, rate, fields, origin, source)
+                if shard.id_prefix and sample_id[0] != "/" and is_local(sample_id):
+                    sample_id = shard.id_prefix + sample_id
+                yield Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
 
 
-def _probed(folder: str, row: Row | Fault) -> tuple[Any, ...]:
-    if isinstance(row, Fault):
-        return row
-    if is_pipe(row.name):  # not run until it is known to be allowed
-        return *row, None, None
-    location = locate(folder, row.name, None)
-    duration, rate = probe(as_blob(location)) if row.duration is None else (row.duration, None)
-    return *row._replace(duration=duration), rate, _size(location)
+def _account(shard: TableBlock, files: tuple[str, ...]) -> None:
+    """A bad row is raised at once, wherever it is, and not hours into the epoch. The first block tells the notes."""
+    context, summary = current(), shard.index.summary
+    if summary["first bad row"] and not context.skip_errors:
+        _fail(BadRow(*summary["first bad row"]), files)
+    for reason in summary["notes"] if shard.number == 0 else ():
+        count, (example,) = summary["losses"][reason]
+        context.report.notes[reason] += count
+        context.warnings.append(f"{shard.path}: {count:,} x {reason}, such as {example}")
+
+
+def _fail(row: BadRow, files: tuple[str, ...]) -> None:
+    place = Origin(manifest=files[row.file], line=row.line) if files else None
+    current().fail(DataError(row.cause, reason=row.reason), place)
+
+
+def _index(listing: Listing) -> Index:
+    def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
+        with scratch_database(work) as database:
+            indexer = _Indexer(listing, database)
+            for block in partition_all(BLOCK_ROWS, tracked(indexer.rows(), "indexing rows")):
+                store(block)
+            return indexer.summary
+
+    names = 0
+    for name in _audio_files(listing):
+        names = zlib.crc32(os.fsencode(name), names)
+    settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
+    return open_index(("loose files", settings, names), listing.files, (), build)
+
+
+class _Indexer:
+    """A stored row is a `BadRow` alone, or an `Utterance` and, if its header was read, the size of its file."""
+
+    def __init__(self, listing: Listing, database: sqlite3.Connection) -> None:
+        self._listing, self._database, self._root = listing, database, listing.root()
+        self._ids, self._named = Lookup(database), Lookup(database) if listing.audio_folder is not None else None
+        self.summary: dict[str, Any] = dict.fromkeys(("rows", "samples", "seconds", "first bad row"), 0)
+        self.summary |= {"losses": {}, "notes": []}
+
+    def rows(self) -> Iterator[object]:
+        for row in self._listing.rows(self._database):
+            if isinstance(row, Note):
+                self._note(*row)
+                continue
+            self.summary["rows"] += 1
+            yield self._bad(row) if isinstance(row, BadRow) else self._good(row)
+        for name in _audio_files(self._listing):
+            if self._named and not self._named.get(
+                os.path.abspath(os.path.join(f"{self._listing.audio_folder}", name))
+            ):
+                self._note("audio without a row", repr(name))
+
+    def _good(self, row: Utterance) -> object:
+        try:
+            msgspec.msgpack.encode(row)
+        except (UnicodeError, OverflowError, TypeError, RecursionError) as error:
+            return self._bad(
+                BadRow(row.line, f"{row.id!r} holds a value that cannot be stored: {error}", file=row.file)
+            )
+        size = None
+        if not is_pipe(row.name):  # not run until it is known to be allowed
+            location = self._root.locate(row.name, None)
+            if self._named:
+                self._named.add(os.path.abspath(location))
+            if row.duration is None:
+                size, (duration, rate) = _size(location), _measure(location, row.offset)
+                row = row._replace(duration=duration, sample_rate=rate)
+        if (count := self._ids.count(row.id)) > 1:
+            row = row._replace(id=f"{row.id}#{count}")
+        self.summary["samples"] += 1
+        self.summary["seconds"] += row.duration or 0
+        return row, size
+
+    def _bad(self, row: BadRow) -> object:
+        self.summary["first bad row"] = self.summary["first bad row"] or row
+        self._count(row.reason, f"line {row.line}: {row.cause}" if row.line else row.cause)
+        return (row,)
+
+    def _note(self, reason: str, place: str) -> None:
+        if reason not in self.summary["notes"]:
+            self.summary["notes"].append(reason)
+        self._count(reason, place)
+
+    def _count(self, reason: str, example: str) -> None:
+        self.summary["losses"].setdefault(reason, [0, [example]])[0] += 1
+
+
+def _audio_files(listing: Listing) -> Iterable[str]:
+    folder = listing.audio_folder
+    return filter(AUDIO_NAME.search, walk(folder or ".")) if folder is not None and is_local(folder) else ()
+
+
+def _measure(location: str, offset: float | None) -> tuple[float | None, int | None]:
+    seconds, rate = probe(as_blob(location))
+    return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None, rate
 
 
 def _size(location: str) -> int | None:
     try:
         return os.stat(location).st_size if is_local(location) else None
     except (OSError, ValueError):
-        return None
+        return _MISSING

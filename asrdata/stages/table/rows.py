@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from asrdata.checks import check_flag, check_integer, check_text
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.storage.table import (
     AUDIO_NAME,
+    Line,
     Record,
     check_encoding,
     guess_separator,
@@ -24,11 +25,11 @@ from asrdata.storage.table import (
 
 Column = str | int | None
 
-_NAME_HEADINGS = (
+NAME_HEADINGS = (
     "file_name", "filename", "wav_filename", "audio_filepath", "audio_path", "audio_file", "file_path", "filepath",
     "path", "file", "audio", "wav", "clip", "name", "id", "key",
 )  # fmt: skip
-_TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
+TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
 _OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
 _OPENING_LINES = 50
 
@@ -74,14 +75,7 @@ class TableFormat:
 
 def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, None, None]:
     with closing(read_text(location, format.encoding)) as lines:
-        opening, filled = [], 0
-        for line in lines:
-            opening.append(line)
-            if (filled := filled + bool(line[1].strip())) == _OPENING_LINES:
-                break
-        separator = format.separator or guess_separator([text for _, text in opening if text.strip()])
-        spaced = any(_is_spaced_header(text, separator) for _, text in opening)
-        records = split_records(itertools.chain(opening, lines), separator, spaced=spaced)
+        separator, records = _records(lines, format.separator)
         headings, first = _find_header(location, list(itertools.islice(records, _OPENING_LINES)), format)
         columns = _Columns(
             location, headings, [cells for _, cells in first if isinstance(cells, list)], separator, format
@@ -94,6 +88,39 @@ def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, Non
                 yield Fault(number, str(error))
 
 
+def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[tuple[int, dict[str, str] | DataError]]:
+    """The lines and rows of a table whose header has a heading that matches `key`. No column need hold text."""
+    with closing(read_text(location, encoding)) as lines:
+        separator, records = _records(lines, None)
+        opening = (cells for _, cells in itertools.islice(records, _OPENING_LINES) if isinstance(cells, list))
+        if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
+            raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
+        names = list(map(heading, _trimmed(header, 0)))
+        for number, cells in records:
+            if isinstance(cells, DataError):
+                yield number, cells
+            elif len(_trimmed(cells, 0)) > len(names):
+                yield number, _too_many(len(cells), len(names), separator)
+            elif cells != header:
+                yield number, dict(zip(names, cells, strict=False))
+
+
+def _records(lines: Iterator[Line], separator: str | None) -> tuple[str, Iterator[Record]]:
+    opening, filled = [], 0
+    for line in lines:
+        opening.append(line)
+        if (filled := filled + bool(line[1].strip())) == _OPENING_LINES:
+            break
+    separator = separator or guess_separator([text for _, text in opening if text.strip()])
+    spaced = any(_is_spaced_header(text, separator) for _, text in opening)
+    return separator, split_records(itertools.chain(opening, lines), separator, spaced=spaced)
+
+
+def _too_many(cells: int, expected: int, separator: str) -> DataError:
+    fix = "" if separator == "\t" else f". Text that holds {separator!r} needs quotes"
+    return malformed(f"it has {cells} cells where {expected} are expected{fix}")
+
+
 def heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
@@ -104,7 +131,7 @@ def _is_spaced_header(line: str, separator: str) -> bool:
 
 
 def _known_headings(cells: list[str]) -> int:
-    return len(set(map(heading, cells)) & {*_NAME_HEADINGS, *_TEXT_HEADINGS})
+    return len(set(map(heading, cells)) & {*NAME_HEADINGS, *TEXT_HEADINGS})
 
 
 def _find_header(location: str, opening: list[Record], format: TableFormat) -> tuple[list[str], list[Record]]:
@@ -136,8 +163,8 @@ class _Columns:
         """`first` holds the opening rows, which show the table's shape."""
         headings = _trimmed(header, 0)
         self._separator, self._known = separator, [heading(each) for each in headings]
-        self._name = self._find(format.name_column, _NAME_HEADINGS, 0)
-        self._text = self._find(format.text_column, _TEXT_HEADINGS, int(self._name == 0))
+        self._name = self._find(format.name_column, NAME_HEADINGS, 0)
+        self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
         self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
         self._needed = max(self._name, self._text, self._duration or 0) + 1
         if format.text_column is None:
@@ -159,8 +186,7 @@ class _Columns:
             if self._separator == "\t" and self._text == self._width - 1:
                 cells = [*cells[: self._text], "\t".join(cells[self._text :])]
             elif len(cells := _trimmed(cells, self._width)) > self._width:
-                fix = "" if self._separator == "\t" else f". Text that holds {self._separator!r} needs quotes"
-                raise malformed(f"it has {len(cells)} cells where {self._width} are expected{fix}")
+                raise _too_many(len(cells), self._width, self._separator)
         if len(cells) < self._needed or not cells[self._name].strip():
             raise malformed(
                 f"it lacks a name, or has fewer than {self._needed} cells: {self._separator.join(cells)[:80]!r}"
@@ -173,7 +199,7 @@ class _Columns:
         """Where the text's column is only a guess, refuse one that is likely to be wrong."""
         if headings:
             title = self._known[self._text] if self._text < len(headings) else ""
-            if title not in _TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
+            if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
                 raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
             return
         wide = len(first) > 1 and all(len(_trimmed(row, 0)) > 2 for row in first)

@@ -1,0 +1,38 @@
+"""Hugging Face's Parquet files."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from cytoolz import groupby
+
+from asrdata.corpora.loose import several
+from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.errors import ConfigError
+from asrdata.stages.parquet import ReadParquet, RowGroups
+from asrdata.storage.files import require_files
+from asrdata.storage.folders import walk
+from asrdata.storage.locations import is_pipe
+from asrdata.storage.patterns import Paths, expand_distinct, in_number_order
+
+_NUMBERING = re.compile(r"[0-9]+(-of-[0-9]+(-[0-9a-f]+)?)?(?=\.parquet$)")
+
+
+def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: str | None = None) -> Pipeline:
+    """Parquet files with an `Audio` column, or a folder with one split of them. Columns left at None are found."""
+    files = tuple(file for path in expand_distinct(paths) for file in (_split(path) if os.path.isdir(path) else [path]))
+    if any(map(is_pipe, files)):
+        raise ConfigError("Parquet cannot be read from a command's output: give a path or a URL")
+    require_files("Parquet file", files)
+    read = ReadParquet(audio_column, text_column)
+    return from_shards(RowGroups(files), files, streamed=not read.can_seek(files[0])).then(read)
+
+
+def _split(folder: str) -> list[str]:
+    names = [name for name in walk(folder) if name.endswith(".parquet")]
+    if not names:
+        raise ConfigError(f"there is no .parquet file in or below {folder}")
+    if len(splits := groupby(lambda name: _NUMBERING.sub("*", name), names)) > 1:
+        raise several(folder, splits)
+    return [os.path.join(folder, name) for name in in_number_order(names)]

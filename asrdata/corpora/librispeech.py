@@ -1,0 +1,57 @@
+"""LibriSpeech, and corpora in its layout."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sqlite3
+from dataclasses import dataclass
+
+from asrdata.corpora.loose import local_paths, loose, several
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.stages.table.listing import Listed, Listing, Utterance
+from asrdata.storage.folders import audio_named, walk
+from asrdata.storage.patterns import Paths
+from asrdata.storage.table import check_encoding, read_keyed
+
+TRANSCRIPTS = ".trans.txt"
+
+
+def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
+    """One or more subsets, such as `LibriSpeech/train-*`: each `*.trans.txt` below them, with the audio beside it."""
+    check_encoding(encoding)
+    listings = []
+    for folder in local_paths(root):
+        if not (names := tuple(name for name in walk(folder) if name.endswith(TRANSCRIPTS))):
+            raise ConfigError(f"there is no *{TRANSCRIPTS} in or below the folder {folder}")
+        if len(subsets := sorted({"/".join(name.split("/")[:-3]) or "." for name in names})) > 1:
+            raise several(folder, subsets)
+        listings.append(_Subset(folder, names, encoding))
+    return loose(listings)
+
+
+@dataclass(frozen=True)
+class _Subset(Listing):
+    names: tuple[str, ...]
+    encoding: str
+
+    @functools.cached_property
+    def files(self) -> tuple[str, ...]:
+        return tuple(self.folder + name for name in self.names)
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(self.path, "")
+
+    @property
+    def audio_folder(self) -> str:
+        return self.path
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for file, name in enumerate(self.names):
+            for line, key, text in read_keyed(self.folder + name, self.encoding):
+                parts = re.fullmatch(r"(?P<speaker>[^-]+)-(?P<chapter>[^-]+)-[^-]+", key)
+                audio = audio_named(self.folder, os.path.join(os.path.dirname(name), key), ".flac")
+                yield Utterance(line, key, audio, text, parts.groupdict() if parts else {}, file=file)

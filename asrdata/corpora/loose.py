@@ -1,0 +1,30 @@
+"""What the layouts of loose audio files share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.errors import ConfigError, listing
+from asrdata.stages.table.listing import Listing
+from asrdata.stages.table.loose import ReadTable, TableBlocks
+from asrdata.storage.patterns import Paths, expand_distinct
+
+
+def loose(listings: Iterable[Listing], integers: tuple[str, ...] = ()) -> Pipeline:
+    blocks = TableBlocks(tuple(listings))
+    return from_shards(blocks, [file for each in blocks.listings for file in each.files]).then(ReadTable(integers))
+
+
+def local_paths(paths: Paths) -> list[str]:
+    """For a layout that has to look into folders."""
+    found = expand_distinct(paths)
+    if missing := [path for path in found if not os.path.exists(path)]:
+        raise ConfigError(f"no such local file or folder: {listing(missing)}")
+    return found
+
+
+def several(folder: object, choices: Iterable[object]) -> ConfigError:
+    """Splits such as train and dev are never joined unasked."""
+    return ConfigError(f"{folder} holds several corpora; name one of {listing(map(str, choices), 20)}")

@@ -1,0 +1,73 @@
+"""WebDataset's tars."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.checks import check_text
+from asrdata.context import current
+from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.sample import Shard
+from asrdata.stages.keyed import GroupMembers
+from asrdata.stages.table.columns import Described, describe_row
+from asrdata.stages.tar import OpenTar
+from asrdata.storage.folders import short_names
+from asrdata.storage.locations import is_streamed
+from asrdata.storage.patterns import Paths, expand_distinct
+
+_NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)
+
+
+def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str | None = None) -> Pipeline:
+    """Tars in which adjacent members with one key are a sample, such as `a.flac` with `a.txt` or `a.json`.
+
+    `audio_field` is an extension. `text_field` is one too, or a key of the JSON. Both are found if left at None.
+    """
+    paths = tuple(expand_distinct(tars.split("::") if isinstance(tars, str) else tars))
+    group = GroupWebDataset(audio_field, text_field)
+    return from_shards(_Tars(paths), paths, any(map(is_streamed, paths))).then(OpenTar(), group)
+
+
+@dataclass(frozen=True)
+class _NamedTar(Shard):
+    name: str
+
+
+@dataclass(frozen=True)
+class _Tars:
+    paths: tuple[str, ...]
+
+    def __call__(self) -> list[Shard]:
+        return [_NamedTar(*each) for each in short_names(self.paths).items()]
+
+
+@dataclass(frozen=True)
+class GroupWebDataset(GroupMembers):
+    audio_field: str | None = None
+    text_field: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "audio_field", "text_field":
+            if getattr(self, name) is not None:
+                check_text(name, getattr(self, name))
+
+    def split(self, name: str) -> tuple[str, str] | None:
+        return (match[1], match[2].lower()) if (match := _NAME.fullmatch(name)) else None
+
+    def choose_audio(self, fields: list[str]) -> list[str]:
+        if self.audio_field is None:
+            return super().choose_audio(fields)
+        return [field for field in fields if field == self.audio_field.lower()]
+
+    def holds_text(self, field: str) -> bool:
+        return super().holds_text(field) or field == (self.text_field or "").lower()
+
+    def describe(self, values: dict[str, Any]) -> Described:
+        return describe_row(values, self.text_field or ("txt" if "txt" in values else None))
+
+    def identify(self, key: str, fields: dict[str, Any]) -> str:
+        """Many writers start their keys afresh in each tar."""
+        fields["__key__"], shard = key, current().shard
+        return f"{shard.name}/{key}" if isinstance(shard, _NamedTar) else key

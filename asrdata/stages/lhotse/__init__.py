@@ -1,0 +1,1 @@
+"""Lhotse's cuts, over loose files or in Shar."""

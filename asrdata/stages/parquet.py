@@ -1,0 +1,147 @@
+"""Parquet files of audio. Their shards are row groups.
+
+When a row group is first met, its audio is read once for the durations, which are stored. Where it is not compressed,
+so is each clip's place in the file, and the clip is from then on a range of bytes, as a tar member is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.checks import check_text
+from asrdata.context import current
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.sample import Origin, RowBlock, Sample, Shard
+from asrdata.stage import BlockReader
+from asrdata.stages.duration import probe
+from asrdata.stages.table.columns import describe_row
+from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
+from asrdata.storage.files import per_file, require_files
+from asrdata.storage.folders import Root, short_names
+from asrdata.storage.index import open_index
+from asrdata.storage.locations import beside, is_local, is_pipe
+from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
+from asrdata.storage.sources import as_blob
+
+_Clip = tuple[int | None, int, float | None, int | None]
+"""Its place in the file, its size, its duration and its sample rate."""
+
+
+@dataclass(frozen=True)
+class RowGroup(RowBlock):
+    number: int
+    first: int
+    """The number of its first row in its file."""
+    name: str
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    paths: tuple[str, ...]
+
+    def __call__(self) -> list[Shard]:
+        require_files("Parquet file", self.paths)
+        shards, total = list[Shard](), 0
+        for path, name in short_names(self.paths).items():
+            start = total
+            for number, size in enumerate(_group_sizes(path)):
+                shards += [RowGroup(path, range(total, total + size), number, total - start, name)] * bool(size)
+                total += size
+        return shards
+
+
+@per_file
+def _group_sizes(path: str) -> list[int]:
+    with open_parquet(path) as file:
+        return [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
+
+
+@dataclass(frozen=True)
+class ReadParquet(BlockReader):
+    audio_column: str | None = None
+    text_column: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "audio_column", "text_column":
+            if getattr(self, name) is not None:
+                check_text(name, getattr(self, name))
+
+    def can_seek(self, path: str) -> bool:
+        """Whether the clips of this file are ranges of it, going by its first row group."""
+        if not is_local(path):
+            return False
+        with open_parquet(path) as file:
+            return not file.num_row_groups or plain_start(file, 0, self._column(path, file)) is not None
+
+    def __call__(self, items: Iterable[RowGroup]) -> Iterator[Sample]:
+        context = current()
+        for shard in items:
+            try:
+                column, start, rows = self._metadata(shard)
+                audio = GroupAudio(shard.path, shard.number, column)
+                clips = _clips(shard, column, audio, start)
+            except DataError as error:
+                context.fail(error, f"row group {shard.number}", rows=len(shard.rows))
+                continue
+            root = Root(beside(shard.path), search=True)
+            for number, (row, clip) in enumerate(zip(rows, clips, strict=True)):
+                name = (row.pop(column) or {}).get("path")
+                origin = Origin(None, name, shard.path, shard.first + number + 1, shard.rows[number])
+                try:
+                    text, language, fields = describe_row(row, self.text_column)
+                    source, duration, rate = _audio(audio, number, clip, root, origin)
+                except DataError as error:
+                    context.fail(error, origin)
+                    continue
+                if text is None:
+                    context.report.notes["row without text"] += 1
+                sample_id = f"{shard.name}/{shard.first + number}"
+                yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
+
+    def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[dict[str, Any]]]:
+        with open_parquet(shard.path) as file:
+            column, heavy = self._column(shard.path, file), audio_columns(file)
+            light = [name for name in file.schema_arrow.names if name not in heavy]
+            rows = file.read_row_group(shard.number, [*light, f"{column}.path"], use_threads=False).to_pylist()
+            return column, plain_start(file, shard.number, column) if is_local(shard.path) else None, rows
+
+    def _column(self, path: str, file: Any) -> str:
+        if not (found := audio_columns(file)):
+            names = listing(file.schema_arrow.names)
+            raise ConfigError(f"{path} has no audio column of bytes and path among {names}; arrays are not supported")
+        if self.audio_column not in found and (self.audio_column or len(found) > 1):
+            raise ConfigError(f"{path} has audio in {listing(found)}: choose one with audio_column=")
+        return self.audio_column or found[0]
+
+
+def _audio(
+    audio: GroupAudio, number: int, clip: _Clip | None, root: Root, origin: Origin
+) -> tuple[Blob, float | None, int | None]:
+    if clip is not None:
+        at, size, duration, rate = clip
+        source = Cell(audio, number, size) if at is None else Slice(FileBlob(f"{origin.manifest}"), at, size)
+        return source, duration, rate
+    if not origin.member:
+        raise DataError("its audio has neither bytes nor a path", reason="text without audio")
+    file = as_blob(root.locate(origin.member, origin))
+    return (file, None, None) if is_pipe(origin.member) else (file, *probe(file))
+
+
+def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -> list[_Clip | None]:
+    def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
+        if start is None:  # held, since this process is likely to want the audio next
+            return {"clips": [blob and (None, blob.size, *probe(blob)) for blob in audio.held]}
+        clips, after = list[_Clip | None](), start
+        for value in audio.values():
+            at = None if value is None else find_value(FileBlob(shard.path), value, after)
+            clips.append(None if value is None else (at, len(value), *probe(BytesBlob(value))))
+            after = after if at is None else at + len(value or b"")
+        return {"clips": clips}
+
+    clips: list[_Clip | None] = open_index(("row group", shard.number, column), (), [shard.path], build).summary[
+        "clips"
+    ]
+    return clips

@@ -1,0 +1,56 @@
+"""Finding a corpus's files in its folders."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from asrdata.storage.locations import is_local, nominal_path, relative_folders
+from asrdata.storage.sources import find_file, locate
+
+
+def walk(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files below a folder, sorted and relative to it. Links are followed, and hidden names left out."""
+    if (real := os.path.realpath(folder)) in _above or not os.path.isdir(real):
+        return
+    with os.scandir(real) as found:
+        names = sorted((entry.name, entry.is_dir()) for entry in found if not entry.name.startswith("."))
+    for name, is_folder in names:
+        if is_folder:
+            yield from (f"{name}/{below}" for below in walk(os.path.join(real, name), (*_above, real)))
+        else:
+            yield name
+
+
+def short_names(locations: Sequence[str]) -> dict[str, str]:
+    """For ids: each shard's path below the folder that all share, without what tells how it is stored."""
+    return {
+        location: folder + re.sub(r"\.(tar(\.\w+)?|t[gx]z|tbz2|parquet)$", "", os.path.basename(nominal_path(location)))
+        for location, folder in relative_folders(locations).items()
+    }
+
+
+def audio_named(folder: str, stem: str, usual: str) -> str:
+    """The name of a clip that a row gives without its extension. Corpora are often re-encoded in place."""
+    names = (stem + extension for extension in (usual, ".wav", ".flac", ".mp3", ".opus", ".ogg", ""))
+    return next((name for name in names if os.path.isfile(os.path.join(folder, name))), stem + usual)
+
+
+class Root:
+    """Where the relative paths of one file start.
+
+    Kaldi, WeNet and Lhotse write them from the working directory of that day. With `search` they start wherever
+    `find_file` finds the first of them, so the rest cost no look-up.
+    """
+
+    def __init__(self, folder: str, *, search: bool) -> None:
+        self._folder, self._search = folder, search and is_local(folder)
+
+    def locate(self, name: str, where: object) -> str:
+        if not self._search or name[0] in "/~" or not is_local(name):
+            return locate(self._folder, name, where)
+        if os.path.exists(location := find_file(self._folder, name, where)):
+            self._search = not location.endswith(name)
+            self._folder = self._folder if self._search else location.removesuffix(name)
+        return location

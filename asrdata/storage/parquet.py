@@ -1,0 +1,112 @@
+"""Parquet files, and the audio that one of their columns holds."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.errors import DataError, StorageError
+from asrdata.extras import require
+from asrdata.storage.blob import Blob, BlobReader, BytesBlob
+from asrdata.storage.buffer import hold
+from asrdata.storage.files import version_of
+from asrdata.storage.settings import settings
+from asrdata.storage.sources import as_blob
+
+_BUFFER_BYTES = 8 << 20
+_BATCH_ROWS = 16
+_PAGE_HEADER_BYTES = 1 << 16
+"""How far a value is looked for after the one before it."""
+
+
+@contextmanager
+def open_parquet(location: str) -> Iterator[Any]:
+    parquet = require("pyarrow.parquet", "parquet", "reading Parquet")
+    arrow = require("pyarrow", "parquet", "reading Parquet")
+    try:
+        footer = _footer(parquet, location, version_of(location))
+        with parquet.ParquetFile(
+            _reader(location), metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES
+        ) as file:
+            yield file
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"{location} is not Parquet, or is damaged: {error}", reason="damaged Parquet") from None
+
+
+@functools.lru_cache(maxsize=32)
+def _footer(parquet: Any, location: str, version: object) -> Any:
+    """It describes every row group, so reading it again for each would take quadratic time."""
+    return parquet.read_metadata(_reader(location))
+
+
+def _reader(location: str) -> BlobReader:
+    return BlobReader(as_blob(location).for_reading(whole=False))
+
+
+def audio_columns(file: Any) -> list[str]:
+    """Those that `datasets` marked as audio, or else all that have their shape."""
+    leaves = {file.schema.column(number).path for number in range(len(file.schema))}
+    shaped = [name for name in file.schema_arrow.names if {f"{name}.bytes", f"{name}.path"} <= leaves]
+    try:
+        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        return [name for name in shaped if features[name]["_type"] == "Audio"] or shaped
+    except (TypeError, KeyError, ValueError):
+        return shaped
+
+
+def plain_start(file: Any, group: int, column: str) -> int | None:
+    """Where a row group's audio starts in the file, if it is not compressed."""
+    chunks = map(file.metadata.row_group(group).column, range(file.metadata.num_columns))
+    chunk = next(chunk for chunk in chunks if chunk.path_in_schema == f"{column}.bytes")
+    return (chunk.dictionary_page_offset or chunk.data_page_offset) if chunk.compression == "UNCOMPRESSED" else None
+
+
+def find_value(file: Blob, value: bytes, after: int) -> int | None:
+    """Where the next value of an uncompressed column lies, if it is stored in one piece."""
+    near = file.read(after, _PAGE_HEADER_BYTES + len(value))
+    at = near.find(len(value).to_bytes(4, "little") + value[:64])
+    return after + at + 4 if at >= 0 and near.startswith(value, at + 4) else None
+
+
+class GroupAudio:
+    """The audio of a row group. It is read once, when first wanted, and held as a stream's is."""
+
+    def __init__(self, location: str, group: int, column: str) -> None:
+        self._location, self._group, self._column, self._settings = location, group, column, settings()
+
+    def values(self) -> Iterator[bytes | None]:
+        with open_parquet(self._location) as file:
+            for batch in file.iter_batches(_BATCH_ROWS, [self._group], [f"{self._column}.bytes"], use_threads=False):
+                yield from (cell and cell["bytes"] for cell in batch.column(0).to_pylist())
+
+    @functools.cached_property
+    def held(self) -> list[Blob | None]:
+        with self._settings.in_force():
+            return [None if value is None else hold([value]) for value in self.values()]
+
+    def cell(self, row: int, size: int) -> Blob:
+        blob = self.held[row] if row < len(self.held) else None
+        if blob is None or blob.size != size:
+            raise StorageError(f"{self._location} has changed since it was indexed; start again")
+        return blob
+
+
+@dataclass(slots=True)
+class Cell(Blob):
+    group: GroupAudio
+    row: int
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        return self.group.cell(self.row, self.length).read(start, size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BytesBlob, (self.read(),)
