@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from asrdata.corpora.loose import local_paths, loose
 from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import DataError
 from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
 from asrdata.stages.table.rows import NAME_HEADINGS, heading
 from asrdata.storage.folders import audio_named
@@ -40,12 +41,16 @@ class _Metadata(Listing):
         folder, started = self.folder, False
         for number, line in read_text(self.path, self.encoding):
             key, *texts = line.rstrip("\r\n").split("|")
-            is_heading = not started and (heading(key) in NAME_HEADINGS)
-            if is_heading or not line.strip("| \t\r\n"):
+            if not line.strip("| \t\r\n"):
                 continue
+            name = audio_named(folder, key := key.strip(), ".wav")
+            if not started and (not any(texts) or heading(key) in NAME_HEADINGS) and not os.path.isfile(folder + name):
+                continue  # a title or a header
             started = True
-            if (key := key.strip()) and texts and not any(texts[2:]):
+            if key and texts and not any(texts[2:]):
                 fields = {"normalized_text": texts[1]} if len(texts) > 1 else {}
-                yield Utterance(number, key, audio_named(folder, key, ".wav"), texts[0], fields)
+                yield Utterance(number, key, name, texts[0], fields)
             else:
                 yield BadRow.of(malformed(f"it is not id|text or id|text|normalized: {line.strip()!r:.80}"), number)
+        if not started:
+            raise DataError(f"{self.path} has no line of id|text. For a table with a header, use audiofolder")

@@ -123,12 +123,17 @@ def _common_voice(path: Path) -> Pipeline | None:
         return None
     tables = [folder / f"{split}.tsv" for split in find_splits(folder)]
     heads = (_head(table) for table in tables if path in (folder, table))
-    return common_voice(path) if any(re.search(rb"(?i)\bpath\b.*\bsentence\b", head) for head in heads) else None
+    return (
+        common_voice(path) if any(re.search(rb"(?im)^(?=.*\bpath\b).*\bsentence\b", head) for head in heads) else None
+    )
 
 
 def _audiofolder(path: Path) -> Pipeline | None:
     tables = _files(path, METADATA)
-    named = (table.suffix == ".parquet" or re.search(rb"(?i)file[ _-]name", _head(table)) for table in tables)
+    named = (
+        table.suffix == ".parquet" or re.search(rb'(?im)file_name|(^|[,;\t"]) *file[ -]name *([,;\t"]|$)', _head(table))
+        for table in tables
+    )
     return audiofolder(path) if any(named) else None
 
 
@@ -207,7 +212,7 @@ _LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
     "Kaldi: wav.scp": _kaldi,
     "Common Voice: clips/ beside .tsv with path and sentence": _common_voice,
     "audiofolder: metadata.csv, .jsonl or .parquet with file_name": _audiofolder,
-    "LJ Speech: metadata.csv of id|text": _single(_METADATA_CSV, rb"^\s*[^|,\t\n]+\|", ljspeech),
+    "LJ Speech: metadata.csv of id|text": _single(_METADATA_CSV, rb"(?m)^[^|,\t\n]+\|", ljspeech),
     "Hugging Face Parquet: *.parquet, also in data/": _parquet,
     "WebDataset: tars with audio and text under one key": _webdataset,
     "LibriSpeech: *.trans.txt, up to three folders down": _librispeech,

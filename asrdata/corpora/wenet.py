@@ -43,7 +43,7 @@ def _is_raw(path: str) -> bool:
     with closing(read_text(path, "utf-8")) as lines:
         if (first := next((line.strip() for _, line in lines if line.strip()), None)) is None:
             raise DataError(f"{path} is empty")
-    return first.startswith("{")
+    return first.startswith(("{", "["))
 
 
 def _read_places(lists: list[str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from asrdata.storage.blob import read_error
 from asrdata.storage.locations import is_local, nominal_path, relative_folders
 from asrdata.storage.sources import find_file, locate
 
@@ -14,8 +15,11 @@ def walk(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
     """The files below a folder, sorted and relative to it. Links are followed, and hidden names left out."""
     if (real := os.path.realpath(folder)) in _above or not os.path.isdir(real):
         return
-    with os.scandir(real) as found:
-        names = sorted((entry.name, entry.is_dir()) for entry in found if not entry.name.startswith("."))
+    try:
+        with os.scandir(real) as found:
+            names = sorted((entry.name, entry.is_dir()) for entry in found if not entry.name.startswith("."))
+    except OSError as error:
+        raise read_error(folder, error) from error
     for name, is_folder in names:
         if is_folder:
             yield from (f"{name}/{below}" for below in walk(os.path.join(real, name), (*_above, real)))

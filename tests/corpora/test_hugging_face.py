@@ -113,7 +113,7 @@ def test_audiofolder_equals_datasets(tmp_path, kind, monkeypatch):
 
 
 def test_audiofolder_accounts_for_both_sides(tmp_path):
-    table = 'Clips\n\nSpeech File Name;Text;Speaker\na.wav;"x;y";7\ngone.wav;z;7\nb.wav;1;2;3\n'
+    table = 'Clips\n\nFile Name;Text;Speaker\na.wav;"x;y";7\ngone.wav;z;7\nb.wav;1;2;3\n'
     pipeline = ad.corpus(write(tmp_path, {"a.wav": wav(0.1), "metadata.csv": table})).then(ad.Decode())
     with pytest.raises(ad.DataError, match=r"metadata\.csv line 6: .*4 cells"):
         list(pipeline)

@@ -29,7 +29,7 @@ def test_common_voice_goes_by_column_name_and_stated_durations(tmp_path):
         "clip_durations.tsv": "clip\tduration[ms]\na.mp3\t120\n",
         "reported.tsv": "sentence\treason\n",
     }
-    samples = ad.common_voice(write(tmp_path, files | {"clips/a.mp3": wav(0.1), "clips/b.mp3": wav(0.2)}))
+    samples = ad.corpus(write(tmp_path, files | {"clips/a.mp3": wav(0.1), "clips/b.mp3": wav(0.2)}))
     assert [(s.text, s.duration, s.fields) for s in samples] == [
         ('"open', 0.12, {"accent": "x"}),
         ("NA", 0.2, {"accent": ""}),
@@ -60,11 +60,13 @@ def test_librispeech_accounts_for_both_sides(tmp_path):
 
 
 def test_ljspeech_has_no_quoting(tmp_path):
-    table = '\ufeffID|Text|Normalized\r\na|"1 open|"one open\r\n\r\nb.wav|shut"\r\nc|x|y|z\r\n'
-    pipeline = ad.ljspeech(write(tmp_path, {"metadata.csv": table, "wavs/a.wav": wav(0.1), "wavs/b.wav": wav(0.2)}))
-    with pytest.raises(ad.DataError, match=r"metadata\.csv line 5: malformed"):
+    table = '\ufeffTitle||\r\nID|Text|Normalized\r\na|"1 open|"one open\r\n\r\nb.wav|the file name, shut"\r\nc|x|y|z\r\n'
+    pipeline = ad.corpus(write(tmp_path, {"metadata.csv": table, "wavs/a.wav": wav(0.1), "wavs/b.wav": wav(0.2)}))
+    with pytest.raises(ad.DataError, match=r"metadata\.csv line 6: malformed"):
         list(pipeline)
     assert [(s.text, s.fields, s.duration) for s in pipeline.options(on_error="skip")] == [
         ('"1 open', {"normalized_text": '"one open'}, 0.1),
-        ('shut"', {}, 0.2),
+        ('the file name, shut"', {}, 0.2),
     ]
+    with pytest.raises(ad.DataError, match="no line of id"):
+        list(ad.ljspeech(write(tmp_path, {"metadata.csv": "a,x\n"})))

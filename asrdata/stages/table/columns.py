@@ -33,7 +33,7 @@ def describe_row(row: dict[str, Any], text_column: str | None = None) -> Describ
     keys = tuple(row)
     text_key = find_key(keys, (heading(text_column),) if text_column else (*TEXT_HEADINGS, "txt"))
     if text_column and text_key is None:
-        raise malformed(f"it has no {text_column!r}, only {listing(keys) or 'audio'}")
+        raise malformed(f"it has no {text_column!r}" + f", only {listing(keys)}" * bool(keys))
     text = None if text_key is None else as_text(text_key, row.pop(text_key))
     language_key, speaker_key = find_key(keys, _LANGUAGES), find_key(keys, _SPEAKERS)
     language = row.pop(language_key) if language_key and isinstance(row.get(language_key), str) else None
