@@ -15,7 +15,7 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.stages.table.columns import as_name, as_text, describe_row, json_rows
-from asrdata.stages.table.listing import BadRow, Listed, Listing, Note, Utterance
+from asrdata.stages.table.listing import BadRow, FolderListing, Listed, Listing, Note, Utterance
 from asrdata.stages.table.rows import heading, read_named
 from asrdata.storage.folders import walk
 from asrdata.storage.parquet import open_parquet
@@ -35,8 +35,8 @@ def audiofolder(path: Paths, *, text_column: str | None = None, encoding: str = 
     listings: list[Listing] = []
     for given in local_paths(path):
         tables = _tables(given) if os.path.isdir(given) else [given]
-        listings += [_Metadata(table, text_column, encoding) for table in tables] or [_Bare(given)]
-    return loose(listings)
+        listings += [_Metadata(table, text_column, encoding) for table in tables] or [_Bare(given, ())]
+    return loose(listings, encoding, text_column)
 
 
 def _tables(folder: str) -> list[str]:
@@ -103,15 +103,7 @@ def _pop_name(row: dict[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class _Bare(Listing):
-    @property
-    def files(self) -> tuple[str, ...]:
-        return ()
-
-    @property
-    def folder(self) -> str:
-        return os.path.join(self.path, "")
-
+class _Bare(FolderListing):
     @property
     def audio_folder(self) -> str:
         return self.path

@@ -28,7 +28,7 @@ def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-
     for given in local_paths(path):
         table = os.path.join(given, f"{_chosen(given, split)}.tsv") if os.path.isdir(given) else given
         listings.append(_Split(table, format, os.path.isfile(beside(table) + _DURATIONS)))
-    return loose(listings, ("up_votes", "down_votes"))
+    return loose(listings, encoding, integers=("up_votes", "down_votes"))
 
 
 def find_splits(folder: Path) -> list[str]:

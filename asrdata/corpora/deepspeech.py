@@ -18,7 +18,8 @@ from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
 def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """CSVs with the columns `wav_filename` and `transcript`, in order. Relative paths start at each CSV."""
     format = TableFormat(name_column="wav_filename", text_column="transcript", encoding=encoding)
-    return loose((_Csv(csv, format) for csv in expand_distinct(split_at_commas(csvs, ".csv"))), ("wav_filesize",))
+    listings = (_Csv(csv, format) for csv in expand_distinct(split_at_commas(csvs, ".csv")))
+    return loose(listings, encoding, integers=("wav_filesize",))
 
 
 def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26, context: int = 9) -> Pipeline:

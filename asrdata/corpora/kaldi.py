@@ -12,7 +12,7 @@ from asrdata.corpora.loose import local_paths, loose
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.stages.table.columns import as_name, as_seconds, as_span
-from asrdata.stages.table.listing import BadRow, Listed, Listing, Lookup, Note, Utterance
+from asrdata.stages.table.listing import BadRow, FolderListing, Listed, Lookup, Note, Utterance
 from asrdata.storage.locations import PIPE, is_local
 from asrdata.storage.patterns import Paths
 from asrdata.storage.table import check_encoding, malformed, read_keyed, unsupported
@@ -31,23 +31,14 @@ def kaldi(path: Paths, *, encoding: str = "utf-8") -> Pipeline:
         if "wav.scp" not in names:
             raise ConfigError(f"{folder} has no wav.scp. Features in feats.scp are not supported")
         listings.append(_Folder(folder, names, encoding))
-    return loose(listings)
+    return loose(listings, encoding)
 
 
 @dataclass(frozen=True)
-class _Folder(Listing):
-    names: tuple[str, ...]
+class _Folder(FolderListing):
     encoding: str
 
     searches = True
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return tuple(self.folder + name for name in self.names)
-
-    @property
-    def folder(self) -> str:
-        return os.path.join(self.path, "")
 
     def rows(self, database: sqlite3.Connection) -> Listed:
         tables = {name: Lookup(database) for name in self.names}

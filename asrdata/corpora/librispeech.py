@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import sqlite3
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from asrdata.corpora.loose import local_paths, loose, several
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.stages.table.listing import Listed, Listing, Utterance
+from asrdata.stages.table.listing import FolderListing, Listed, Utterance
 from asrdata.storage.folders import audio_named, walk
 from asrdata.storage.patterns import Paths
 from asrdata.storage.table import check_encoding, read_keyed
@@ -29,21 +28,12 @@ def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
         if len(subsets := sorted({"/".join(name.split("/")[:-3]) or "." for name in names})) > 1:
             raise several(folder, subsets)
         listings.append(_Subset(folder, names, encoding))
-    return loose(listings)
+    return loose(listings, encoding)
 
 
 @dataclass(frozen=True)
-class _Subset(Listing):
-    names: tuple[str, ...]
+class _Subset(FolderListing):
     encoding: str
-
-    @functools.cached_property
-    def files(self) -> tuple[str, ...]:
-        return tuple(self.folder + name for name in self.names)
-
-    @property
-    def folder(self) -> str:
-        return os.path.join(self.path, "")
 
     @property
     def audio_folder(self) -> str:

@@ -21,7 +21,7 @@ def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it."""
     check_encoding(encoding)
     tables = (os.path.join(path, "metadata.csv") if os.path.isdir(path) else path for path in local_paths(root))
-    return loose(_Metadata(table, encoding) for table in tables)
+    return loose((_Metadata(table, encoding) for table in tables), encoding)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from asrdata.stages.table.loose import ReadTable, TableBlocks
 from asrdata.storage.patterns import Paths, expand_distinct
 
 
-def loose(listings: Iterable[Listing], integers: tuple[str, ...] = ()) -> Pipeline:
+def loose(listings: Iterable[Listing], *listed_with: str | None, integers: tuple[str, ...] = ()) -> Pipeline:
     blocks = TableBlocks(tuple(listings))
-    return from_shards(blocks, [file for each in blocks.listings for file in each.files]).then(ReadTable(integers))
+    files = [file for each in blocks.listings for file in each.files]
+    return from_shards(blocks, files).then(ReadTable(integers, listed_with))
 
 
 def local_paths(paths: Paths) -> list[str]:

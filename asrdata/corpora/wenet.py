@@ -13,7 +13,8 @@ from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Shard
 from asrdata.stages.duration import probe
-from asrdata.stages.keyed import GroupMembers, at_last_dot
+from asrdata.stages.keyed import GroupMembers
+from asrdata.stages.members import at_last_dot
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.stages.table.columns import Described, as_name, as_span, describe_row, json_rows
 from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,31 +15,18 @@ from asrdata.errors import DataError, StorageError, listing
 from asrdata.sample import Origin, Sample
 from asrdata.stage import Scope, Stage
 from asrdata.stages.duration import probe
+from asrdata.stages.members import Attachment, Group, by_tar, fetched, groups_of
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.stages.table.columns import Described
-from asrdata.storage.blob import Blob
-from asrdata.storage.index import open_index
+from asrdata.storage.index import Store, open_index
 from asrdata.storage.lines import MAX_LINE_BYTES
 from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.ranges import remote_range
 from asrdata.storage.settings import settings
 from asrdata.storage.table import AUDIO_NAME, malformed
 from asrdata.storage.tar_format import TarError
 
 _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls|id|lang|language|speaker)$")
-
-Split = Callable[[str], tuple[str, str] | None]
-"""A member's name to its key and its field, if it belongs to a sample."""
-
-
-class Member(NamedTuple):
-    field: str
-    name: str
-    content: Blob
-
-
-class Group(NamedTuple):
-    key: str
-    members: list[Member]
 
 
 class _Reading(NamedTuple):
@@ -55,30 +41,9 @@ class _Reading(NamedTuple):
     sample_rate: int | None
 
 
-def at_last_dot(name: str) -> tuple[str, str] | None:
-    key, _, field = name.rpartition(".")
-    return (key, field.lower()) if key and "/" not in field else None
-
-
-def groups_of(members: Iterable[Sample], split: Split) -> list[Group]:
-    groups: list[Group] = []
-    for member in members:
-        if (parts := split(member.id)) is None or member.source is None:
-            current().report.notes["member without a key"] += 1
-            continue
-        if not groups or groups[-1].key != parts[0]:
-            groups.append(Group(parts[0], []))
-        groups[-1].members.append(Member(parts[1], member.id, member.source))
-    return groups
-
-
-def by_tar(members: Iterable[Sample]) -> Iterable[tuple[str, Iterable[Sample]]]:
-    """The tar in hand may have given no member."""
-    grouped = itertools.groupby(members, lambda member: (member.origin and member.origin.shard) or "")
-    return [(shard.path, members)] if (shard := current().shard) else grouped
-
-
 class GroupMembers(Stage):
+    """A layout says how names split, and which members hold the audio and the text."""
+
     scope = Scope.READ
 
     def split(self, name: str) -> tuple[str, str] | None:
@@ -108,7 +73,7 @@ class GroupMembers(Stage):
                     context.fail(DataError(reading[0], reason=reading[1]), Origin(tar, parts[0].name))
                     continue
                 audio, unread, text, language, fields, duration, rate = reading
-                fields |= {parts[number].field: parts[number].content for number in unread}
+                fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
                 if text is None:
                     context.report.notes["audio without text"] += 1
                 seen[key] += 1
@@ -129,11 +94,12 @@ class GroupMembers(Stage):
 
     def _stored(self, tar: str, groups: list[Group]) -> Iterable[Any]:
         """A stream's members are in memory, so an index would save little."""
-        if is_pipe(tar) or not (is_local(tar) or settings().cache_dir):
+        by_ranges = bool(groups and remote_range(groups[0].members[0].content))
+        if is_pipe(tar) or not (is_local(tar) or settings().cache_dir or by_ranges):
             return map(self._read, groups)
 
-        def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
-            return {"readings": list(map(self._read, groups))}
+        def build(store: Store, work: Path) -> dict[str, Any]:
+            return {"readings": list(map(self._read, fetched(groups) if by_ranges else groups))}
 
         sizes = sum(member.content.size for group in groups for member in group.members)
         readings: list[Any] = open_index((self, len(groups), sizes), (), [tar], build).summary["readings"]

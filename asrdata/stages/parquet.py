@@ -6,7 +6,7 @@ so is each clip's place in the file, and the clip is from then on a range of byt
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from asrdata.stages.table.columns import describe_row
 from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
 from asrdata.storage.files import per_file, require_files
 from asrdata.storage.folders import Root, short_names
-from asrdata.storage.index import open_index
+from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
 from asrdata.storage.sources import as_blob
@@ -131,7 +131,7 @@ def _audio(
 
 
 def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -> list[_Clip | None]:
-    def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
+    def build(store: Store, work: Path) -> dict[str, Any]:
         if start is None:  # held, since this process is likely to want the audio next
             return {"clips": [blob and (None, blob.size, *probe(blob)) for blob in audio.held]}
         clips, after = list[_Clip | None](), start

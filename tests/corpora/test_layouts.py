@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import asrdata as ad
+from asrdata.engine.indexing import build_indexes
+from asrdata.parallel import Workers
 from tests.corpus import ids, wav, write_tar
 from tests.engine.simulate import in_step_order, loaders, run_job, take
 from tests.layouts import CLIPS, LAYOUTS, assert_clips, decoded, write, written
@@ -46,8 +48,10 @@ def test_resumes_on_other_workers_after_a_move(folder, tmp_path):
     assert ids(first + take(loaders(batched(moved), 1, 3, running[0].state_dict()))) == whole
 
 
-def test_headers_are_read_only_once(folder, monkeypatch):
-    expected = [s.duration for s in ad.corpus(folder)]
+def test_headers_are_read_only_for_the_index(folder, tmp_path, monkeypatch):
+    expected = [seconds for seconds, _ in CLIPS.values()]
+    folder = shutil.copytree(folder, tmp_path / "fresh")
+    build_indexes(ad.corpus(folder)._definition, Workers(0))
     monkeypatch.setattr("asrdata.stages.duration.open_recording", lambda _: pytest.fail("a header was read"))
     batches = ad.corpus(folder).then(ad.BatchByDuration(9))
     assert sorted(seconds for batch in batches for seconds in batch.durations) == pytest.approx(sorted(expected))
@@ -60,6 +64,18 @@ def test_definitions_and_samples_can_go_to_other_processes(folder):
         pickle.loads(pickle.dumps(ad.corpus(folder)._definition)).fingerprint
         == ad.corpus(folder)._definition.fingerprint
     )
+
+
+@pytest.mark.parametrize("layout", ["kaldi", "shar", "parquet", "webdataset"])
+def test_shuffled_across_the_corpus(layout, tmp_path):
+    samples = decoded(ad.corpus(written(layout, tmp_path)).then(ad.Shuffle(reach="corpus")))
+    assert_clips(sorted(samples, key=lambda sample: ids(ad.corpus(tmp_path)).index(sample.id)))
+
+
+def test_what_is_stored_follows_the_arguments(tmp_path):
+    write(tmp_path, {"a.wav": wav(0.1), "metadata.csv": "file_name,de,fr\na.wav,ja,oui\n"})
+    pipelines = (ad.audiofolder(tmp_path, text_column=name).then(ad.Shuffle(reach="corpus")) for name in ("de", "fr"))
+    assert [s.text for pipeline in pipelines for s in pipeline] == ["ja", "oui"]
 
 
 @pytest.mark.parametrize("layout", ["kaldi", "shar", "parquet", "librispeech"])

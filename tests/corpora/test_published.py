@@ -60,7 +60,9 @@ def test_librispeech_accounts_for_both_sides(tmp_path):
 
 
 def test_ljspeech_has_no_quoting(tmp_path):
-    table = '\ufeffTitle||\r\nID|Text|Normalized\r\na|"1 open|"one open\r\n\r\nb.wav|the file name, shut"\r\nc|x|y|z\r\n'
+    table = (
+        '\ufeffTitle||\r\nID|Text|Normalized\r\na|"1 open|"one open\r\n\r\nb.wav|the file name, shut"\r\nc|x|y|z\r\n'
+    )
     pipeline = ad.corpus(write(tmp_path, {"metadata.csv": table, "wavs/a.wav": wav(0.1), "wavs/b.wav": wav(0.2)}))
     with pytest.raises(ad.DataError, match=r"metadata\.csv line 6: malformed"):
         list(pipeline)

@@ -8,6 +8,8 @@ import pytest
 import webdataset
 
 import asrdata as ad
+from asrdata.engine.indexing import build_indexes
+from asrdata.parallel import Workers
 from tests.corpus import ids, noise, wav, write_manifest, write_tar
 from tests.layouts import CLIPS, assert_clips, decoded, skipping, write, written
 
@@ -75,6 +77,16 @@ def test_every_kind_of_storage(tmp_path, server):
     for pipeline in ad.webdataset(f"{local}.gz"), ad.webdataset(f"pipe:cat {local}"), remote, cached, cached:
         assert_clips(samples := decoded(pipeline))
         assert ids(samples) == ids(ad.webdataset(local))
+
+
+def test_an_indexed_remote_tar_is_planned_without_reading_it(tmp_path, server):
+    written("webdataset", tmp_path)
+    pipeline = ad.webdataset(f"{server.url}/train-{{0..2}}.tar")
+    build_indexes(pipeline._definition, Workers(0))
+    assert sum(method == "GET" for method, _, _ in server.requests) < 2 * len(CLIPS)  # fewer than the members
+    server.sent.clear()
+    assert ([s.text for s in pipeline], server.tar_bytes()) == ([text for _, text in CLIPS.values()], 0)
+    assert_clips(decoded(pipeline))
 
 
 @pytest.mark.parametrize(("end", "whole"), [(100, 0), (1024, 0), (2600, 1), (3072, 1), (3584, 1), (5120, 2)])

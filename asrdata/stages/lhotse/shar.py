@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from asrdata.context import Survey, current
 from asrdata.errors import DataError
 from asrdata.sample import Origin, Sample
 from asrdata.stage import FILES, Scope, Stage
-from asrdata.stages.keyed import Member, at_last_dot, by_tar, groups_of
 from asrdata.stages.lhotse.cuts import read_cut
+from asrdata.stages.members import Member, at_last_dot, by_tar, groups_of
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.storage.files import require_files
-from asrdata.storage.lines import count_rows, read_rows
+from asrdata.storage.line_index import count_rows
+from asrdata.storage.lines import read_rows
 from asrdata.storage.locations import relative_folders
 
 
@@ -79,10 +81,9 @@ class _Cuts:
         self._manifests, self.prefixes, self.firsts = manifests, relative_folders(manifests), dict[str, int]()
 
     def count(self) -> int:
-        total = 0
-        for tar, manifest in self._manifests.items():
-            self.firsts[tar], total = total, total + count_rows(manifest)
-        return total
+        counts = count_rows(list(self._manifests.values()))
+        self.firsts = dict(zip(self._manifests, itertools.accumulate(counts, initial=0), strict=False))
+        return sum(counts)
 
 
 def _further_fields(files: Iterable[str]) -> dict[str, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -79,6 +80,20 @@ class Listing:
 
     def root(self) -> Root:
         return Root(self.folder, search=self.searches)
+
+
+@dataclass(frozen=True)
+class FolderListing(Listing):
+    names: tuple[str, ...]
+    """Its text files, below the folder."""
+
+    @functools.cached_property
+    def files(self) -> tuple[str, ...]:
+        return tuple(self.folder + name for name in self.names)
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(self.path, "")
 
 
 class Lookup:

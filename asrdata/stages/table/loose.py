@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,10 @@ from asrdata.progress import tracked
 from asrdata.sample import BLOCK_ROWS, Origin, RowBlock, Sample, Shard, in_blocks
 from asrdata.stage import BlockReader
 from asrdata.stages.duration import probe
-from asrdata.stages.table.listing import BadRow, Listing, Lookup, Note, Utterance
+from asrdata.stages.table.listing import BadRow, FolderListing, Listing, Lookup, Note, Utterance
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import walk
-from asrdata.storage.index import Index, open_index, scratch_database
+from asrdata.storage.index import Index, Store, open_index, scratch_database
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import AUDIO_NAME
@@ -45,7 +45,7 @@ class TableBlocks:
 
     def __call__(self) -> list[Shard]:
         require_files("table", (file for listing in self.listings for file in listing.files))
-        places = [os.path.join(each.path, "_") if os.path.isdir(each.path) else each.path for each in self.listings]
+        places = [each.folder + "_" if isinstance(each, FolderListing) else each.path for each in self.listings]
         prefixes, shards, first = relative_folders(places), list[Shard](), 0
         for listing, place in zip(self.listings, places, strict=True):
             index = _index(listing)
@@ -59,6 +59,8 @@ class TableBlocks:
 class ReadTable(BlockReader):
     integers: tuple[str, ...] = ()
     """Fields that hold whole numbers."""
+    listed_with: tuple[str | None, ...] = ("utf-8",)
+    """The encoding and other arguments of the listings, since a fingerprint sees only files and stages."""
 
     def __call__(self, items: Iterable[TableBlock]) -> Iterator[Sample]:
         for shard in items:
@@ -98,7 +100,7 @@ def _fail(row: BadRow, files: tuple[str, ...]) -> None:
 
 
 def _index(listing: Listing) -> Index:
-    def build(store: Callable[[Any], None], work: Path) -> dict[str, Any]:
+    def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
             indexer = _Indexer(listing, database)
             for block in partition_all(BLOCK_ROWS, tracked(indexer.rows(), "indexing rows")):
