@@ -3,9 +3,16 @@
 from asrdata.batch import Batch, collate
 from asrdata.codec.layout import CodecLayout
 from asrdata.context import rng
+from asrdata.corpora.audiofolder import audiofolder
 from asrdata.corpora.cached import cached
 from asrdata.corpora.codec_files import codec_files
+from asrdata.corpora.common_voice import common_voice
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
+from asrdata.corpora.hf_parquet import hf_parquet
+from asrdata.corpora.kaldi import kaldi
+from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
+from asrdata.corpora.librispeech import librispeech
+from asrdata.corpora.ljspeech import ljspeech
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.nemo_config import from_nemo_config
@@ -13,6 +20,8 @@ from asrdata.corpora.reazonspeech import reazonspeech
 from asrdata.corpora.recognise import corpus
 from asrdata.corpora.shards import shards
 from asrdata.corpora.tar_table import tar_table
+from asrdata.corpora.webdataset import webdataset
+from asrdata.corpora.wenet import wenet
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
@@ -97,9 +106,11 @@ __all__ = [
     "WhisperLogMel",
     "YueStage1",
     "YueStage2",
+    "audiofolder",
     "cached",
     "codec_files",
     "collate",
+    "common_voice",
     "corpus",
     "deepspeech_cache",
     "deepspeech_csv",
@@ -107,6 +118,12 @@ __all__ = [
     "export",
     "from_nemo_config",
     "from_yaml",
+    "hf_parquet",
+    "kaldi",
+    "lhotse_cuts",
+    "lhotse_shar",
+    "librispeech",
+    "ljspeech",
     "mix",
     "needs_audio",
     "nemo",
@@ -116,4 +133,6 @@ __all__ = [
     "rng",
     "shards",
     "tar_table",
+    "webdataset",
+    "wenet",
 ]

@@ -11,9 +11,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from asrdata.checks import check_choice, check_flag
+from asrdata.corpora.audiofolder import audiofolder
 from asrdata.corpora.cached import cached
 from asrdata.corpora.codec_files import codec_files
+from asrdata.corpora.common_voice import common_voice
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
+from asrdata.corpora.hf_parquet import hf_parquet
+from asrdata.corpora.kaldi import kaldi
+from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
+from asrdata.corpora.librispeech import librispeech
+from asrdata.corpora.ljspeech import ljspeech
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.nemo_config import from_nemo_config
@@ -21,6 +28,8 @@ from asrdata.corpora.reazonspeech import reazonspeech
 from asrdata.corpora.recognise import corpus
 from asrdata.corpora.shards import shards
 from asrdata.corpora.tar_table import tar_table
+from asrdata.corpora.webdataset import webdataset
+from asrdata.corpora.wenet import wenet
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stage import name_of
@@ -67,6 +76,8 @@ def _table(*factories: Callable[..., Any]) -> _Table:
 
 _SOURCES = _table(
     *(corpus, nemo, nemo_tarred, shards, tar_table, reazonspeech, deepspeech_csv, deepspeech_cache),
+    *(webdataset, wenet, lhotse_cuts, lhotse_shar, kaldi, common_voice),
+    *(hf_parquet, audiofolder, librispeech, ljspeech),
     *(codec_files, mix, from_nemo_config),
 )
 _BUILT_IN = _table(

@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
+from asrdata.context import Context
 from asrdata.engine.catalog import open_reader
 from asrdata.engine.definition import Definition
 from asrdata.engine.reading import Reader
 from asrdata.parallel import Workers
+from asrdata.stages.keyed import GroupMembers
+from asrdata.stages.parquet import ReadParquet
+from asrdata.storage.locations import is_pipe
 from asrdata.storage.settings import StorageSettings
 from asrdata.storage.tar import index_tar
 from asrdata.storage.tar_format import TarError
@@ -26,7 +30,16 @@ def build_indexes(definition: Definition, workers: Workers) -> tuple[list[Reader
     with options.in_force():
         readers = [open_reader(corpus, part.links, workers) for part in definition.parts for corpus in part.corpora]
     tars = dict.fromkeys(shard.path for reader in readers if reader.reads_tars for shard in reader.survey.shards)
-    return readers, list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []
+    indexed = list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []
+    for reader in readers:  # these store what their headers say when a shard is first read
+        if any(isinstance(link.stage, GroupMembers | ReadParquet) for link in reader.links):
+            numbers = [number for number in reader.numbers if not is_pipe(reader.survey.shards[number].path)]
+            list(workers.map(functools.partial(_read_shard, options, reader), numbers, "reading headers"))
+    return readers, indexed
+
+
+def _read_shard(options: StorageSettings, reader: Reader, number: int) -> None:
+    reader.read(number, Context(skip_errors=True, storage=options))
 
 
 def _index_tar(options: StorageSettings, location: str) -> IndexedTar:

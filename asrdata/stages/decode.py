@@ -16,6 +16,9 @@ from asrdata.stage import SampleStage, Scope
 from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob
 
+OWN_CHANNEL = "_channel"
+"""The field of a sample that is one channel of its file. It takes the place of the mean."""
+
 
 @dataclass(frozen=True)
 class Decode(SampleStage):
@@ -89,7 +92,9 @@ class Decode(SampleStage):
 
     def _channel(self, sample: Sample) -> int | str:
         value = self.channel
-        if isinstance(value, str) and value not in ("mean", "all"):
+        if value == "mean":
+            value = sample.fields.get(OWN_CHANNEL, value)
+        elif isinstance(value, str) and value != "all":
             value = sample.fields.get(value, value)
         if (text := str(value).lower()).isdecimal():
             return int(text)

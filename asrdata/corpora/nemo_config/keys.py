@@ -14,7 +14,7 @@ Config = dict[str, Any]
 INHERITED_KEYS = {"shuffle", "text_field", "lang_field", "skip_missing_manifest_entries", "tarred_random_access"}
 SOURCE_KEYS = INHERITED_KEYS | {
     "type", "input_cfg", "manifest_filepath", "tarred_audio_filepaths", "weight", "tags", "extra_fields",
-    "shard_seed", "force_finite", "metadata_only",
+    "shard_seed", "force_finite", "metadata_only", "cuts_path", "shar_path",
 }  # fmt: skip
 LOADER_KEYS = {
     "use_lhotse", "is_tarred", "sample_rate", "channel_selector", "min_duration", "max_duration", "seed",
