@@ -27,8 +27,14 @@ def uniform(count: int, *key: object) -> NDArray[np.float64]:
     return (np.random.PCG64(keyed(*key)).random_raw(count) >> np.uint64(11)) * 2.0**-53
 
 
+def random_order(count: int, *key: object) -> NDArray[np.intp]:
+    """The fast sort is not stable, so its result would depend on the processor if two values were equal."""
+    order = np.argsort(values := uniform(count, *key))
+    return order if np.diff(values[order]).all() else np.argsort(values, kind="stable")
+
+
 def shuffled(items: Sequence[_T], *key: object) -> list[_T]:
-    return [items[index] for index in np.argsort(uniform(len(items), *key), kind="stable").tolist()]
+    return [items[index] for index in random_order(len(items), *key).tolist()]
 
 
 def permuted(places: range, size: int, *key: object) -> list[int]:

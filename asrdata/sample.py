@@ -126,7 +126,8 @@ class Sample:
         copy = Sample(*_values(self))
         for name, value in changes.items():
             setattr(copy, name, value)
-        copy.__post_init__()
+        if "source" in changes:
+            copy.__post_init__()
         return copy
 
     def _tensors(self) -> dict[str, torch.Tensor]:

@@ -38,6 +38,8 @@ class Stage:
     """The base of the built-in stages, which are frozen dataclasses."""
 
     scope = Scope.ANY
+    indexes_shards = False
+    """It stores what it learns from a shard on first reading it, which `asrdata index` does ahead of time."""
 
     @property
     def label(self) -> str:
@@ -70,6 +72,10 @@ class Stage:
 
     def check_after(self, earlier: Stage) -> None:
         """Raise a `ConfigError` that says what to move, if it cannot come anywhere after that stage."""
+
+    def fused(self, earlier: Stage) -> Stage | None:
+        """One stage that does the work of the one just before it and its own, faster, if there is such."""
+        return None
 
     def followed_by(self, later: Stage) -> Stage:
         """Itself, or a copy that plans for what a later stage will do."""

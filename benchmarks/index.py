@@ -2,9 +2,7 @@
 
 import argparse
 import io
-import multiprocessing
 import os
-import re
 import tarfile
 import tempfile
 import time
@@ -14,6 +12,7 @@ import numpy as np
 import soundfile
 
 import asrdata as ad
+from benchmarks.measuring import in_new_process, megabytes
 
 MEMBERS_PER_TAR = 5000
 
@@ -31,11 +30,6 @@ def build(folder, rows):
                     tar.write(member.tobuf(tarfile.USTAR_FORMAT) + content)
                     print(f"{member.name}\t今日は全国的に晴れて、気温も上がる見込みです。", file=table)
                 tar.write(bytes(1024))
-
-
-def megabytes(kind):
-    """The current or the peak resident size, on Linux."""
-    return int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def worker(folder, samples):
@@ -58,9 +52,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ASRDATA_CACHE_DIR"] = folder
             build(Path(folder), rows)
-            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-                indexing, building = pool.apply(worker, (Path(folder), 1))
-                first, reading = pool.apply(worker, (Path(folder), min(rows, 200_000)))
+            indexing, building = in_new_process(worker, Path(folder), 1)
+            first, reading = in_new_process(worker, Path(folder), min(rows, 200_000))
         figures = (
             f"{indexing:.0f} s | {indexing / rows * 1e6:.0f} µs | {building:.0f} MB | {first:.1f} s | {reading:.0f} MB"
         )

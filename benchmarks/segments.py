@@ -3,7 +3,6 @@
 import argparse
 import random
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,7 @@ import soundfile
 
 import asrdata as ad
 from benchmarks.corpus import RATE, read_speech
-
-
-def cpu_seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
+from benchmarks.measuring import cpu_seconds
 
 
 def compare(path):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from benchmarks.corpus import build
-from benchmarks.loaders import EXTRACTORS, with_asrdata, with_lhotse, with_webdataset
+from benchmarks.loaders import EXTRACTORS, PEERS, with_asrdata
+from tests.audio.encoders import speechlike
 from tests.corpus import noise
 
 
@@ -12,13 +13,21 @@ def clips(batches):
     return sorted((row[:n] for padded, lengths in batches for row, n in zip(padded, lengths, strict=True)), key=len)
 
 
-@pytest.mark.parametrize("peer", [with_lhotse, with_webdataset])
 @pytest.mark.parametrize(
-    ("output", "extractor"),
-    [("waveform", ""), ("fbank", "torchaudio's filterbank"), ("mfcc", "python_speech_features")],
+    ("codec", "per_recording", "output", "extractor"),
+    [
+        ("flac", 1, "fbank", "torchaudio's filterbank"),
+        ("wav", 1, "mfcc", "python_speech_features"),
+        ("flac", 2, "waveform", ""),
+        ("mp3", 1, "waveform", ""),
+    ],
 )
-def test_peers_give_our_tensors(tmp_path, peer, output, extractor):
-    corpus = build(tmp_path / "corpus", noise(400_000), "flac", clips=6, per_shard=4)
-    ours, theirs = clips(with_asrdata(corpus, output)), clips(peer(corpus, EXTRACTORS[output][extractor]))
-    assert len(ours) == 6
-    torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0)
+def test_peers_give_our_tensors(tmp_path, codec, per_recording, output, extractor):
+    speech = speechlike(25, 16_000)[:, 0] if codec == "mp3" else noise(400_000)
+    corpus = build(tmp_path / "corpus", speech, codec, 4, per_shard=2, per_recording=per_recording)
+    ours = clips(with_asrdata(corpus, output))
+    assert len(ours) == 4
+    for name, peer in PEERS.items():
+        encoded_again = (codec, name) == ("mp3", "Lhotse Shar")
+        theirs = clips(peer(corpus, EXTRACTORS[output][extractor]))
+        torch.testing.assert_close(ours, theirs, atol=0.2 if encoded_again else 0.02, rtol=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 _ADVICE = {
@@ -27,7 +28,7 @@ def time_by_stage(seconds: Counter[str], available: float, samples: int) -> str:
     for name, spent in rows.items():
         bar = "█" * round(30 * spent / total)
         lines.append(f"{name:<{width}} {spent:8.2f} {spent / max(samples, 1) * 1e6:10,.1f} {spent / total:6.1%} {bar}")
-    advice = _ADVICE.get(slowest.partition("#")[0])
+    advice = _ADVICE.get(re.split("#| [+]", slowest)[0])
     verdict = f"bottleneck: {slowest}, with {rows[slowest] / total:.0%} of the time." + (
         f" {advice}." if advice else ""
     )

@@ -10,8 +10,6 @@ from asrdata.engine.catalog import open_reader
 from asrdata.engine.definition import Definition
 from asrdata.engine.reading import Reader
 from asrdata.parallel import Workers
-from asrdata.stages.keyed import GroupMembers
-from asrdata.stages.parquet import ReadParquet
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.settings import StorageSettings
 from asrdata.storage.tar import index_tar
@@ -31,8 +29,8 @@ def build_indexes(definition: Definition, workers: Workers) -> tuple[list[Reader
         readers = [open_reader(corpus, part.links, workers) for part in definition.parts for corpus in part.corpora]
     tars = dict.fromkeys(shard.path for reader in readers if reader.reads_tars for shard in reader.survey.shards)
     indexed = list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []
-    for reader in readers:  # these store what their headers say when a shard is first read
-        if any(isinstance(link.stage, GroupMembers | ReadParquet) for link in reader.links):
+    for reader in readers:
+        if any(link.stage.indexes_shards for link in reader.links):
             numbers = [number for number in reader.numbers if not is_pipe(reader.survey.shards[number].path)]
             list(workers.map(functools.partial(_read_shard, options, reader), numbers, "reading headers"))
     return readers, indexed

@@ -138,5 +138,5 @@ def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]
 
 
 def _digest(batches: list[list[Any]]) -> int:
-    text = "\n".join(["\t".join([str(getattr(item, "id", "")) for item in batch]) for batch in batches])
+    text = "\n".join(["\t".join([f"{getattr(item, 'id', '')}" for item in batch]) for batch in batches])
     return zlib.crc32(text.encode(errors="surrogatepass"))

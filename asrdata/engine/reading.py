@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from asrdata.context import Context, Survey
-from asrdata.engine.chain import Corpus, Links, first
+from asrdata.engine.chain import Corpus, Link, Links, first
 from asrdata.engine.running import run_links
 from asrdata.parallel import Workers
 from asrdata.randomness import shuffled
@@ -39,7 +39,7 @@ class Reader:
 
     def _read_shard(self, links: Links, number: int, context: Context) -> list[Any]:
         with self._on_shard(number, context):
-            samples = run_links(links, [self.survey.shards[number]], context)
+            samples = run_links(_fused(links), [self.survey.shards[number]], context)
         if (damage := context.damage) is not None:
             context.damage = None
             context.fail(damage, rows=0)
@@ -51,6 +51,14 @@ class Reader:
         context.survey, context.shard, context.window = self.survey, None, (number, context.pass_number)
         yield
         context.window = window
+
+
+def _fused(links: Links) -> list[Link]:
+    result: list[Link] = []
+    for link in links:
+        both = link.stage.fused(result[-1].stage) if result else None
+        result.append(Link(both, f"{result.pop().key} + {link.key}") if both else link)
+    return result
 
 
 class ShardRef(NamedTuple):

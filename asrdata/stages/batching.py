@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
-from asrdata.randomness import shuffled, uniform
+from asrdata.randomness import random_order, shuffled, uniform
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.duration import FindDuration, with_duration
@@ -93,12 +93,12 @@ def within_budget(
     if has_repeats(samples):
         groups = apart(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
     for group in groups:
-        costs = list(map(cost, group))
+        costs = np.fromiter(map(cost, group), float, len(group))
         if key is not None:
-            order = _nearly_sorted(np.array(costs, float), budget, most, (key, done + len(batches))).tolist()
-            group, costs = [group[index] for index in order], [costs[index] for index in order]
+            order = _nearly_sorted(costs, budget, most, (key, done + len(batches)))
+            group, costs = [group[index] for index in order.tolist()], costs[order]
         start, longest, limit = 0, 0.0, most or len(group)
-        for end, each in enumerate(costs):
+        for end, each in enumerate(costs.tolist()):
             if each > longest:
                 longest = each
             if (end - start + 1) * longest > budget or end - start == limit:
@@ -111,7 +111,8 @@ def within_budget(
 
 def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, key: object) -> NDArray[np.intp]:
     """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
-    order = np.lexsort((uniform(len(costs), key, "ties"), -costs))
+    order = random_order(len(costs), key, "ties")
+    order = order[np.argsort(-costs[order], kind="stable")]
     sizes = np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs))
     places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
     return order[np.argsort(places, kind="stable")]

@@ -45,6 +45,7 @@ class GroupMembers(Stage):
     """A layout says how names split, and which members hold the audio and the text."""
 
     scope = Scope.READ
+    indexes_shards = True
 
     def split(self, name: str) -> tuple[str, str] | None:
         raise NotImplementedError

@@ -64,6 +64,8 @@ class ReadParquet(BlockReader):
     audio_column: str | None = None
     text_column: str | None = None
 
+    indexes_shards = True
+
     def __post_init__(self) -> None:
         for name in "audio_column", "text_column":
             if getattr(self, name) is not None:

@@ -9,6 +9,7 @@ from asrdata.context import Survey, current
 from asrdata.errors import ConfigError
 from asrdata.sample import Origin, Sample, Shard
 from asrdata.stage import Scope, Stage
+from asrdata.storage.blob import Blob
 from asrdata.storage.files import require_files
 from asrdata.storage.tar import read_members
 from asrdata.storage.tar_format import TarError
@@ -24,16 +25,24 @@ class OpenTar(Stage):
         require_files("tar", (shard.path for shard in survey.shards))
 
     def __call__(self, items: Iterable[Shard]) -> Iterator[Sample]:
-        context = current()
         for shard in items:
             if not isinstance(shard, Shard):
                 raise ConfigError(f"OpenTar takes the Shards of ad.shards(...), not {type(shard).__name__}")
-            context.shard = shard
-            try:
-                for name, blob in read_members(shard.path):
-                    yield Sample(name, origin=Origin(shard.path, name), source=blob)
-            except TarError as error:
-                error.args = (f"shard {shard.path}: {error}",)
-                if context.survey is None:
-                    raise
-                context.damage = error
+            yield from as_samples(shard, members_of(shard))
+
+
+def members_of(shard: Shard) -> Iterator[tuple[str, Blob]]:
+    """In the engine, damage ends them quietly, and waits in the context."""
+    context = current()
+    context.shard = shard
+    try:
+        yield from read_members(shard.path)
+    except TarError as error:
+        error.args = (f"shard {shard.path}: {error}",)
+        if context.survey is None:
+            raise
+        context.damage = error
+
+
+def as_samples(shard: Shard, members: Iterable[tuple[str, Blob]]) -> Iterator[Sample]:
+    return (Sample(name, origin=Origin(shard.path, name), source=blob) for name, blob in members)

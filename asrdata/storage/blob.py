@@ -7,6 +7,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from asrdata.errors import DataError, StorageError
 
 _ONE_READ_BYTES = 4 << 20
@@ -81,9 +83,8 @@ class FileBlob(Blob):
         return self.path
 
 
-@dataclass(slots=True)
-class Slice(Blob):
-    """A range of another blob, such as a tar member."""
+class Slice(Blob, msgspec.Struct, gc=False):
+    """A range of another blob, such as a tar member. One is made for every row, and a struct is the quickest."""
 
     whole: Blob
     start: int

@@ -53,10 +53,13 @@ def folder_of(location: str) -> str:
 
 def relative_folders(locations: Iterable[str]) -> dict[str, str]:
     """For each location, its folder below the one that all share: "" or a path that ends in a slash."""
-    folders = {location: folder_of(location).split("/") for location in locations}
-    levels = zip(*folders.values(), strict=False)
+    beside_each = {location: nominal_path(location).rpartition("/")[:2] for location in locations}
+    one_in_each = {folder: location for location, folder in beside_each.items()}  # folders are few, and slow to resolve
+    parts = {folder: folder_of(location).split("/") for folder, location in one_in_each.items()}
+    levels = zip(*parts.values(), strict=False)
     shared = sum(1 for _ in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
-    return {location: "".join(f"{name}/" for name in parts[shared:]) for location, parts in folders.items()}
+    below = {folder: "".join(f"{name}/" for name in names[shared:]) for folder, names in parts.items()}
+    return {location: below[folder] for location, folder in beside_each.items()}
 
 
 def beside(location: str) -> str:

@@ -14,11 +14,12 @@ from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.checks import check_flag, check_text
 from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample, place
+from asrdata.sample import Sample, Shard, place
 from asrdata.stage import FILES, Scope, Stage
 from asrdata.stages.nemo.members import Members, in_another_folder
 from asrdata.stages.nemo.pairing import Pairing
 from asrdata.stages.nemo.rows import RowReader, is_marked
+from asrdata.stages.tar import OpenTar, as_samples, members_of
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.tar_format import TarError
 
@@ -60,14 +61,15 @@ class JoinManifest(Stage):
             pairing = Pairing(self.files, list(by_tar), partial=True)
             pairing.count()
         for tar, members in by_tar.items():
-            manifest, prefix = pairing.manifest_of(tar), pairing.id_prefixes[tar]
-            reader = RowReader(manifest, self.text_field, self.lang_field, tar or None, prefix)
-            with closing(pairing.lines_of(tar)) as lines:  # an error must not leave a command running
-                rows = reader.samples(lines)
-            if _in_step(members, rows) and not context.damage:
-                yield from map(_with_source, rows, members)
-            else:
-                yield from self._join(members, rows, manifest)
+            yield from self._join(members, self._rows(pairing, tar), pairing.manifest_of(tar))
+
+    def fused(self, earlier: Stage) -> Stage | None:
+        return _OpenAndJoin(self) if isinstance(earlier, OpenTar) else None
+
+    def _rows(self, pairing: Pairing, tar: str) -> list[Sample]:
+        manifest, prefix = pairing.manifest_of(tar), pairing.id_prefixes[tar]
+        with closing(pairing.lines_of(tar)) as lines:  # an error must not leave a command running
+            return RowReader(manifest, self.text_field, self.lang_field, tar or None, prefix).samples(lines)
 
     def _join(self, members: list[Sample], rows: list[Sample], manifest: str) -> Iterator[Sample]:
         context = current()
@@ -86,6 +88,27 @@ class JoinManifest(Stage):
 
 
 @dataclass(frozen=True)
+class _OpenAndJoin(Stage):
+    """Rows mostly name the members one for one and in order. Then no member needs a sample, or looking up."""
+
+    join: JoinManifest
+
+    def __call__(self, items: Iterable[Shard]) -> Iterator[Sample]:
+        context = current()
+        assert context.survey is not None
+        pairing = cast("Pairing", context.survey.rows)
+        for shard in items:
+            members, rows = list(members_of(shard)), self.join._rows(pairing, shard.path)
+            names = [name for name, _ in members]
+            if names == [row.origin and row.origin.member for row in rows] and isdistinct(names) and not context.damage:
+                for row, (_, source) in zip(rows, members, strict=True):
+                    row.source = source
+                yield from rows
+            else:
+                yield from self.join._join(list(as_samples(shard, members)), rows, pairing.manifest_of(shard.path))
+
+
+@dataclass(frozen=True)
 class SkipMarked(Stage):
     """Leave out the rows whose `_skipme` is truthy. Their audio is never read."""
 
@@ -96,12 +119,6 @@ class SkipMarked(Stage):
                 skipped["_skipme"] += 1
             else:
                 yield sample
-
-
-def _in_step(members: list[Sample], rows: list[Sample]) -> bool:
-    """Whether the rows name the members one for one and in order, as they mostly do. It saves looking them up."""
-    names = list(map(_name, members))
-    return names == list(map(_name, rows)) and isdistinct(names)
 
 
 def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]], list[Sample]]:
@@ -137,10 +154,6 @@ def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]
 def _with_member(row: Sample, member: Sample) -> Sample:
     if row.origin and row.origin.member != (name := _name(member)):
         row.origin = replace(row.origin, member=name)
-    return _with_source(row, member)
-
-
-def _with_source(row: Sample, member: Sample) -> Sample:
     row.source = member.source
     if member.fields:
         row.fields = member.fields | row.fields

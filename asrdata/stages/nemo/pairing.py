@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Generator, Sequence
@@ -17,7 +17,8 @@ from asrdata.storage.files import require_files
 from asrdata.storage.line_index import count_rows
 from asrdata.storage.locations import folder_of, nominal_path, relative_folders
 
-_AFTER_UNDERSCORE = re.compile(r"(?<=_)[0-9]+")
+_AFTER_UNDERSCORE = re.compile(r".*_([0-9]+)", re.S)
+_LAST_NUMBER = re.compile(r".*(?<![0-9])([0-9]+)", re.S)
 _VERSIONED = re.compile(r"_version_[0-9]+")
 
 
@@ -91,22 +92,21 @@ class Pairing:
 
 def shard_id(path: str) -> int | None:
     """As in NeMo, the last number that follows an underscore in the file's name; failing that, the last number."""
-    match = _id_match(nominal_path(path))
-    return int(match[0]) if match else None
-
-
-def _id_match(path: str) -> re.Match[str] | None:
-    start = len(path) - len(os.path.basename(path))
-    if "manifest" in path[start:] and _VERSIONED.search(path, start):
-        return None
-    matches = list(_AFTER_UNDERSCORE.finditer(path, start)) or list(re.compile("[0-9]+").finditer(path, start))
-    return matches[-1] if matches else None
+    return _parsed(path)[0]
 
 
 def _template(path: str) -> str:
     """What the files of one set have in common."""
-    match = _id_match(path := nominal_path(path))
-    return f"{path[: match.start()]}*{path[match.end() :]}" if match else path
+    return _parsed(path)[1]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _parsed(path: str) -> tuple[int | None, str]:
+    start = (path := nominal_path(path)).rfind("/") + 1
+    match = _AFTER_UNDERSCORE.match(path, start) or _LAST_NUMBER.match(path, start)
+    if not match or ("manifest" in path[start:] and _VERSIONED.search(path, start)):
+        return None, path
+    return int(match[1]), f"{path[: match.start(1)]}*{path[match.end() :]}"
 
 
 def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
