@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from asrdata.errors import DataError, StorageError, without_queries
 from asrdata.parallel import Workers
 from asrdata.randomness import keyed
 from asrdata.report import Report
-from asrdata.sample import Sample, Shard, place
+from asrdata.sample import Origin, Sample, Shard, place
 from asrdata.storage.settings import StorageSettings
 
 
@@ -48,6 +48,27 @@ class Survey:
     rows: RowIndex | None = None
     workers: Workers = field(default_factory=lambda: Workers(0))
     """For building an index."""
+
+
+class Finding(NamedTuple):
+    """A fault or an oddity, and where it is."""
+
+    kind: str
+    message: str = ""
+    origin: Origin | None = None
+    sample_id: str | None = None
+    times: int = 1
+    """How many rows or members it stands for."""
+    is_fault: bool = True
+
+    @classmethod
+    def at(cls, where: object, kind: str, message: str = "", times: int = 1, is_fault: bool = True) -> Finding:
+        """`where` is a sample, an origin, words that go before the message, or None."""
+        if isinstance(where, Sample):
+            return cls(kind, without_queries(message), where.origin, where.id, times, is_fault)
+        if isinstance(where, Origin | None):
+            return cls(kind, without_queries(message), where, None, times, is_fault)
+        return cls.at(None, kind, f"{where}: {message}", times, is_fault)
 
 
 @dataclass
@@ -78,6 +99,9 @@ class Context:
     """Likewise, what is worth telling and is no error."""
     failures: int = 0
     """The rows lost to errors."""
+    checking: bool = False
+    """Nothing is trained on, so `fail` never raises, and all that fails or is noted is kept in `findings`."""
+    findings: list[Finding] = field(default_factory=list)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -96,7 +120,7 @@ class Context:
 
     def uncounted(self) -> Context:
         """A copy with an account of its own."""
-        return dataclasses.replace(self, report=Report(), errors=[], warnings=[], failures=0)
+        return dataclasses.replace(self, report=Report(), errors=[], warnings=[], failures=0, findings=[])
 
     def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
         """64 random bits that depend on the seed, the epoch, the stage, the sample's id and its pass in a mix."""
@@ -107,8 +131,31 @@ class Context:
         """The same for all the samples in hand."""
         return keyed(self.seed, self.epoch, self.stage, self.window)
 
-    def fail(self, error: DataError, where: object = None, *, rows: int = 1) -> None:
-        """Raise `error`, with its place in front, or under `on_error="skip"` count the rows that it costs."""
+    def fail(self, error: DataError, where: object = None, *, rows: int | Sequence[Sample] = 1) -> None:
+        """Raise `error`, with its place in front, or under `on_error="skip"` count the rows that it costs.
+
+        `where` is best a sample or an `Origin`. `rows` is their number or, for several, the rows themselves.
+        """
+        kind = error.reason or ("read error" if isinstance(error, StorageError) else self.stage)
+        count = rows if isinstance(rows, int) else len(rows)
+        if not self.checking:
+            self.errors.append(self._skippable(error, where))
+        elif isinstance(rows, int) or not rows:
+            self.findings.append(Finding.at(where, kind, str(error), count or 1))
+        else:
+            self.findings += [Finding.at(row, kind, str(error)) for row in rows]
+        counts = self.report.skipped if count else self.report.notes
+        counts[kind] += count or 1
+        self.failures += count
+
+    def note(self, kind: str, where: object = None) -> None:
+        """Count an oddity that costs no row."""
+        self.report.notes[kind] += 1
+        if self.checking:
+            self.findings.append(Finding.at(where, kind, is_fault=False))
+
+    def _skippable(self, error: DataError, where: object) -> str:
+        """The line for the log, unless the error has to be raised."""
         if isinstance(where, Sample):
             where = place(where)
         message = str(error) if where is None else f"{where}: {error}"
@@ -117,10 +164,7 @@ class Context:
         if not self.skip_errors or isinstance(error, StorageError):
             error.args = (message,)
             raise error
-        counts = self.report.skipped if rows else self.report.notes
-        counts[error.reason or self.stage] += rows or 1
-        self.failures += rows
-        self.errors.append(without_queries(message))
+        return without_queries(message)
 
 
 _current: ContextVar[Context | None] = ContextVar("asrdata_context", default=None)
