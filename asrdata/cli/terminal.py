@@ -11,13 +11,12 @@ import typer
 from rich.console import Console
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.text.printable import printable
+
+__all__ = ["err", "out", "printable", "reporting_errors"]
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-
-
-def printable(text: object) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda char: ascii(char[0])[1:-1], str(text))
 
 
 class _Handler(logging.Handler):

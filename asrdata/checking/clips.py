@@ -1,0 +1,76 @@
+"""Examining one sample: its header, its audio and its text."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asrdata.audio.decode import Frames, locate, open_recording, read_frames
+from asrdata.audio.recording import Recording
+from asrdata.checking.rules import Rules, Verdicts
+from asrdata.context import Finding
+from asrdata.errors import DataError
+from asrdata.randomness import keyed
+from asrdata.sample import LazySample, Sample
+from asrdata.stages.codec.frames import shape_of
+
+_TASK_FIELDS = "channel", "source_lang", "target_lang", "task", "taskname", "pnc"
+"""Rows that differ in one of these use the same audio on purpose."""
+
+
+@dataclass
+class Clip:
+    """What was learnt of a sample."""
+
+    seconds: float | None
+    sample_rate: int | None = None
+    channels: int | None = None
+    digest: int | None = None
+    """The same for duplicates. None if there is no audio to go by."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+def examine(sample: Sample, rules: Rules, labelled: bool) -> Clip:
+    """`labelled` says that its neighbours have text, so that it should too."""
+    has_codes = shape_of(sample) is not None
+    clip = Clip(sample.duration)
+    verdicts: list[tuple[str, str]] = []
+    try:
+        if sample.source is not None and not has_codes:
+            verdicts.extend(_on_source(sample, rules, clip))
+        elif isinstance(sample, LazySample) and not rules.quick:
+            sample._load()  # not kept, or a shard's arrays would pile up
+    except DataError as error:
+        verdicts.append((error.reason or "read error", str(error)))
+        clip.seconds = clip.digest = None
+    if labelled and not has_codes:  # the text beside codes may be lyrics or tags
+        verdicts += rules.on_text(sample.text or "", clip.seconds)
+    clip.findings += [Finding.at(sample, *verdict) for verdict in verdicts]
+    return clip
+
+
+def span_of(sample: Sample, recording: Recording) -> Frames:
+    """A row that is no segment stands for its whole file, whatever duration it claims."""
+    return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
+
+
+def _on_source(sample: Sample, rules: Rules, clip: Clip) -> Verdicts:
+    assert sample.source is not None
+    recording = open_recording(sample.source, whole=not rules.quick and not sample.offset)
+    frames, rate = span_of(sample, recording), recording.sample_rate
+    clip.seconds, clip.sample_rate, clip.channels = frames.length / rate, rate, recording.channels
+    if sample.sample_rate not in (None, rate):  # no fault: tools disagree on Opus, and some rows name a target
+        message = f"the row says {sample.sample_rate} Hz, and the audio {rate} Hz"
+        clip.findings.append(Finding.at(sample, "other sample rate", message, is_fault=False))
+    yield from rules.on_length(sample, recording)
+
+    content: object
+    if rules.quick:
+        content = (sample.origin and sample.origin.member) or sample.id, recording.frames, frames[:2], sample.text
+    else:
+        samples = read_frames(recording, frames)
+        content = hashlib.sha1(np.ascontiguousarray(samples).data, usedforsecurity=False).hexdigest()
+        yield from rules.on_audio(samples)
+    clip.digest = keyed(content, sample.language, *map(sample.fields.get, _TASK_FIELDS))

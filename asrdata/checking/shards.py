@@ -1,0 +1,116 @@
+"""A worker's job: one shard, read to its end whatever is wrong with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from asrdata.checking.clips import examine
+from asrdata.checking.figures import Figures
+from asrdata.checking.opening import Job, place_of
+from asrdata.checking.rules import Rules
+from asrdata.context import Context, Finding
+from asrdata.engine.chain import Links
+from asrdata.engine.running import run_links
+from asrdata.errors import ConfigError, DataError
+from asrdata.randomness import keyed
+from asrdata.report import Report
+from asrdata.sample import LazySample, Origin, RowBlock, Sample, detached
+from asrdata.stage import Scope
+
+MARKED = "_skipme"
+
+
+class Sound(NamedTuple):
+    """A sample without a fault, unless it turns out to be a duplicate."""
+
+    sample_id: str
+    origin: Origin | None
+    audio_digest: int
+    text_digest: int
+
+
+@dataclass
+class Checked:
+    report: Report
+    """Sound samples count as delivered, and a faulty one as skipped for its first fault."""
+    findings: list[Finding]
+    figures: Figures = field(default_factory=Figures)
+    sound: list[Sound] = field(default_factory=list)
+
+
+def check_shard(job: Job, rules: Rules, template: Context) -> Checked:
+    samples = read_shard(job, context := template.uncounted())
+    found = [*context.findings, *_without_a_place(context)]
+    found = [each if each.origin else each._replace(origin=place_of(job.shard)) for each in found]
+    checked = Checked(context.report, list(map(rules.weighed, found)))
+    _, later = job.corpus.split()
+    labelled = any(sample.text is not None for sample in samples)
+    with context.active():
+        for sample in samples:
+            clip = examine(sample, rules, labelled)
+            findings = list(map(rules.weighed, clip.findings))
+            if later and not any(each.is_fault for each in findings):
+                findings += _try_stages(sample, later, rules.quick, context.uncounted())
+            checked.findings += findings
+            checked.figures.add(sample, clip)
+            if fault := next((each for each in findings if each.is_fault), None):
+                checked.report.skipped[fault.kind] += 1
+                continue
+            checked.report.delivered += 1
+            if clip.digest is not None:
+                checked.sound.append(Sound(sample.id, sample.origin, clip.digest, keyed(sample.text)))
+    return checked
+
+
+def read_shard(job: Job, context: Context) -> list[Sample]:
+    """The samples to examine."""
+    shard, (links, _) = job.shard, job.corpus.split()
+    context.survey, context.window = job.corpus.survey, (job.number, 0)
+    items: list[Any] = [shard]
+    for number, link in enumerate(links):
+        try:
+            items = run_links([link], items, context)
+        except DataError as error:
+            error.reason = error.reason or "unreadable shard"
+            if number == 0 and context.shard:  # a tar, whose rows the join can still name
+                context.damage = error
+            elif number == 0:
+                unread = len(shard.rows) - context.report.rows if isinstance(shard, RowBlock) else 0
+                context.fail(error, rows=max(unread, 0))
+            else:
+                context.fail(error, rows=0 if link.stage.scope is Scope.READ else len(items))
+            items = []
+    if context.damage:
+        context.fail(context.damage, rows=0)
+    if items and not isinstance(items[0], Sample):
+        raise ConfigError("the pipeline yields shards, so there are no rows to check: add OpenTar and a join")
+    return items
+
+
+def _without_a_place(context: Context) -> list[Finding]:
+    """What a stage has counted in the report alone."""
+    placed, report = Counter[str](), context.report
+    for finding in context.findings:
+        placed[finding.kind] += finding.times
+    counts = report.skipped + report.notes - placed
+    return [Finding(kind, times=n, is_fault=kind in report.skipped) for kind, n in counts.items() if kind != MARKED]
+
+
+def _try_stages(sample: Sample, links: Links, quick: bool, context: Context) -> list[Finding]:
+    """The errors that the rest of a recipe would meet on the sample."""
+    samples: list[Any] = [detached(sample)]
+    try:
+        for link in links:
+            if link.stage.scope is Scope.LOAD:
+                if quick:
+                    break
+                samples = [each.loaded() if isinstance(each, LazySample) else each for each in samples]
+            samples = run_links([link], samples, context)
+            if link.stage.scope is Scope.BATCH:
+                samples = [each for batch in samples for each in batch]
+    except DataError as error:
+        context.fail(error)
+    faults = [each for each in context.findings if each.is_fault]
+    return [fault._replace(origin=sample.origin, sample_id=sample.id) for fault in faults[:1]]

@@ -1,0 +1,96 @@
+"""`asrdata check`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from asrdata.checking import open_check, wording
+from asrdata.checking.examples import collect_examples
+from asrdata.checking.marking import plan_copies, write_copy
+from asrdata.checking.outputs import check_targets, writing
+from asrdata.checking.page import render_page
+from asrdata.checking.result import LISTED, Result
+from asrdata.checking.rules import Rules
+from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.terminal import err, out, reporting_errors
+from asrdata.parallel import Workers
+from asrdata.text.printable import one_line
+
+_LISTED_IN_A_TERMINAL = 10
+
+
+def _limit(help: str, **more: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="What counts as a fault", **more)
+
+
+def check(
+    source: Source,
+    variables: Variables = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Read headers only, and decode nothing.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with examples to hear.")] = None,
+    write_manifest: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Copy a NeMo manifest with the reasons in _skipme; or several, to a folder."),
+    ] = None,
+    listed: Annotated[
+        int | None,
+        typer.Option(min=0, help=f"Places for each kind: {_LISTED_IN_A_TERMINAL} as text, {LISTED} in JSON and HTML."),
+    ] = None,
+    ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
+    workers: WorkerCount = None,
+    ray: RayAddress = None,
+    modules: Modules = None,
+    duration_tolerance: Annotated[float, _limit("Seconds by which a row may be off.")] = Rules.duration_tolerance,
+    min_chars_per_second: Annotated[float, _limit("Letters and digits, at least.")] = Rules.min_chars_per_second,
+    max_chars_per_second: Annotated[
+        float, _limit("At most. One of Chinese, Japanese or Korean counts as two.")
+    ] = Rules.max_chars_per_second,
+    silence_db: Annotated[float, _limit("A peak below this level is silence.")] = Rules.silence_db,
+    max_clipped: Annotated[float, _limit("The share of samples that may be at full scale.")] = Rules.max_clipped,
+    allow: Annotated[
+        list[str] | None, _limit('Only note a kind of fault, such as "empty text". Repeatable.', metavar="KIND")
+    ] = None,
+) -> None:
+    """Read a whole corpus and report its faults. Exits with 0 if it is sound, 1 for faults and 2 for wrong usage."""
+    with reporting_errors():
+        limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
+        rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
+        with open_check(pipeline := read_source(source, variables, modules), pool) as job:
+            copies = plan_copies(job, write_manifest) if write_manifest else []
+            check_targets([copy.target for copy in copies] + ([html] if html else []), pipeline, source)
+            result = job.run(rules, listed=LISTED if listed is None else listed, ranks=ranks)
+            if as_json:
+                print(json.dumps(result.as_dict(), indent=2))
+            else:
+                out.print("\n".join(map(one_line, _lines(result, _LISTED_IN_A_TERMINAL if listed is None else listed))))
+            for copy in copies:
+                write_copy(job, copy)
+            if html:
+                page = render_page(result, collect_examples(job, result), source)
+                with writing(html) as file:
+                    file.write(page.encode())
+            for target in filter(None, (write_manifest, html)):
+                err.print(one_line(f"wrote {target}"))
+    raise typer.Exit(1 if result.faults else 0)
+
+
+def _lines(result: Result, most: int) -> Iterator[str]:
+    """The summary comes last, where a terminal leaves it in view."""
+    for label, kinds in ("note", result.notes), ("fault", result.faults):
+        for kind in kinds:
+            yield f"{kind.name}: {wording.counted(kind.count, label)}"
+            findings, unlisted = kind.first(most)
+            for finding in findings:
+                times = f" ({finding.times:,} times)" if finding.times > 1 else ""
+                yield f"  {': '.join(filter(None, (wording.where(finding), finding.message)))}{times}"
+            if unlisted:
+                yield f"  and {unlisted:,} more; --listed sets how many are shown"
+            yield ""
+    yield wording.verdict(result) + (", from headers only" if result.rules.quick else "")
+    yield from (f"  {label:<13} {text}" for label, text in wording.facts(result).items())
