@@ -20,6 +20,8 @@ from asrdata.audio.sndfile import SndFile
 from asrdata.storage.blob import Blob
 
 _STREAMINFO_END = 42
+_FRAMES_IN_A_BYTE = 65_536 // 8
+"""At most: the longest block, of one constant value."""
 
 
 @dataclass
@@ -71,6 +73,8 @@ def open_flac(blob: Blob, head: bytes) -> Flac:
     sample_rate, channels, frames = packed >> 44, (packed >> 41 & 7) + 1, packed & (1 << 36) - 1
     if not sample_rate:
         raise damaged("the FLAC is damaged: its sample rate is 0")
+    if frames > blob.size * _FRAMES_IN_A_BYTE:
+        raise damaged(f"the FLAC is cut or damaged: {blob.size:,} bytes cannot hold the {frames:,} frames it promises")
     return Flac(
         blob, sample_rate, channels, frames or _count_frames(blob, channels), frames > 0, head[:_STREAMINFO_END]
     )
