@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -12,6 +13,8 @@ from asrdata.errors import ConfigError, unknown
 def check_number(
     name: str, value: object, *, above: float | None = None, least: float = -math.inf, most: float = math.inf
 ) -> None:
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ConfigError(f"{name} is too large a number")
     if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
         raise ConfigError(f"{name} must be a number, not {value!r}")
     if above is not None and float(value) <= above:

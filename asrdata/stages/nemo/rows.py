@@ -225,6 +225,6 @@ def _number(key: str, value: Any) -> float | None:
 def _text(key: str, value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    if type(value) in (int, float) and math.isfinite(value):
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
         return str(value)
     raise malformed(f"{key} is {value!r:.80}, not text")
