@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 
 from asrdata.errors import ConfigError, unknown
+
+_IN_NO_NAME = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for a path's undecodable bytes
 
 
 def check_number(
@@ -44,3 +47,8 @@ def check_text(name: str, value: object) -> None:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise unknown(name, value, choices)
+
+
+def check_characters(text: str) -> None:
+    if _IN_NO_NAME.search(text):
+        raise ConfigError(f"{text!r:.200} holds a character that no name or path can")

@@ -75,7 +75,7 @@ def _parse(saved: object) -> _State:
         )
     try:
         return msgspec.convert(dict(saved), _State)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise ConfigError(f"the saved state is damaged: {error}") from None
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from braceexpand import braceexpand
 
+from asrdata.checks import check_characters
 from asrdata.errors import ConfigError, listing
 from asrdata.storage.locations import is_http, is_local, is_pipe, protocol
 from asrdata.storage.remote import matching
@@ -71,6 +72,7 @@ def split_at_commas(paths: Any, suffix: str) -> Any:
 
 def _flatten(pattern: Paths) -> Iterator[str]:
     if isinstance(pattern, str | os.PathLike):
+        check_characters(os.fspath(pattern))
         yield os.path.expanduser(pattern)
     elif isinstance(pattern, Iterable) and not isinstance(pattern, bytes | dict | set | frozenset):
         for item in pattern:

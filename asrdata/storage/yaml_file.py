@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from asrdata.checks import check_characters
 from asrdata.errors import ConfigError
 
 MAX_VALUES = 1_000_000
@@ -49,7 +50,8 @@ def parse_yaml(source: Any) -> Any:
         raise ConfigError(f"not valid YAML: {error}{hint if re.search('[{}]', str(error)) else ''}") from None
     pending = [document]
     for _ in range(MAX_VALUES):
-        value = pending.pop()
+        if isinstance(value := pending.pop(), str):
+            check_characters(value)
         pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         if not pending:
             return document
