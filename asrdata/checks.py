@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import sys
 from collections.abc import Collection
@@ -52,3 +53,8 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 def check_characters(text: str) -> None:
     if _IN_NO_NAME.search(text):
         raise ConfigError(f"{text!r:.200} holds a character that no name or path can")
+
+
+def check_path(name: str, value: object) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{name} must be one path, not {value!r:.80}")

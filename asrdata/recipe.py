@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from asrdata.checks import check_choice, check_flag
+from asrdata.checks import check_choice, check_flag, check_path
 from asrdata.corpora.audiofolder import audiofolder
 from asrdata.corpora.cached import cached
 from asrdata.corpora.codec_files import codec_files
@@ -64,6 +64,9 @@ class Cache:
 
     path: str
     num_workers: int | None = None
+
+    def __post_init__(self) -> None:
+        check_path("path", self.path)
 
 
 def _snake(name: str) -> str:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from dataclasses import dataclass
 
-from asrdata.checks import check_integer
+from asrdata.checks import check_integer, check_path
 from asrdata.corpora.loose import loose
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.stages.stored import FeatureBlocks, ReadFeatures
@@ -27,6 +27,7 @@ def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26
 
     The other arguments describe a cache that DeepSpeech wrote. One of ours knows its own.
     """
+    check_path("path", path)
     check_integer("num_coefficients", num_coefficients, least=1)
     check_integer("context", context, least=0)
     blocks = FeatureBlocks(os.path.expanduser(path), num_coefficients, context)

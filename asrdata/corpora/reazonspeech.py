@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from asrdata.checks import check_choice
+from asrdata.checks import check_choice, check_path
 from asrdata.corpora.tar_table import tar_table
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
@@ -19,6 +19,7 @@ _DOWNLOADS = "~/.cache/reazon_manual_download"
 
 def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = None) -> Pipeline:
     """`v2/` beside `v2-tsv/`, a folder for each size, or one such folder. Tars that are not there are left out."""
+    check_path("root", root)
     root = Path(root).expanduser()
     if size is not None:
         check_choice("size", size, SIZES)

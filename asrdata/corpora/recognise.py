@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cytoolz import groupby
 
+from asrdata.checks import check_path
 from asrdata.corpora.audiofolder import METADATA, audiofolder
 from asrdata.corpora.common_voice import common_voice, find_splits
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
@@ -45,6 +46,7 @@ _TABLE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 
 def corpus(path: str | os.PathLike[str]) -> Pipeline:
     """The corpus in a local file or folder, in whichever known layout it has."""
+    check_path("path", path)
     path = Path(path).expanduser()
     if not path.exists():
         raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from asrdata.checks import check_choice, check_flag, check_integer
+from asrdata.checks import check_choice, check_flag, check_integer, check_path
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
 from asrdata.stage import FILES, SampleStage, Scope
@@ -42,6 +42,9 @@ class EncodeText(SampleStage):
             x is not None for x in (self.alphabet, self.sentencepiece, self.tokenizer)
         ) > 1:
             raise ConfigError("EncodeText takes only one of scheme, alphabet, sentencepiece and tokenizer")
+        for name in "alphabet", "sentencepiece":
+            if (path := getattr(self, name)) is not None:
+                check_path(name, path)
         self._labels  # noqa: B018  # a wrong file fails here, and workers inherit the loaded one
 
     @property
