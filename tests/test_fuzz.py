@@ -1,0 +1,62 @@
+"""Whatever a parser is given, the outcome is a result or one of our errors. `fuzzing.py` finds the exceptions."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import asrdata as ad
+from tests.corpus import encode, noise, row, write_manifest
+from tests.fuzzing import TARGETS
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    command = sys.executable, "-m", "tests.fuzzing", tmp_path_factory.mktemp("fuzz"), "200", "0"
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1], timeout=240))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_mutated_input(outcomes, target):
+    assert set(outcomes[target]) == {"result", "refused"}
+
+
+def test_a_flac_header_cannot_ask_for_gigabytes():
+    data = bytearray(encode(noise(100), "FLAC"))
+    data[22:26] = (1 << 29).to_bytes(4, "big")
+    with pytest.raises(ad.DataError, match="cannot hold the 536,870,912 frames"):
+        list(ad.Decode()([ad.Sample("a", source=bytes(data))]))
+    (silent,) = ad.Decode()([ad.Sample("a", source=encode(noise(1 << 21) * 0, "FLAC"))])
+    assert len(silent.audio) == 1 << 21
+
+
+def test_numbers_beyond_a_float(tmp_path):
+    (sample,) = ad.nemo(write_manifest(tmp_path / "a.json", [row("a.wav", text=10**400)]))
+    assert sample.text == str(10**400)
+    with pytest.raises(ad.ConfigError, match="max_seconds is too large"):
+        ad.BatchByDuration(10**400)
+
+
+@pytest.mark.parametrize("character", ["\0", "\ud800"], ids=ascii)
+def test_characters_that_no_name_holds(tmp_path, corpus, character):
+    with pytest.raises(ad.ConfigError, match="holds a character"):
+        ad.expand_shards(f"a{character}/*")
+    (tmp_path / "a.yaml").write_text(json.dumps({"source": {"from_nemo_config": character}}))
+    with pytest.raises(ad.ConfigError, match="holds a character"):
+        ad.from_yaml(tmp_path / "a.yaml")
+    with pytest.raises(ad.ConfigError, match="state is damaged"):
+        ad.Loader(corpus.pipeline()).load_state_dict({"version": 1, character: 0})
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(f"source: {{{name}: 2024}}" for name in ("corpus", "reazonspeech", "deepspeech_cache")),
+        *(f"stages: [{stage}]" for stage in ("cache: [a]", "encode_text: {alphabet: 1}")),
+    ],
+)
+def test_a_path_that_is_none(tmp_path, recipe):
+    with pytest.raises(ad.ConfigError, match="must be one path"):
+        ad.from_yaml(write_manifest(tmp_path / "a.yaml", [recipe]))
