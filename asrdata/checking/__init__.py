@@ -70,6 +70,6 @@ def open_check(pipeline: Pipeline, workers: Workers) -> Iterator[Check]:
     options = pipeline._definition.options()
     seed = options.seed if isinstance(options.seed, int) else 0
     context = Context(seed, skip_errors=True, storage=options, checking=True)
-    jobs = open_shards(pipeline, context)
+    jobs = open_shards(pipeline, context, workers)
     with open_ledger() as ledger:
         yield Check(pipeline, workers, context, jobs, ledger)

@@ -16,7 +16,7 @@ from asrdata.randomness import keyed
 from asrdata.sample import LazySample, Sample
 from asrdata.stages.codec.frames import shape_of
 
-_TASK_FIELDS = "channel", "source_lang", "target_lang", "task", "taskname", "pnc"
+_TASK_FIELDS = "channel", "_channel", "source_lang", "target_lang", "task", "taskname", "pnc"
 """Rows that differ in one of these use the same audio on purpose."""
 
 

@@ -12,6 +12,7 @@ from asrdata.engine.chain import Corpus, Link, Links
 from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.reading import Reader
 from asrdata.errors import DataError, StorageError
+from asrdata.parallel import Workers
 from asrdata.sample import Origin, RowBlock, Shard
 from asrdata.stage import Scope, Stage
 from asrdata.stages.codec.encode import CodecEncode
@@ -51,13 +52,13 @@ class Job(NamedTuple):
         return self.corpus.survey.shards[self.number]
 
 
-def open_shards(pipeline: Pipeline, context: Context) -> list[Job]:
+def open_shards(pipeline: Pipeline, context: Context, workers: Workers) -> list[Job]:
     """Every shard once, also of a mix. What cannot be opened is failed in the context."""
     jobs: list[Job] = []
     with context.active():
         for corpus in (each for part in pipeline._definition.parts for each in part.per_shard()):
             try:
-                opened = Opened(Reader(corpus, ()).survey, corpus.links) if corpus.pin else _open(corpus, context)
+                opened = _open(corpus, context, workers)
             except DataError as error:
                 context.fail(DataError(str(error), reason="unreadable corpus"), rows=0)
             else:
@@ -70,8 +71,10 @@ def place_of(shard: Shard) -> Origin:
     return Origin(manifest=shard.path) if isinstance(shard, RowBlock) else Origin(shard.path)
 
 
-def _open(corpus: Corpus, context: Context) -> Opened:
-    survey, links = Survey(corpus.list_shards()), []
+def _open(corpus: Corpus, context: Context, workers: Workers) -> Opened:
+    if corpus.pin:
+        return Opened(Reader(corpus, ()).survey, corpus.links)
+    survey, links = Survey(corpus.list_shards(), workers=workers), []
     for stage, key in corpus.links:
         if isinstance(stage, JoinManifest):
             stage = _paired(stage, survey, context)
