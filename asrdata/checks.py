@@ -11,6 +11,7 @@ from numbers import Integral, Real
 
 from asrdata.errors import ConfigError, unknown
 
+_PATH_BYTES, _NAME_BYTES = 4095, 255
 _IN_NO_NAME = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for a path's undecodable bytes
 
 
@@ -58,3 +59,5 @@ def check_characters(text: str) -> None:
 def check_path(name: str, value: object) -> None:
     if not isinstance(value, str | os.PathLike):
         raise ConfigError(f"{name} must be one path, not {value!r:.80}")
+    if len(path := os.fsencode(value)) > _PATH_BYTES or max(map(len, path.split(b"/"))) > _NAME_BYTES:
+        raise ConfigError(f"{name} is too long for a path: {value!r:.80}")

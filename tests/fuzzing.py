@@ -56,7 +56,7 @@ _MARKS = [
     b"\0",
     b"\xff",
 ]
-_WORD = re.compile(rb'"[^"\n]*"|[\w.]+')
+_WORDS = re.compile(rb'"[^"\n]*"|[\w.]+'), re.compile(rb"[0-9]+")
 _LEAVES_THE_FOLDER = re.compile(rb"://|pipe:|\.\./|\*\*")
 
 
@@ -73,7 +73,7 @@ def mutate(data, rng, is_text):
                 data[at:at] = data[(start := rng.randrange(len(data) + 1)) : start + rng.choice([2, 20, 512])]
             case 3 if is_text:
                 data[at:at] = rng.choice(_MARKS) * rng.choice([1, 1, 1, 2, 300])
-            case _ if is_text and (words := list(_WORD.finditer(bytes(data)))):
+            case _ if is_text and (words := list(rng.choice(_WORDS).finditer(bytes(data)))):
                 words = [word for word in words if data[word.end() : word.end() + 1] != b":"] or words  # not keys
                 data[slice(*rng.choice(words).span())] = rng.choice([*_VALUES, rng.choice(words)[0]])
             case _:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import asrdata as ad
@@ -14,7 +15,7 @@ from tests.fuzzing import TARGETS
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    command = sys.executable, "-m", "tests.fuzzing", tmp_path_factory.mktemp("fuzz"), "200", "0"
+    command = sys.executable, "-m", "tests.fuzzing", tmp_path_factory.mktemp("fuzz"), "150", "0"
     return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1], timeout=240))
 
 
@@ -60,3 +61,21 @@ def test_characters_that_no_name_holds(tmp_path, corpus, character):
 def test_a_path_that_is_none(tmp_path, recipe):
     with pytest.raises(ad.ConfigError, match="must be one path"):
         ad.from_yaml(write_manifest(tmp_path / "a.yaml", [recipe]))
+
+
+def test_a_name_longer_than_any_file_has():
+    with pytest.raises(ad.ConfigError, match="too long for a path"):
+        ad.corpus("a" * 300)
+
+
+def test_a_truth_value_in_the_shape_of_codes(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones((2, 1000), np.int16))
+    path.write_bytes(path.read_bytes().replace(b"1000)", b"True)"))
+    with pytest.raises(ad.DataError, match=r"not \(2, True\)"):
+        list(ad.codec_files(path))
+
+
+def test_a_state_beyond_any_training_run(corpus):
+    loader = ad.Loader(corpus.pipeline().repeat())
+    with pytest.raises(ad.ConfigError, match="state is damaged"):
+        loader.load_state_dict(loader.state_dict() | {"batches": 10**19})

@@ -15,6 +15,8 @@ from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
 
 VERSION = 1
+MAX_BATCHES = 10**12
+"""An endless pipeline would plan for ever to reach a damaged count."""
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Numbers = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,30}( [0-9]{1,30}){4,}$")]
@@ -23,7 +25,7 @@ _Numbers = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,30}( [0-9]{1,30}){4,}$
 class _State(msgspec.Struct):
     version: int
     epoch: _Count
-    batches: _Count
+    batches: Annotated[int, msgspec.Meta(ge=0, le=MAX_BATCHES)]
     seed: int
     window_rows: Annotated[int, msgspec.Meta(ge=1)]
     lanes: Annotated[int, msgspec.Meta(ge=1, le=MAX_LANES)]

@@ -27,7 +27,7 @@ def codes_shape(blob: Blob) -> tuple[int, int]:
         raise _bad(f"not a .npy file: {error}") from None
     if dtype.kind not in "iu":
         raise _bad(f"codes must be integers, not {dtype}")
-    if not shape or set(shape[:-2]) - {1} or min(shape) < 0:
+    if not shape or set(shape[:-2]) - {1} or min(shape) < 0 or bool in map(type, shape):
         raise _bad(f"codes are (codebooks, frames), not {shape}")
     if blob.size < head.tell() + math.prod(shape) * dtype.itemsize:
         raise _bad(f"the file is cut: {blob.size:,} bytes cannot hold {shape} of {dtype}")
