@@ -90,12 +90,14 @@ def read_shard(job: Job, context: Context) -> list[Sample]:
 
 
 def _without_a_place(context: Context) -> list[Finding]:
-    """What a stage has counted in the report alone."""
+    """What a stage has counted in the report alone, with any warning that it gave about that."""
     placed, report = Counter[str](), context.report
     for finding in context.findings:
         placed[finding.kind] += finding.times
     counts = report.skipped + report.notes - placed
-    return [Finding(kind, times=n, is_fault=kind in report.skipped) for kind, n in counts.items() if kind != MARKED]
+    del counts[MARKED]
+    told = {kind: next((text for text in context.warnings if kind in text), "") for kind in counts}
+    return [Finding.at(None, kind, told[kind], times, kind in report.skipped) for kind, times in counts.items()]
 
 
 def _try_stages(sample: Sample, links: Links, quick: bool, context: Context) -> list[Finding]:

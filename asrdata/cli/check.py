@@ -43,6 +43,9 @@ def check(
         typer.Option(min=0, help=f"Places for each kind: {_LISTED_IN_A_TERMINAL} as text, {LISTED} in JSON and HTML."),
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
+    allow_pipes: Annotated[
+        bool, typer.Option("--allow-pipes", help="Run the commands that the corpus names in place of files.")
+    ] = False,
     workers: WorkerCount = None,
     ray: RayAddress = None,
     modules: Modules = None,
@@ -61,7 +64,8 @@ def check(
     with reporting_errors():
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
         rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
-        with open_check(pipeline := read_source(source, variables, modules), pool) as job:
+        pipeline = read_source(source, variables, modules)
+        with open_check(pipeline.options(allow_pipes=True) if allow_pipes else pipeline, pool) as job:
             copies = plan_copies(job, write_manifest) if write_manifest else []
             check_targets([copy.target for copy in copies] + ([html] if html else []), pipeline, source)
             result = job.run(rules, listed=LISTED if listed is None else listed, ranks=ranks)

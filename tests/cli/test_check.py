@@ -68,3 +68,13 @@ def test_corpus_text_stays_text(tmp_path):
 )
 def test_wrong_usage(tmp_path, option, message):
     assert message in run(write_csv(tmp_path, {"a.wav": (1, "a")}), option, status=2).stderr
+
+
+def test_commands_run_only_when_allowed(tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav(1))
+    rows = [row(f"pipe:tee {tmp_path}/ran < {tmp_path}/a.wav", 1, text="a"), row("pipe:false", 1)]
+    manifest = write_manifest(tmp_path / "m.json", rows)
+    assert "allow_pipes" in run(manifest, status=2).stderr
+    assert not (tmp_path / "ran").exists()
+    result = as_json(manifest, "--allow-pipes")
+    assert (result["rows"]["sound"], counts(result)) == (1, {"read error": 1})
