@@ -45,7 +45,9 @@ class Check:
             result.report.delivered -= finding.is_fault
             result.report.skipped[finding.kind] += finding.is_fault
         if not result.report.delivered and not result.faults:
-            self._record(result, Finding("no samples", "no row is left to train on"))
+            self._record(
+                result, Finding("no samples", "no row is left to train on", is_fault=not result.rows["marked"])
+            )
         result.plan = plan_epoch(self.pipeline, self.context.seed, ranks)
         return result
 

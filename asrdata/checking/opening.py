@@ -15,14 +15,13 @@ from asrdata.errors import DataError, StorageError
 from asrdata.parallel import Workers
 from asrdata.sample import Origin, RowBlock, Shard
 from asrdata.stage import Scope, Stage
+from asrdata.stages.augment.base import Augmentation
 from asrdata.stages.codec.encode import CodecEncode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.nemo.join import JoinManifest
 from asrdata.stages.nemo.pairing import UnpairedError
 from asrdata.stages.tar import OpenTar
 from asrdata.storage.locations import is_local
-
-_CHANGE_THE_SPAN = (Truncate,)
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Opened:
     links: Links
 
     def split(self) -> tuple[Links, Links]:
-        """The stages up to the first that batches, loads or cuts, whose samples are examined; and the others.
+        """The stages before the first that batches, loads, cuts or augments, whose samples are examined; and the rest.
 
         A codec's model would cost the time that a check is there to save, so the chain ends before it.
         """
@@ -124,4 +123,4 @@ def _is_absent(location: str) -> bool:
 
 
 def _is_late(stage: Stage) -> bool:
-    return stage.scope in (Scope.BATCH, Scope.LOAD) or isinstance(stage, _CHANGE_THE_SPAN)
+    return stage.scope in (Scope.BATCH, Scope.LOAD) or isinstance(stage, Truncate | Augmentation)

@@ -134,6 +134,10 @@ def test_a_recipe_is_judged_as_it_would_run(tmp_path):
     assert counts(checked(pipeline.then(ad.Truncate(0.5), *late))) == {"unknown character": 1}
 
 
+def test_augmentation_is_no_fault(corpus):
+    assert checked(corpus.pipeline(ad.SpeedPerturb([0.2]), ad.PadAudio(5), ad.BatchBySize(2), ad.Decode()))["sound"]
+
+
 def test_steps_and_padding_are_those_of_the_batches(corpus):
     pipeline = corpus.pipeline(ad.Shuffle(), ad.BatchByDuration(0.7), ad.Decode(), seed=3)
     batches = list(pipeline)
@@ -168,6 +172,8 @@ def test_a_corpus_may_lack_all_text_but_not_all_rows():
     assert checked(ad.Pipeline(samples))["sound"]
     assert counts(checked(ad.Pipeline([samples[0].replace(text="a"), samples[1]]))) == {"empty text": 1}
     assert counts(checked(ad.Pipeline([]))) == {"no samples": 1}
+    marked = ad.Pipeline([ad.Sample("a", fields={"_skipme": 1})]).then(ad.SkipMarked())
+    assert counts(checked(marked), "notes") == {"no samples": 1}
 
 
 def test_real_corpora(data):
