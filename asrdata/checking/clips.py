@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.audio.decode import Frames, locate, open_recording, read_frames
+from asrdata.audio.decode import Frames, locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import Recording
 from asrdata.checking.rules import Rules, Verdicts
 from asrdata.context import Finding
@@ -15,8 +15,9 @@ from asrdata.errors import DataError
 from asrdata.randomness import keyed
 from asrdata.sample import LazySample, Sample
 from asrdata.stages.codec.frames import shape_of
+from asrdata.stages.decode import OWN_CHANNEL
 
-_TASK_FIELDS = "channel", "_channel", "source_lang", "target_lang", "task", "taskname", "pnc"
+_TASK_FIELDS = "channel", OWN_CHANNEL, "source_lang", "target_lang", "task", "taskname", "pnc"
 """Rows that differ in one of these use the same audio on purpose."""
 
 
@@ -71,6 +72,8 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip) -> Verdicts:
         content = (sample.origin and sample.origin.member) or sample.id, recording.frames, frames[:2], sample.text
     else:
         samples = read_frames(recording, frames)
+        if isinstance(channel := sample.fields.get(OWN_CHANNEL), int):
+            samples = select_channel(samples, channel)[:, None]
         content = hashlib.sha1(np.ascontiguousarray(samples).data, usedforsecurity=False).hexdigest()
         yield from rules.on_audio(samples)
     clip.digest = keyed(content, sample.language, *map(sample.fields.get, _TASK_FIELDS))
