@@ -3,6 +3,7 @@
 import typer
 
 from asrdata.cli.cache import cache
+from asrdata.cli.check import check
 from asrdata.cli.demo import demo
 from asrdata.cli.export import export
 from asrdata.cli.index import index
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+app.command()(check)
 app.command()(run)
 app.command()(index)
 app.command()(cache)

@@ -9,7 +9,7 @@ from cytoolz import groupby
 
 from asrdata.corpora.loose import several
 from asrdata.engine.pipeline import Pipeline, from_shards
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, DataError
 from asrdata.stages.parquet import ReadParquet, RowGroups
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import walk
@@ -26,7 +26,13 @@ def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: st
         raise ConfigError("Parquet cannot be read from a command's output: give a path or a URL")
     require_files("Parquet file", files)
     read = ReadParquet(audio_column, text_column)
-    return from_shards(RowGroups(files), files, streamed=not read.can_seek(files[0])).then(read)
+    try:
+        streamed = not read.can_seek(files[0])
+    except DataError as error:
+        if error.reason != "damaged Parquet":
+            raise
+        streamed = False  # reading reports it, where a check can go on
+    return from_shards(RowGroups(files), files, streamed=streamed).then(read)
 
 
 def _split(folder: str) -> list[str]:

@@ -60,6 +60,7 @@ def _run_counted(stage: Stage, samples: list[Sample], context: Context) -> list[
     added = len(made) + explained + dropped - len(samples)
     context.report += trial.report + Report(filtered=Counter({context.stage: dropped}), added=added)
     context.errors += trial.errors
+    context.findings += trial.findings
     context.failures += trial.failures
     return made
 

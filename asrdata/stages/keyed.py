@@ -76,7 +76,7 @@ class GroupMembers(Stage):
                 audio, unread, text, language, fields, duration, rate = reading
                 fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
                 if text is None:
-                    context.report.notes["audio without text"] += 1
+                    context.note("audio without text", Origin(tar, parts[audio].name))
                 seen[key] += 1
                 _, name, content = parts[audio]
                 sample_id = self.identify(key, fields) + f"#{seen[key]}" * (seen[key] > 1)

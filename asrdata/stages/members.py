@@ -53,7 +53,7 @@ def groups_of(members: Iterable[Sample], split: Split) -> list[Group]:
     groups: list[Group] = []
     for member in members:
         if (parts := split(member.id)) is None or member.source is None:
-            current().report.notes["member without a key"] += 1
+            current().note("member without a key", member)
             continue
         if not groups or groups[-1].key != parts[0]:
             groups.append(Group(parts[0], []))

@@ -47,10 +47,20 @@ class RowGroups:
         shards, total = list[Shard](), 0
         for path, name in short_names(self.paths).items():
             start = total
-            for number, size in enumerate(_group_sizes(path)):
+            for number, size in enumerate(_readable_groups(path)):
                 shards += [RowGroup(path, range(total, total + size), number, total - start, name)] * bool(size)
                 total += size
         return shards
+
+
+def _readable_groups(path: str) -> list[int]:
+    try:
+        return _group_sizes(path)
+    except DataError as error:
+        if not current().checking:
+            raise
+        current().fail(error, Origin(manifest=path), rows=0)
+        return []
 
 
 @per_file
@@ -99,7 +109,7 @@ class ReadParquet(BlockReader):
                     context.fail(error, origin)
                     continue
                 if text is None:
-                    context.report.notes["row without text"] += 1
+                    context.note("row without text", origin)
                 sample_id = f"{shard.name}/{shard.first + number}"
                 yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
 

@@ -76,7 +76,7 @@ class ReadCodes(BlockReader):
                         f"it names no .npy file under codes_filepath or codec; its keys are {listing(row) or 'none'}"
                     )
             except DataError as error:
-                current().fail(error, f"{shard.path} line {line}")
+                current().fail(error, Origin(manifest=shard.path, line=line))
                 continue
             key, name = next(iter(names.items()))
             origin = Origin(None, name, shard.path, line, number)

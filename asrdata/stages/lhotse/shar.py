@@ -35,7 +35,8 @@ class JoinCuts(Stage):
         return tuple(file for files in self.manifests.values() for file in files)
 
     def prepare(self, survey: Survey) -> None:
-        require_files("manifest", self.files)
+        if not current().checking:
+            require_files("manifest", self.files)
         survey.rows = _Cuts({tar: files[0] for tar, files in self.manifests.items()})
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
@@ -53,8 +54,8 @@ class JoinCuts(Stage):
                 else:
                     lost.append(sample)
             _fail_lost(lost)
-            if spare := sum(part.field != "nodata" for parts in audio.values() for part in parts):
-                context.report.notes["member without a row"] += spare
+            for part in (part for parts in audio.values() for part in parts if part.field != "nodata"):
+                context.note("member without a row", Origin(tar, part.name))
 
     def _cuts(self, tar: str) -> Iterator[tuple[Sample, str]]:
         """Each with the key of its member."""
@@ -94,7 +95,7 @@ def _further_fields(files: Iterable[str]) -> dict[str, dict[str, Any]]:
                 row = parse_row(content)
                 fields.setdefault(str(row.pop("cut_id", "")), {}).update(row)
             except DataError as error:
-                current().fail(error, f"{file} line {line}", rows=0)
+                current().fail(error, Origin(manifest=file, line=line), rows=0)
     return fields
 
 
@@ -103,7 +104,7 @@ def _fail_lost(lost: list[Sample]) -> None:
     if lost and (damage := context.damage):
         damage.args = (f"{damage}. {len(lost):,} cut(s) lost their audio, such as that of {lost[0].origin}",)
         context.damage = None
-        context.fail(damage, rows=len(lost))
+        context.fail(damage, rows=lost)
     else:
         for sample in lost:
             context.fail(DataError(f"the tar has no audio for {sample.id!r}", reason="row without a member"), sample)

@@ -79,9 +79,9 @@ class JoinManifest(Stage):
                 orphan = DataError(f"no row of {manifest} names it", reason="member without a row")
                 context.fail(orphan, member, rows=0)
             elif not member_rows:
-                context.report.notes["member without a row"] += 1
+                context.note("member without a row", member)
             elif len(member_rows) > 1 and _disagree_on_length(member_rows):
-                context.report.notes["member whose rows disagree on its length"] += 1
+                context.note("member whose rows disagree on its length", member)
             for row in member_rows:
                 yield _with_member(row, member)
         yield from marked
@@ -137,13 +137,13 @@ def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]
             unmatched.append((row, error))
         else:
             if in_another_folder(_name(row), names[number]):
-                context.report.notes["row matched to a member in another folder"] += 1
+                context.note("row matched to a member in another folder", row)
     cut = [*rows_of.pop(), *(row for row, _ in unmatched)]
     lost = [row for row in cut if not is_marked(row.fields)]
     if damage and lost:
         damage.args = (f"{damage}. {len(lost):,} row(s) lost their audio, such as that of {place(lost[0])}",)
         context.damage = None
-        context.fail(damage, rows=len(lost))
+        context.fail(damage, rows=lost)
     else:
         for row, failure in unmatched:
             if not is_marked(row.fields):

@@ -22,6 +22,15 @@ _LAST_NUMBER = re.compile(r".*(?<![0-9])([0-9]+)", re.S)
 _VERSIONED = re.compile(r"_version_[0-9]+")
 
 
+class UnpairedError(ConfigError):
+    """Some shards have only rows, or only a tar."""
+
+    def __init__(self, message: str = "", absent: Sequence[str] = (), spare: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.absent, self.spare = absent, spare
+        """The tars that the rows would need, and those that have no rows."""
+
+
 class Pairing:
     """The manifests of a tarred corpus, matched to its tars.
 
@@ -64,7 +73,7 @@ class Pairing:
 
     def _pair_by_name(self, manifests: Sequence[str], tars: Sequence[str]) -> None:
         manifest_of, tar_of = _by_id(manifests), _by_id(tars)
-        self._require_same_ids(set(manifest_of), set(tar_of), _template(manifests[0]), _template(tars[0]))
+        self._require_same_ids(set(manifest_of), tar_of, _template(manifests[0]), _template(tars[0]))
         self._rows_of |= {tar: (manifest_of[number], None) for number, tar in tar_of.items()}
 
     def _pair_by_row(self, manifest: str, tars: Sequence[str]) -> None:
@@ -75,7 +84,7 @@ class Pairing:
         if whole.fault and not set(tar_of) <= whole.ids and (whole.ids or len(tars) > 1):
             raise DataError(whole.fault)
         if whole.ids:
-            self._require_same_ids(whole.ids, set(tar_of), manifest, _template(tars[0]))
+            self._require_same_ids(whole.ids, tar_of, manifest, _template(tars[0]))
             self._rows_of |= {tar: (manifest, number) for number, tar in tar_of.items()}
         elif shard_id(manifest) is not None:
             self._pair_by_name([manifest], tars)
@@ -84,10 +93,15 @@ class Pairing:
         else:
             raise ConfigError(f"no row of {manifest} has a shard_id, which one manifest for several tars needs")
 
-    def _require_same_ids(self, in_manifests: set[int], in_tars: set[int], manifests: str, tars: str) -> None:
+    def _require_same_ids(self, in_manifests: set[int], tar_of: dict[int, str], manifests: str, tars: str) -> None:
+        in_tars = set(tar_of)
         sides = {"manifests": set() if self._partial else in_manifests - in_tars, "tars": in_tars - in_manifests}
         if found := [f"only the {side} have {listing(sorted(ids), 20)}" for side, ids in sides.items() if ids]:
-            raise ConfigError(f"shard ids differ between {manifests} and {tars}: {'; '.join(found)}")
+            raise UnpairedError(
+                f"shard ids differ between {manifests} and {tars}: {'; '.join(found)}",
+                absent=[str(number).join(tars.rsplit("*", 1)) for number in sorted(sides["manifests"])],
+                spare=[tar_of[number] for number in sorted(sides["tars"])],
+            )
 
 
 def shard_id(path: str) -> int | None:

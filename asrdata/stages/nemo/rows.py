@@ -142,7 +142,8 @@ class RowReader:
         row.pop("sampling_rate", None)
         if duration == 0 or sample_rate == 0:
             raise malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
-        text = _text(self.text_field, row.pop(self.text_field)) if self.text_field in row else self._other_text(row)
+        has_text = self.text_field in row
+        text = _text(self.text_field, row.pop(self.text_field)) if has_text else self._other_text(row, origin)
         language = _text(self.lang_field, row.pop(self.lang_field, None))
         return Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
 
@@ -152,14 +153,14 @@ class RowReader:
             return name
         return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
 
-    def _other_text(self, row: Row) -> str | None:
+    def _other_text(self, row: Row, origin: Origin) -> str | None:
         """Where NeMo's classic reader looks when a row has no `text`."""
         if self.text_field == "text" and (path := _text("text_filepath", row.get("text_filepath"))):
             lines = list(read_lines(locate(beside(self.manifest), path, self.manifest)))
             return " ".join(_utf8(line).strip() for _, _, line in lines).strip()
         if self.text_field == "text" and "normalized_text" in row:
             return _text("normalized_text", row["normalized_text"])
-        current().report.notes[f"row without {self.text_field!r}"] += 1
+        current().note(f"row without {self.text_field!r}", origin)
         return None
 
 

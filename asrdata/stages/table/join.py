@@ -51,20 +51,21 @@ class JoinTable(Stage, TableFormat):
             raise ConfigError("JoinTable takes the members of tars: put OpenTar before it")
         if context.survey and isinstance(context.survey.rows, TarIndex):
             if context.shard:
-                self._count_losses(context.survey.rows, context.shard.path)
+                if not context.checking:  # a check finds each of those rows
+                    self._count_losses(context.survey.rows, context.shard.path)
                 yield from self._from_index(members, context.survey.rows, context.shard.path)
         else:
             yield from self._from_table(members)
 
     def _from_index(self, members: list[Sample], index: TarIndex, tar: str) -> Iterator[Sample]:
-        known, notes = index.members(tar), current().report.notes
+        known = index.members(tar)
         for member in members:
             entries = known.get(key_of(member.id))
             _, size, entry = entries.pop(0) if entries else (None, -1, "")
             if member.source is None or size != member.source.size:
                 raise StorageError(f"{tar} has changed since it was indexed: delete {index.index.path}")
             if isinstance(entry, str):
-                notes[entry] += 1
+                current().note(entry, member)
             else:
                 yield self._joined(member, Entry(*entry))
 
