@@ -29,6 +29,10 @@ class Shard:
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", os.fspath(self.path))
 
+    def _version(self) -> object:
+        """What its samples depend on besides its corpus's files, for a result that is stored."""
+        return None
+
 
 @dataclass(frozen=True)
 class RowBlock(Shard):

@@ -18,6 +18,7 @@ import msgspec
 from asrdata.context import Context
 from asrdata.engine.chain import Corpus, Links
 from asrdata.engine.fingerprint import describe
+from asrdata.engine.memory import SampleBlocks
 from asrdata.engine.options import Options
 from asrdata.engine.reading import Reader
 from asrdata.engine.running import run_links
@@ -60,14 +61,15 @@ class Catalog(Reader):
         split = max((n for n, link in enumerate(self.links, 1) if link.stage.scope is Scope.READ), default=0)
         self._stored = tuple(link for link in self.links[:split] if link.stage.scope is not Scope.SHUFFLE)
         self._later = self.links[split:]
-        if not corpus.files:
+        if isinstance(corpus.list_shards, SampleBlocks):
             raise ConfigError(f"{_SHUFFLE} indexes files. For samples in memory, raise the option window_rows instead")
         if own := [key for stage, key in self._stored if any(stage.callables)]:
             raise ConfigError(f"{_SHUFFLE} stores what is read, which it cannot do for your own stage {own[0]}")
         self._options = cast("Options", settings())
         files = [corpus.files, *(stage.files for stage, _ in self._stored)]
         key = "catalog", [describe(stage) for stage, _ in self._stored], self._options.on_error, files
-        slot = Slot(key, [file for each in files for file in each], lambda: list(map(cheap_versions, files)))
+        places = [*(shard.path for shard in self.survey.shards[:1]), *(file for each in files for file in each)]
+        slot = Slot(key, places, lambda: [*map(cheap_versions, files), self.versions()])
         self.index = slot.open(self._build)
         self._homes = [_Home(*home) for home in self.index.summary["homes"]]
         self.rows: int = max(self.index.summary["ends"], default=0)

@@ -22,6 +22,7 @@ from asrdata.sample import Sample
 from asrdata.stages.edits import Join, edits_of
 from asrdata.storage.blob import Blob, FileBlob, Slice
 from asrdata.storage.files import version_of
+from asrdata.storage.ranges import remote_range
 from asrdata.storage.sources import RemoteFile
 
 
@@ -55,6 +56,8 @@ def _source(blob: Blob | None, version: Callable[[str], object]) -> object:
         return version(blob.path) or (blob.fallback and version(blob.fallback))
     if isinstance(blob, Slice) and isinstance(blob.whole, FileBlob):
         return version(blob.whole.path), blob.start, blob.length
+    if found := remote_range(blob):
+        return tuple(found.file.status), found.start, found.length
     if isinstance(blob, RemoteFile):
         return blob.location
     return blob and zlib.crc32(blob.read())

@@ -41,7 +41,9 @@ def count_epoch(definition: Definition, start: Position, world_size: int) -> Cou
     counted: dict[str, Any] = {}
     if len(opening) > 1 or start.lanes > 1:
         with definition.options().in_force(), suppress(CannotStore):
-            if slot := _slot(definition, start, opening):
+            if slot := _slot(
+                definition, start, (opening, [each.versions() for part in planner.readers for each in part])
+            ):
                 return Counts(**slot.open(count).summary)
     return Counts(**count())
 
@@ -50,7 +52,7 @@ def _sizes(window: Window) -> tuple[int, int, int | None]:
     return len(window.batches), window.samples, window.mark.digest
 
 
-def _slot(definition: Definition, start: Position, opening: object) -> Slot | None:
+def _slot(definition: Definition, start: Position, seen: object) -> Slot | None:
     """A stored count holds while the files, the user's functions and their data, and the first windows are the same."""
     corpora = [corpus for part in definition.parts for corpus in part.per_shard()]
     stages = [link.stage for corpus in corpora for link in corpus.links]
@@ -64,4 +66,4 @@ def _slot(definition: Definition, start: Position, opening: object) -> Slot | No
     except Exception:  # whatever keeps a function from being pickled
         return None
     key = "counts", definition.fingerprint.stages, definition.options().on_error, start
-    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, opening))
+    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen))

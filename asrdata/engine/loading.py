@@ -22,18 +22,14 @@ from asrdata.stage import SampleStage
 _TRIES_IN_A_WINDOW = 1000
 _TRIES = 5000
 
+# glibc would return the memory of each batch to the system, and faulting it in again takes as long as decoding WAV.
+# But it keeps up to twice the largest block under 32 MiB that it has seen freed. This one is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 class _LoadStored(SampleStage):
     def apply(self, sample: Sample) -> Sample:
         return sample.loaded() if isinstance(sample, LazySample) else sample
-
-
-def keep_freed_memory() -> None:
-    """glibc returns the memory of each batch to the system, and faulting it in again takes longer than decoding WAV.
-
-    It keeps up to twice the largest block that it has seen freed, counting blocks under 32 MiB.
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def load(samples: list[Any], window: Window, context: Context) -> list[Any]:

@@ -48,7 +48,7 @@ class Planner:
         self._definition, self._start, self._options = definition, start, definition.options()
         self._several_ranks = world_size > 1
         with self._options.in_force():
-            self._readers = [[open_reader(each, part.links) for each in part.corpora] for part in definition.parts]
+            self.readers = [[open_reader(each, part.links) for each in part.corpora] for part in definition.parts]
 
     def lane(self, lane: int, mark: Mark | None = None) -> Iterator[Window]:
         """A lane's windows from `mark` on, to the end of the epoch or for ever."""
@@ -84,7 +84,7 @@ class Planner:
                 del planned, batches
 
     def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
-        order = shard_order(self._readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
+        order = shard_order(self.readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
         order = order[(lane + epoch) % self._start.lanes :: self._start.lanes]  # the longer lanes take turns
         end = cursor[0] if cursor else 0
         while (start := end) < len(order):
@@ -95,7 +95,7 @@ class Planner:
     def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
         mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
         assert mixture is not None
-        draw = Draw(mixture, self._readers[index], self._is_shuffled(index), shards, iter(cursor))
+        draw = Draw(mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor))
         while True:
             context = self._context(epoch, (lane, cursor := draw.cursor))
             yield cursor, draw.window(self._start.window_rows, context), context

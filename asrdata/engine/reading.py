@@ -34,6 +34,9 @@ class Reader:
     def reads_tars(self) -> bool:
         return any(isinstance(link.stage, OpenTar) for link in self.links)
 
+    def versions(self) -> list[object]:
+        return list(dict.fromkeys(shard._version() for shard in self.survey.shards))
+
     def read(self, number: int, context: Context) -> list[Any]:
         return self._read_shard(self.links, number, context)
 

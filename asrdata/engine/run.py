@@ -14,7 +14,7 @@ from asrdata.engine.dealing import Planned, deal, plans_first
 from asrdata.engine.definition import Definition
 from asrdata.engine.fetching import Fetcher
 from asrdata.engine.lanes import planners
-from asrdata.engine.loading import keep_freed_memory, load, load_filler
+from asrdata.engine.loading import load, load_filler
 from asrdata.engine.planning import Planner, Window
 from asrdata.engine.position import Mark, Position
 from asrdata.engine.topology import Topology
@@ -65,7 +65,6 @@ class Run:
         self._account = Account(self._options, start.seed)
         self._fetcher = Fetcher(planners(start.lanes, topology), self._options.buffer_bytes)
         self._dropped = 0
-        keep_freed_memory()
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
     def deliveries(self, turn: int | None = None) -> Iterator[Delivery]:

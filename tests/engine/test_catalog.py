@@ -15,7 +15,7 @@ ACROSS = ad.Shuffle(reach="corpus")
 
 
 def described(samples):
-    return sorted(repr((s.id, s.text, s.duration, s.fields, s.origin, s.source.read())) for s in samples)
+    return sorted(repr((s.id, s.text, s.duration, s.fields, str(s.origin), s.source.read())) for s in samples)
 
 
 @given(st.integers(0, 3000), st.integers(0, 3000), st.integers(0, 9))
@@ -110,3 +110,9 @@ def test_refusals(corpus):
         list(ad.Pipeline([ad.Sample("a")]).then(ACROSS))
     with pytest.raises(ad.ConfigError, match="samples=False"):
         ad.Shuffle(samples=False, reach="corpus")
+
+
+def test_a_file_added_to_a_folder_is_noticed(tmp_path):
+    for count in 1, 2:
+        (tmp_path / f"{count}.wav").write_bytes(wav(0.1))
+        assert len(list(ad.audiofolder(tmp_path).then(ACROSS, ad.Decode()))) == count

@@ -38,6 +38,9 @@ class TableBlock(RowBlock):
     number: int
     id_prefix: str
 
+    def _version(self) -> object:
+        return self.index.path.name, self.index.signature
+
 
 @dataclass(frozen=True)
 class TableBlocks:
