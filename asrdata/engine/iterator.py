@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from asrdata.engine.agreement import check_with_ranks
+from asrdata.engine.callers import check_pipeline_caller, refuse_lightning
 from asrdata.engine.channel import Accounts
 from asrdata.engine.definition import Definition
 from asrdata.engine.position import Position
@@ -27,6 +28,7 @@ class PipelineIterator(Iterator[Any]):
     _deliveries: Iterator[Delivery]
 
     def __init__(self, definition: Definition, start: Position, topology: Topology, accounts: Accounts) -> None:
+        check_pipeline_caller(definition.options())
         self._definition, self._topology, self._accounts = definition, topology, accounts
         self._begin(start, topology.worker)
 
@@ -48,6 +50,7 @@ class PipelineIterator(Iterator[Any]):
         return to_state(self._position, self._definition) | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        refuse_lightning("a StatefulDataLoader")
         position = from_state(state, self._definition)
         if state.get("world_size") != self._topology.world_size:
             raise ConfigError(

@@ -13,6 +13,7 @@ from asrdata.batch import Batch
 from asrdata.checks import check_integer
 from asrdata.engine import exchange
 from asrdata.engine.agreement import check_start_with_ranks
+from asrdata.engine.callers import refuse_accelerate, refuse_lightning
 from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.definition import Definition
 from asrdata.engine.pipeline import Pipeline
@@ -80,6 +81,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Start that epoch from its beginning, unless a state that was just loaded is in it."""
         check_integer("epoch", epoch, least=0)
+        refuse_accelerate(self._definition.options())
         self._epoch_changes = self.pipeline._epoch.changes
         if self._origin and (self._origin.epoch != epoch or self._has_advanced()):
             self._origin = self._start(epoch)
@@ -94,13 +96,10 @@ class Loader:
         It is plain JSON, and never waits for another rank.
         """
         self._follow_pipeline()
-        if after is not None:
-            position = after if isinstance(after, Position) else getattr(after, "position", None)
-            if not isinstance(position, Position):
-                raise ConfigError("after= takes a Batch from this loader, or its position")
-        else:
-            position = self._progress.position if self._progress else self._origin or self._start(self._epoch)
-        return to_state(self._progress.gathered(position) if self._progress else position, self._definition)
+        position = self._position() if after is None else getattr(after, "position", after)
+        if not isinstance(position, Position):
+            raise ConfigError("after= takes a Batch from this loader, or its position")
+        return self._state_at(position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next `for` continues from there, on however many ranks and workers there now are."""
@@ -108,6 +107,25 @@ class Loader:
         self._epoch, self._epoch_changes = self._origin.epoch, self.pipeline._epoch.changes
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_lightning("a Loader")
+        return self._rest_of_epoch()
+
+    def _position(self) -> Position:
+        return self._progress.position if self._progress else self._origin or self._start(self._epoch)
+
+    def _state_at(self, position: Position) -> dict[str, Any]:
+        return to_state(self._progress.gathered(position) if self._progress else position, self._definition)
+
+    def _rest_or_next_epoch(self) -> Iterator[Any]:
+        """For a trainer that would take an epoch of which nothing is left for the end of the data."""
+        is_spent = self._position().batches > 0
+        for item in self._rest_of_epoch():
+            is_spent = False
+            yield item
+        if is_spent:
+            yield from self._rest_of_epoch()
+
+    def _rest_of_epoch(self) -> Iterator[Any]:
         self._follow_pipeline()
         start, topology = self._next_start(), self._topology()
         check_runnable(self._definition, start, topology)

@@ -1,0 +1,1 @@
+"""Adapters for trainers that run the loop themselves. None imports its trainer."""
