@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import datasets
+import msgspec
 import numpy as np
 import soundfile
 from datasets.iterable_dataset import ExamplesIterable
@@ -21,9 +22,9 @@ from asrdata.engine.channel import Accounts
 from asrdata.engine.definition import Definition
 from asrdata.engine.run import Run
 from asrdata.engine.topology import Topology
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, DataError
 from asrdata.randomness import keyed, shuffled
-from asrdata.sample import TENSORS, Sample
+from asrdata.sample import TENSORS, Sample, place
 from asrdata.stage import Scope
 from asrdata.stages.decode import Decode
 
@@ -49,7 +50,7 @@ def to_dataset(pipeline: Pipeline) -> Any:
     columns = {"id": text, "text": text, "language": text, "duration": datasets.Value("float64")}
     for name, tensor in tensors.items():
         columns[name] = _Audio(_common_rate(shards)) if name == "audio" else _nested_list(np.asarray(tensor))
-    info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": datasets.Json()}))
+    info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": _Fields()}))
     return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": start.epoch}), info)
 
 
@@ -82,6 +83,20 @@ class _Audio(datasets.Audio):  # type: ignore[misc]
         return {"path": value["path"], "array": array.T, "sampling_rate": rate}
 
 
+class _Fields(datasets.Json):  # type: ignore[misc]
+    """Its own encoder rounds numbers to ten digits, and fails on bytes and tensors."""
+
+    def encode_example(self, value: object) -> str:
+        return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_plain).decode()
+
+    def decode_example(self, value: str, token_per_repo_id: object = None) -> Any:
+        return msgspec.json.decode(value)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def _samples(shards: list[Definition], epoch: int) -> Iterator[Sample]:
     for shard in shards:
         for items, _ in Run(shard, shard.start(epoch, Topology()), Topology(), Accounts(), list).deliveries():
@@ -92,9 +107,11 @@ def _rows(shards: list[Definition], epoch: int) -> Iterator[tuple[str, dict[str,
     """Encoded, since the way to Arrow passes over the features."""
     for sample in _samples(shards, epoch):
         row = {name: getattr(sample, name) for name in ("id", "text", "language", "duration")}
-        row["fields"] = datasets.Json().encode_example(sample.fields)
+        row["fields"] = _Fields().encode_example(sample.fields)
         row |= {name: np.asarray(value) for name in TENSORS if (value := getattr(sample, name)) is not None}
         if "audio" in row:
+            if sample.sample_rate is None:
+                raise DataError(f"{place(sample)}: it has audio, but no sample_rate")
             path = sample.origin.member if sample.origin else None
             audio = {"path": path, "array": row["audio"], "sampling_rate": sample.sample_rate}
             row["audio"] = _Audio().encode_example(audio)

@@ -80,6 +80,8 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
         if isinstance(dataloader, _Batches):
+            if self.args.batch_eval_metrics:
+                raise ConfigError("batch_eval_metrics would never learn which batch of a pipeline is the last")
             self.gather_function = functools.partial(_gather, self.accelerator, dataloader)
         return super().evaluation_loop(dataloader, *args, **options)
 

@@ -98,6 +98,17 @@ def test_other_tensors_become_columns(corpus):
     assert bytes(map(int, row["labels"])).decode() == sample.text
 
 
+def test_fields_come_as_json_has_them():
+    fields = {"score": 0.12345678901234567, "raw": b"\xff", "vector": torch.ones(2), "speaker": {"name": "Zoë"}}
+    (row,) = ad.Pipeline([ad.Sample("a", fields=fields)]).to_huggingface()
+    assert row["fields"] == fields | {"raw": "/w==", "vector": [1, 1]}
+
+
+def test_audio_without_a_rate_is_refused():
+    with pytest.raises(ad.DataError, match=r"'a'.*sample_rate"):
+        list(ad.Pipeline([ad.Sample("a", audio=torch.ones(3))]).to_huggingface())
+
+
 def test_bad_rows_are_skipped_or_raised(tmp_path):
     corpus = write_tarred(tmp_path, [3, 3], bad=[4])
     assert len(ids(corpus.pipeline(on_error="skip").to_huggingface())) == 5

@@ -58,7 +58,6 @@ def trainer_of(folder, dataset, kind=Trainer, **settings):
 
 @pytest.fixture(autouse=True)
 def _fresh_accelerator():
-    yield
     AcceleratorState._reset_state(reset_partial_state=True)
 
 
@@ -130,6 +129,8 @@ def test_wrong_uses_of_the_trainer_name_the_right_one(tmp_path):
             trainer_of(tmp_path, dataset, transformers.Trainer).train()
     with pytest.raises(ad.ConfigError, match="the pipeline itself"):
         trainer_of(tmp_path, ad.Loader(pipeline())).train()
+    with pytest.raises(ad.ConfigError, match="batch_eval_metrics"):
+        trainer_of(tmp_path, None, batch_eval_metrics=True).evaluate(pipeline())
     with pytest.raises(ad.ConfigError, match="must come first"):
         type("Backwards", (transformers.Seq2SeqTrainer, ad.HuggingFaceMixin), {})
 
