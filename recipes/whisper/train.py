@@ -1,0 +1,46 @@
+"""Fine-tune Whisper: torchrun --nproc-per-node 2 recipes/whisper/train.py MANIFEST FOLDER"""
+
+import functools
+from pathlib import Path
+
+import torch
+import transformers
+from common import command_line, load
+from torch.nn.utils.rnn import pad_sequence
+
+import asrdata as ad
+
+
+class Trainer(ad.HuggingFaceMixin, transformers.Trainer):
+    pass
+
+
+def inputs(prompt, end, batch):
+    rows = [row[:length].tolist() for row, length in zip(batch.labels, batch.label_lengths, strict=True)]
+    labels = pad_sequence([torch.tensor([*prompt, *row, end]) for row in rows], batch_first=True, padding_value=-100)
+    return {"input_features": batch.features.transpose(1, 2), "labels": labels}
+
+
+if __name__ == "__main__":
+    parser = command_line(__doc__)
+    parser.add_argument("folder", type=Path, help="for the model, and checkpoints from which training resumes")
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--save-every", type=int, default=100, metavar="STEPS")
+    parser.add_argument("--learning-rate", type=float, default=2e-5)
+    args = parser.parse_args()
+    model, processor, pipeline = load(args)
+    settings = transformers.TrainingArguments(
+        args.folder,
+        max_steps=args.steps,
+        learning_rate=args.learning_rate,
+        save_steps=args.save_every,
+        save_total_limit=2,
+        logging_steps=5,
+        dataloader_num_workers=args.workers,
+        use_cpu=not torch.cuda.is_available(),
+    )
+    tokenizer = processor.tokenizer
+    collator = functools.partial(inputs, tokenizer.prefix_tokens[1:], tokenizer.eos_token_id)  # the model adds [0]
+    trainer = Trainer(model, settings, data_collator=collator, train_dataset=pipeline, processing_class=processor)
+    trainer.train(resume_from_checkpoint=any(args.folder.glob("checkpoint-*")))
+    trainer.save_model()
