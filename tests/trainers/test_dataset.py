@@ -52,6 +52,12 @@ def test_once_however_datasets_deals_it(corpus, monkeypatch, world_size, workers
     assert sorted(seen) == sorted(corpus.names)
 
 
+def test_a_shuffle_across_the_corpus_and_noise_from_another_pipeline(corpus):
+    stages = ad.Shuffle(reach="corpus"), ad.Decode(RATE), ad.AddNoise(corpus.pipeline())
+    rows = DataLoader(corpus.pipeline(*stages).to_huggingface(), batch_size=None, num_workers=2)
+    assert sorted(ids(rows)) == sorted(corpus.names)
+
+
 def test_spawned_workers(corpus):
     dataset = corpus.pipeline(ad.Filter(lambda sample: sample.id != "s0_0.wav")).to_huggingface()
     loader = DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="spawn")
