@@ -50,6 +50,8 @@ from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
 from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import expand_shards
+from asrdata.trainers.huggingface import HuggingFaceMixin
+from asrdata.trainers.lightning import LightningLoader
 
 __all__ = [
     "AddNoise",
@@ -76,10 +78,12 @@ __all__ = [
     "FilterEmptyText",
     "FilterTextRate",
     "Gain",
+    "HuggingFaceMixin",
     "JoinClips",
     "JoinManifest",
     "JoinTable",
     "KaldiMfcc",
+    "LightningLoader",
     "Loader",
     "Map",
     "Mfcc",

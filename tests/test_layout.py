@@ -10,7 +10,7 @@ import asrdata as ad
 PACKAGE = Path(ad.__file__).parent
 LAYERS = [
     ["cli"],
-    ["recipe", "exporting", "checking"],
+    ["recipe", "exporting", "checking", "trainers"],
     ["corpora"],
     ["engine"],
     ["stages"],

@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from asrdata.checks import check_integer
+from asrdata.engine.callers import check_pipeline_caller
 from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
 from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.counting import Counts, count_epoch
@@ -22,6 +23,7 @@ from asrdata.engine.reading import Reader
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
+from asrdata.extras import require
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import Scope, StageLike, as_stage
@@ -88,6 +90,13 @@ class Pipeline(IterableDataset[Any]):
                     pipelines.append(self._derive(parts=(Part((pinned,), part.links),)))
         return pipelines
 
+    def to_huggingface(self) -> Any:
+        """The whole corpus as a `datasets.IterableDataset`, which deals it to ranks and workers in its own way."""
+        require("datasets", "datasets", "to_huggingface")
+        from asrdata.engine.huggingface import to_dataset
+
+        return to_dataset(self)
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration, also in persistent workers. Call it on every rank."""
         check_integer("epoch", epoch, least=0)
@@ -128,6 +137,7 @@ class Pipeline(IterableDataset[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         """The rank goes along, as a spawned worker has no process group."""
+        check_pipeline_caller(self._definition.options())
         return vars(self) | {"_inherited": ranks_for_workers()}
 
     def _define(self, definition: Definition, epoch: int = 0, inherited: Ranks | None = None) -> Pipeline:

@@ -123,7 +123,7 @@ def test_a_flac_with_no_length():
 
 def test_the_limit_on_decoded_size():
     with pytest.raises(ad.DataError, match="beyond the limit"):
-        decode(flac_claiming(1 << 35))
+        decode(flac_claiming(1 << 31) + bytes(1 << 20))
     with pytest.raises(ad.DataError, match="beyond the limit"):
         list(ad.Decode(48_000)([ad.Sample("x", source=encode(noise(100_000), rate=1))]))
 
