@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from asrdata.cli.arguments import Modules, Variables, prepare_recipe
+from asrdata.cli.arguments import Modules, RayAddress, Variables, WorkerCount, prepare_recipe
 from asrdata.cli.terminal import out, printable, reporting_errors
 from asrdata.corpora.cached import update_cache
 from asrdata.errors import ConfigError
+from asrdata.parallel import Workers
 from asrdata.recipe import read_recipe
 
 
@@ -20,7 +21,8 @@ def cache(
         str | None, typer.Argument(metavar="[OUT]", help="The HDF5 file; by default the recipe's own cache.")
     ] = None,
     variables: Variables = None,
-    workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default one for each core.")] = None,
+    workers: WorkerCount = None,
+    ray: RayAddress = None,
     modules: Modules = None,
 ) -> None:
     """Compute a recipe's features and labels into an HDF5 cache, unless that is current."""
@@ -31,5 +33,5 @@ def cache(
         pipeline, named = read_recipe(recipe, prepare_recipe(variables, modules), up_to_cache=True)
         if not (path := target or named):
             raise ConfigError(f"{recipe} names no cache, so give the file to write")
-        report = update_cache(pipeline, path, workers)
+        report = update_cache(pipeline, path, Workers(workers, ray))
         out.print(printable(f"{path} is current" if report is None else f"{report}\nwrote {path}"))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from asrdata import exporting
-from asrdata.cli.arguments import Modules, Variables, prepare_recipe
+from asrdata.cli.arguments import Modules, RayAddress, Variables, prepare_recipe
 from asrdata.cli.terminal import out, printable, reporting_errors
 from asrdata.recipe import from_yaml
 
@@ -20,7 +20,10 @@ def export(
     format: Annotated[
         str | None, typer.Option(help="npy, jsonl or megatron. By default jsonl if OUT ends so, and otherwise npy.")
     ] = None,
-    workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 0,
+    workers: Annotated[
+        int | None, typer.Option(min=0, help="Processes; by default none, or on Ray one for each core.")
+    ] = None,
+    ray: RayAddress = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
     modules: Modules = None,
 ) -> None:
@@ -28,5 +31,5 @@ def export(
     with reporting_errors():
         chosen: Any = format or ("jsonl" if target.suffix.lower() in (".jsonl", ".json") else "npy")
         pipeline = from_yaml(recipe, prepare_recipe(variables, modules))
-        report = exporting.export(pipeline, target, chosen, num_workers=workers, overwrite=overwrite)
+        report = exporting.export(pipeline, target, chosen, num_workers=workers, ray=ray, overwrite=overwrite)
         out.print(printable(f"{report}\nwrote {target} as {chosen}"))

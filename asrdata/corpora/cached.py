@@ -5,18 +5,18 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from contextlib import closing
+import shutil
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import torch
 
-from asrdata.checks import check_integer
 from asrdata.corpora.deepspeech import deepspeech_cache
 from asrdata.engine.contents import contents_hash
-from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.shares import load_shards
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.progress import tracked
+from asrdata.parallel import Workers
 from asrdata.report import Report
 from asrdata.sample import Sample, place
 from asrdata.stages.features import PadContext
@@ -26,28 +26,30 @@ from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stor
 
 _SAMPLES_AT_A_TIME = 16
 _DEEPSPEECH_CONTEXT = 9
+_MOST_WORKERS = 16
 
 
-def cached(pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int | None = None) -> Pipeline:
+def cached(
+    pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int | None = None, ray: str | None = None
+) -> Pipeline:
     """The pipeline's features and labels, read from the HDF5 file at `path`, which is built now unless it is current.
 
     The cache is in the corpus's order and unpadded, so shuffle, batch and add context after it.
-    By default it is built with a worker for each core, up to 16.
+    By default it is built with a worker for each core, up to 16, or with `ray` on all the cores of that cluster.
     """
-    if update_cache(pipeline, path, num_workers) is None:
+    if update_cache(pipeline, path, Workers(num_workers, ray)) is None:
         report = Report.from_dict(FeatureFile(os.path.expanduser(path)).settings["report"])
         if report.skipped.keys() - {"_skipme"}:
             logging.getLogger("asrdata").warning("%s was built from %s", path, report)
     return deepspeech_cache(path)._derive(settings=pipeline._definition.settings)
 
 
-def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], num_workers: int | None = None) -> Report | None:
+def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Workers) -> Report | None:
     """The account of the build, or None if the cache was current."""
-    if num_workers is None:
-        num_workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
-    check_integer("num_workers", num_workers, least=0)
+    if workers == Workers():
+        workers = Workers(min(workers.at_once(), _MOST_WORKERS))
     target, (source, context) = Path(path).expanduser(), _for_caching(pipeline)
-    contents, samples = contents_hash(source._definition, source._epoch.value)
+    contents, _ = contents_hash(source._definition, source._epoch.value)
     if _holds(target, fingerprint := f"{contents} {context}"):
         return None
     _check_replaceable(target)
@@ -55,18 +57,30 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], num_workers: 
         with sole_writer(target) as part:
             if _holds(target, fingerprint):  # another rank built it meanwhile
                 return None
-            batches = iter(Loader(source, num_workers, batch_size=_SAMPLES_AT_A_TIME, collate_fn=_to_store))
-            with closing(FeatureWriter(part, context)) as writer:
-                for rows in tracked(batches, "caching batches", -(-samples // _SAMPLES_AT_A_TIME)):
-                    writer.append(rows)
-                if not source.report().delivered:
-                    raise DataError(f"there is nothing to cache: {source.report()}")
-                stages = [repr(link.stage) for part in source._definition.parts for link in part.links]
-                writer.finish(fingerprint, {"stages": stages, "report": source.report().as_dict()})
+            report = _build(source, part, context, fingerprint, workers)
             publish(part, target)
     except OSError as error:
         raise StorageError(f"cannot write {target}: {error}") from error
-    return source.report()
+    return report
+
+
+def _build(source: Pipeline, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:
+    total, spare = Report(), path.absolute().with_suffix(".work")
+    with ExitStack() as stack:
+        shutil.rmtree(spare, ignore_errors=True)  # of a killed build
+        spare.mkdir()
+        stack.callback(shutil.rmtree, spare, ignore_errors=True)
+        writer = stack.enter_context(closing(FeatureWriter(path, context)))
+        loads = load_shards(source.to_shards(), _to_store, _SAMPLES_AT_A_TIME, workers, spare, "caching")
+        for batches, report in stack.enter_context(closing(loads)):
+            for rows in batches:
+                writer.append(rows)
+            total += report
+        if not total.delivered:
+            raise DataError(f"there is nothing to cache: {total}")
+        stages = [repr(link.stage) for part in source._definition.parts for link in part.links]
+        writer.finish(fingerprint, {"stages": stages, "report": total.as_dict()})
+    return total
 
 
 def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import json
 import logging
 import os
-import shutil
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
 from asrdata.checks import check_choice
 from asrdata.engine.contents import contents_hash
-from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
-from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.exporting.formats import FORMATS, MARKER, Format, Record
-from asrdata.progress import tracked
+from asrdata.engine.shares import load_shards
+from asrdata.errors import ConfigError, DataError
+from asrdata.exporting.formats import FORMATS, Format, Record
+from asrdata.exporting.work import Piece, emptied, work_folder
+from asrdata.parallel import Workers
 from asrdata.report import Report
 from asrdata.sample import Sample
 from asrdata.stages.codec.files import STEM_KEYS
 from asrdata.stages.codec.tokens import PackTokens, Tokenizing
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
-from asrdata.storage.atomic import sole_writer
 
-_DONE = "done.json"
 _SAMPLES_AT_A_TIME = 4
 
 
@@ -33,13 +33,16 @@ def export(
     out: str | os.PathLike[str],
     format: Literal["npy", "jsonl", "megatron"] = "npy",
     *,
-    num_workers: int = 0,
+    num_workers: int | None = None,
+    ray: str | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Write every sample once, in the corpus's order, and return the account.
 
     `out` is a folder for "npy", a file for "jsonl", and the prefix of `_text_document.bin` and `.idx` for "megatron".
+    By default it works in this process, or with `ray` on all the cores of that cluster.
     """
+    workers = Workers(0 if num_workers is None and ray is None else num_workers, ray)
     check_choice("format", format, FORMATS)
     if any(isinstance(link.stage, PackTokens) for part in pipeline._definition.parts for link in part.links):
         raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
@@ -52,35 +55,34 @@ def export(
         logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
     vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
     writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
-    work = out.with_name(f".{out.name}.export")
-    try:
-        with sole_writer(work):
-            _check_targets(writer, source, overwrite, resuming=work.exists())
-            shards = source.to_shards()
-            folders = [work / f"{number:05}" for number in range(len(shards))]
-            jobs = tracked(zip(shards, folders, strict=True), "exporting shards", len(shards))
-            report = sum((_export_shard(shard, folder, writer, num_workers) for shard, folder in jobs), Report())
-            if not report.delivered:
-                raise DataError(f"there is nothing to export: {report}")
-            writer.join(folders, _emptied(work / "spare"))
-            shutil.rmtree(work)
-    except OSError as error:
-        raise StorageError(f"cannot write {out}: {error}") from error
+    with work_folder("export", out, writer.targets, source, overwrite) as work:
+        shards = {Piece(work / f"{number:05}"): shard for number, shard in enumerate(source.to_shards())}
+        report = _export_shards(shards, writer, workers, emptied(work / "spare"))
+        if not report.delivered:
+            raise DataError(f"there is nothing to export: {report}")
+        writer.join(list(shards), emptied(work / "spare"))
     return report
 
 
-def _export_shard(shard: Pipeline, folder: Path, writer: Format, num_workers: int) -> Report:
-    """A shard is finished when its folder has its name, and is kept while its input and the stages are the same."""
-    key = f"{writer.settings} {contents_hash(shard._definition, shard._epoch.value)[0]}"
-    if (folder / _DONE).exists() and (done := json.loads((folder / _DONE).read_text()))["key"] == key:
-        return Report.from_dict(done["report"])
-    partial = _emptied(folder.with_name("partial"))
-    batches = Loader(shard, num_workers, batch_size=_SAMPLES_AT_A_TIME, collate_fn=_records)
-    writer.write(itertools.chain.from_iterable(batches), partial, folder.name)
-    (partial / _DONE).write_text(json.dumps({"key": key, "report": shard.report().as_dict()}))
-    _emptied(folder)
-    partial.replace(folder)
-    return shard.report()
+def _export_shards(shards: dict[Piece, Pipeline], writer: Format, workers: Workers, spare: Path) -> Report:
+    """Those that an earlier run has not finished, from the same input and with the same stages."""
+
+    def key_of(shard: Pipeline) -> str:
+        return f"{writer.settings} {contents_hash(shard._definition, shard._epoch.value)[0]}"
+
+    keys = dict(zip(shards, workers.map(key_of, shards.values(), "planning"), strict=True))
+    kept = {piece: report for piece, key in keys.items() if (report := piece.kept(key))}
+    left, total = [piece for piece in shards if piece not in kept], sum(kept.values(), Report())
+    loads = load_shards([shards[piece] for piece in left], _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting")
+    with closing(loads):
+        for piece, (batches, report) in zip(left, loads, strict=True):
+            total += piece.make(keys[piece], functools.partial(_write, writer, piece, batches, report))
+    return total
+
+
+def _write(writer: Format, piece: Piece, batches: Iterator[list[Record]], report: Report, folder: Path) -> Report:
+    writer.write(itertools.chain.from_iterable(batches), folder, piece.folder.name)
+    return report
 
 
 def _records(samples: list[Sample]) -> list[Record]:
@@ -97,24 +99,3 @@ def _records(samples: list[Sample]) -> list[Record]:
         source = (sample.origin and sample.origin.member) or sample.id
         records.append(Record(row, source, codes, tokens, sample.fields.get(SEQUENCE_LENGTHS)))
     return records
-
-
-def _check_targets(writer: Format, source: Pipeline, overwrite: bool, resuming: bool) -> None:
-    found = [each for each in writer.targets if each.exists() and not (each.is_dir() and not any(each.iterdir()))]
-    corpora = [corpus for part in source._definition.parts for corpus in part.per_shard()] if found else []
-    inputs = [path for c in corpora for path in itertools.chain(c.files, *(link.stage.files for link in c.links))]
-    for target in found:
-        if target.is_dir() and not (target / MARKER).exists():
-            raise ConfigError(f"{target} is a folder that no export made, so it is left alone")
-        if any(Path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
-            raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
-    if found and not overwrite and not (resuming and len(found) < len(writer.targets)):
-        raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")
-
-
-def _emptied(folder: Path) -> Path:
-    if folder.exists():
-        (folder / _DONE).unlink(missing_ok=True)  # first, so that a kill cannot leave it vouching for the rest
-        shutil.rmtree(folder)
-    folder.mkdir(parents=True)
-    return folder

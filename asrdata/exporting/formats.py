@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.exporting.work import Piece, concatenate, link, replacing_folder
 from asrdata.storage.atomic import publish
 
 MANIFEST = "manifest.jsonl"
-MARKER = ".asrdata-export"
-"""In a folder that an export made, which alone another may replace."""
 _UINT16_VOCAB = 65_500
 _MEGATRON_DTYPES = {"uint16": 8, "int32": 4}
 
@@ -38,10 +36,10 @@ class Format:
         self.settings = f"{type(self).__name__} {codec} {vocab_size}"
 
     def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
-        """`name` is what the folder will be called when it is whole."""
+        """`name` is what the folder is called in the result."""
         raise NotImplementedError
 
-    def join(self, folders: Sequence[Path], spare: Path) -> None:
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
         """Replace the targets. `spare` is an empty folder on their file system."""
         raise NotImplementedError
 
@@ -58,21 +56,13 @@ class Npy(Format):
                 np.save(folder / f"{number:06}.npy", codes.astype(np.int16) if narrow else codes)
                 print(_json({"codes_filepath": f"{name}/{number:06}.npy"} | record.row), file=manifest)
 
-    def join(self, folders: Sequence[Path], spare: Path) -> None:
-        """Links leave the shards whole until the result is in place."""
-        (new := spare / "new").mkdir()
-        (new / MARKER).touch()
-        _concatenate([folder / MANIFEST for folder in folders], new / MANIFEST)
-        for folder in folders:
-            (new / folder.name).mkdir()
-            for file in folder.glob("*.npy"):
-                try:
-                    (new / folder.name / file.name).hardlink_to(file)
-                except OSError:  # not every file system has links
-                    shutil.copyfile(file, new / folder.name / file.name)
-        if (out := self.targets[0]).exists():
-            out.rename(spare / "old")
-        new.rename(out)
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        with replacing_folder("export", self.targets[0], spare) as new:
+            concatenate([piece.files / MANIFEST for piece in pieces], new / MANIFEST)
+            for piece in pieces:
+                (folder := new / piece.folder.name).mkdir()
+                for file in piece.files.glob("*.npy"):
+                    link(file, folder / file.name)
 
 
 class JsonLines(Format):
@@ -83,8 +73,8 @@ class JsonLines(Format):
             for record in records:
                 print(_json({"text": _tokens(record).tolist(), "src": record.source, "codec": self._codec}), file=file)
 
-    def join(self, folders: Sequence[Path], spare: Path) -> None:
-        _concatenate([folder / "rows" for folder in folders], spare / "new")
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        concatenate([piece.files / "rows" for piece in pieces], spare / "new")
         publish(spare / "new", self.targets[0])
 
 
@@ -109,9 +99,9 @@ class Megatron(Format):
         np.save(folder / "lengths.npy", np.array([n for lengths in documents for n in lengths], "<i4"))
         np.save(folder / "counts.npy", np.array(list(map(len, documents)), "<i8"))
 
-    def join(self, folders: Sequence[Path], spare: Path) -> None:
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
         lengths, counts = (
-            np.concatenate([np.load(f / f"{name}.npy") for f in folders]) for name in ("lengths", "counts")
+            np.concatenate([np.load(p.files / f"{name}.npy") for p in pieces]) for name in ("lengths", "counts")
         )
         offsets = (np.cumsum(lengths, dtype="<i8") - lengths) * self._dtype.itemsize
         header = struct.pack(
@@ -119,7 +109,7 @@ class Megatron(Format):
         )
         boundaries = np.cumsum(np.append(0, counts), dtype="<i8")
         (spare / "idx").write_bytes(b"".join([header, lengths.tobytes(), offsets.tobytes(), boundaries.tobytes()]))
-        _concatenate([folder / "bin" for folder in folders], spare / "bin")
+        concatenate([piece.files / "bin" for piece in pieces], spare / "bin")
         self.targets[1].unlink(missing_ok=True)  # an old index must never describe new data
         for target in self.targets:
             publish(spare / target.suffix[1:], target)
@@ -141,10 +131,3 @@ def _json(row: dict[str, Any]) -> str:
         raise ConfigError(
             f"the fields of {row.get('id')!r} cannot be exported, as they are not JSON: {error}"
         ) from None
-
-
-def _concatenate(files: Iterable[Path], target: Path) -> None:
-    with open(target, "wb") as joined:
-        for file in files:
-            with open(file, "rb") as part:
-                shutil.copyfileobj(part, joined)

@@ -54,9 +54,9 @@ class Cluster:
             return number, str(error).strip().partition("\n")[0]
 
     def close(self) -> None:
-        for task in self._running:
-            self._ray.cancel(task, force=True)
-        if self._running:
+        if self._running and self._ray.is_initialized():  # otherwise these calls would start a cluster
+            for task in self._running:
+                self._ray.cancel(task, force=True)
             self._ray.wait(list(self._running), num_returns=len(self._running), timeout=10)
 
 
