@@ -19,7 +19,8 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.exporting.work import Piece, concatenate, emptied, link, replacing_folder, work_folder
 from asrdata.packing.dealing import deal
 from asrdata.packing.encoding import Encoding
-from asrdata.packing.listing import for_packing, list_shard
+from asrdata.packing.listing import list_shard
+from asrdata.packing.rows import for_packing
 from asrdata.packing.tars import MANIFEST, TAR, write_shard
 from asrdata.parallel import Workers
 from asrdata.report import Report

@@ -33,7 +33,6 @@ class Dealt(NamedTuple):
 
 def deal(lists: Sequence[Path], shards: int, seed: int | None, folder: Path) -> list[Path]:
     """A plan for each shard. The recordings keep the order of their first rows, unless a seed shuffles them."""
-    plans = [folder / str(number) for number in range(shards)]
     try:
         with scratch_database(path := folder / "sorting") as database:
             database.execute("CREATE TABLE listed (recording, name, line)")
@@ -46,12 +45,12 @@ def deal(lists: Sequence[Path], shards: int, seed: int | None, folder: Path) -> 
             ordered = database.execute(_ORDER.format("first" if seed is None else "drawn(first), first"))
             cut = _cut(tracked(ordered, "dealing recordings", recordings), rows, recordings, shards)
             for number, lines in itertools.groupby(cut, lambda each: each[0]):
-                with open(plans[number], "w") as plan:
+                with open(folder / str(number), "w") as plan:
                     plan.writelines(line for _, line in lines)
     except sqlite3.Error as error:
         raise StorageError(f"cannot sort the rows in {folder} and the temporary folder (TMPDIR): {error}") from error
     path.unlink()
-    return plans
+    return [folder / str(number) for number in range(shards)]
 
 
 def read_plan(path: Path) -> Iterator[Dealt]:

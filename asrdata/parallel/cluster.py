@@ -75,7 +75,7 @@ def _connect(address: str) -> Any:
             raise ConfigError("the Ray address 'local' would start a cluster; leave it out to use this machine")
         try:
             ray.init(address=address, logging_level=logging.ERROR)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise ConfigError(f"cannot reach a Ray cluster at {address!r}: {error}") from None
         _connected.append(address)
     return ray
