@@ -2,6 +2,7 @@ import gzip
 import itertools
 import json
 import os
+from zlib import crc32
 
 import pytest
 import torch
@@ -27,7 +28,9 @@ def pack(pipeline, out, shards, **options):
 def heard(pipeline):
     """All that a pack has to keep."""
     return sorted(
-        (s.text or "", s.language or "", s.sample_rate, s.audio.numpy().tobytes(), repr(s.fields | {"shard_id": 0}))
+        json.dumps(
+            [s.text, s.language, s.sample_rate, crc32(s.audio.numpy()), s.fields | {"shard_id": 0}], sort_keys=True
+        )
         for s in pipeline.then(ad.Decode(channel="all"))
     )
 
