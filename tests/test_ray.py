@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -36,6 +37,14 @@ def source(tmp_path, monkeypatch):
     """By relative paths."""
     monkeypatch.chdir(tmp_path)
     return write_tarred(Path("corpus"), [20, 0, 5], bad={3}).pipeline(on_error="skip")
+
+
+def test_a_wrong_address_is_refused_at_once(ray_address):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for address, cause in (f"127.0.0.1:{deaf.getsockname()[1]}", "refused"), ("local", "HOST:PORT"):
+            with pytest.raises(ad.ConfigError, match=f"cannot reach a Ray cluster.*{cause}"):
+                list(Workers(ray=address).map(abs, [1], "jobs"))
 
 
 def test_jobs_see_our_folders_and_errors_come_back(ray_address, tmp_path, monkeypatch):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import socket
 import sys
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import torch
 
@@ -18,6 +20,7 @@ from asrdata.parallel.pool import outcome
 from asrdata.pickling import dumps_together
 from asrdata.storage.index import index_folder
 
+_CONNECT_SECONDS = 20
 _connected: list[str] = []
 """The address, if we made the connection. It is kept, since new workers take seconds to import torch."""
 _loaded: dict[str, Any] = {}
@@ -50,7 +53,7 @@ class Cluster:
             return number, self._ray.get(ready)
         except (errors.RayTaskError, errors.RuntimeEnvSetupError) as error:
             raise ConfigError(f"Ray's workers cannot run asrdata; is it installed on every node? {error}") from None
-        except errors.RayError as error:
+        except errors.RayError as error:  # its process or its node is gone
             return number, str(error).strip().partition("\n")[0]
 
     def close(self) -> None:
@@ -71,14 +74,22 @@ def _connect(address: str) -> Any:
         _connected.clear()
         ray.shutdown()
     if not ray.is_initialized():
-        if address == "local":
-            raise ConfigError("the Ray address 'local' would start a cluster; leave it out to use this machine")
         try:
+            _check_listening(address)
             ray.init(address=address, logging_level=logging.ERROR)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise ConfigError(f"cannot reach a Ray cluster at {address!r}: {error}") from None
         _connected.append(address)
     return ray
+
+
+def _check_listening(address: str) -> None:
+    """Ray would keep trying for minutes, and takes "local" as an order to start a cluster."""
+    if address != "auto":
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("an address is HOST:PORT, or auto")
+        socket.create_connection((parts.hostname, parts.port), timeout=_CONNECT_SECONDS).close()
 
 
 def _run(work: _Work, number: int) -> bytes:
