@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import signal
@@ -61,6 +62,19 @@ def test_a_worker_has_one_thread():
         assert list(Workers(1).map(lambda _: torch.get_num_threads(), [0], "jobs")) == [1]
     finally:
         torch.set_num_threads(1)
+
+
+def test_a_worker_leaves_its_parents_garbage_alone():
+    class Cycle:
+        def __del__(self):
+            freed.append(os.getpid())
+
+    freed, cycle = [], Cycle()
+    cycle.itself = cycle
+    gc.collect(1)  # into the oldest generation, where it lies until the fork
+    del cycle
+    assert list(Workers(1).map(lambda _: (gc.collect(), os.getpid() in freed)[1], [0], "jobs")) == [False]
+    assert gc.isenabled()
 
 
 def test_few_jobs_run_ahead_of_a_slow_one(tmp_path, no_child_left):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -59,7 +60,7 @@ class Processes:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._fn, self._jobs, os.getpid()), daemon=True)
-        with theirs:
+        with theirs, _without_collection():
             process.start()
         self._processes[ours] = process
         return ours
@@ -72,7 +73,21 @@ class Processes:
         return process.exitcode or 0
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A child must not free its parent's garbage: PyAV's, for one, would wait for threads that the fork left behind."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _serve(line: Connection, fn: Callable[[Any], object], jobs: Sequence[object], parent: int) -> None:
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent's to handle; commands would inherit SIG_IGN
     sys.stderr = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # the bar's lock may be held for ever here
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()

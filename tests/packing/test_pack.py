@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import asrdata as ad
 from asrdata.packing.dealing import _cut
 from asrdata.stages.attach import Tag
+from asrdata.storage.tar import index_tar
 from tests.cli.test_cache import command
 from tests.corpus import encode, noise, row, wav, write_manifest, write_tarred
 from tests.packing.reading import contents, read_as_nemo
@@ -119,7 +120,7 @@ def test_rows_keep_all_they_say(tmp_path, out):
     assert report.notes["field 'text' stored as 'source_text'"] == 1
 
 
-@pytest.mark.parametrize("kind", ["gzip", "pipe", "http", "cached", "loose http"])
+@pytest.mark.parametrize("kind", ["gzip", "pipe", "http", "cached", "ranges", "loose http"])
 def test_streams_give_what_files_give(tmp_path, server, kind):
     corpus = write_tarred(tmp_path / "c", [3, 4])
     for manifest in corpus.manifests:
@@ -132,6 +133,8 @@ def test_streams_give_what_files_give(tmp_path, server, kind):
     local = corpus.pipeline()
     if kind == "cached":
         stream = stream.options(cache_dir=tmp_path / "cache")
+    if kind == "ranges":
+        assert all(index_tar(f"{server.url}/c/{tar.name}") for tar in corpus.tars)
     if kind == "loose http":
         local = loose(tmp_path, {f"{n}.wav": wav(0.1, n) for n in range(3)}, [row(f"{n}.wav", None) for n in range(3)])
         stream = ad.nemo(f"{server.url}/train.json")
