@@ -17,11 +17,18 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.packing.encoding import Decoded, Encoding
 from asrdata.sample import Sample, place
 from asrdata.stage import SampleStage, Scope, UserStage
+from asrdata.stages.augment.length import JoinClips, PadAudio, SpeedPerturb
+from asrdata.stages.augment.masks import SpecAugment
+from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
+from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate, with_duration
+from asrdata.stages.edits import Cut, edits_of
 from asrdata.stages.features import FeatureStage
 from asrdata.stages.select import Filter, Map
 from asrdata.storage.sources import RemoteFile, as_blob
 
+_FOR_TRAINING = SpeedPerturb, PadAudio, JoinClips, Gain, Telephone, AddNoise, Reverberate, SpecAugment
+_MAY_NEED_AUDIO = Filter, Map, UserStage, Truncate
 _OWN_KEYS = ("audio_filepath", "duration", "offset", "text", "lang", "sampling_rate", "shard_id")
 
 
@@ -29,7 +36,7 @@ def for_packing(pipeline: Pipeline) -> Pipeline:
     """Load stages make tensors, which a tar does not hold. So they run only for a later stage that may need them."""
 
     def trimmed(part: Part) -> Part:
-        users = [n for n, (s, _) in enumerate(part.load) if isinstance(s, Filter | Map | UserStage | Truncate)]
+        users = [n for n, (s, _) in enumerate(part.load) if isinstance(s, _MAY_NEED_AUDIO)]
         end = users[-1] + 1 if users else 0
         needed = [
             Link(dataclasses.replace(stage, keep_audio=True) if isinstance(stage, FeatureStage) else stage, key)
@@ -38,7 +45,7 @@ def for_packing(pipeline: Pipeline) -> Pipeline:
         rest = [link for link in part.load[end:] if link.stage.scope is not Scope.LOAD]
         return dataclasses.replace(part, links=(*part.plan, *needed, *rest))
 
-    source = pipeline._single_pass("packing")
+    source = pipeline._single_pass("packing", without=_FOR_TRAINING)
     return source._derive(parts=tuple(map(trimmed, source._definition.parts)))
 
 
@@ -51,6 +58,8 @@ class Pack(SampleStage):
     scope = Scope.LOAD
 
     def apply(self, sample: Sample) -> Sample:
+        if sample.audio is None and not all(isinstance(edit, Cut) for edit in edits_of(sample).steps):
+            sample = Decode(channel="all").apply(sample)  # a row can describe no other edit
         if sample.audio is not None:
             sample = self._encoded(sample)
         if sample.source is None:

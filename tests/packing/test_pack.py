@@ -155,6 +155,16 @@ def test_load_stages_run_only_for_a_function_after_them(corpus, tmp_path):
         assert (torch.equal(got.audio, expected.audio), got.duration) == (True, 0.025)
 
 
+def test_augmentation_is_left_out_and_cuts_become_segments(tmp_path):
+    source = loose(tmp_path, {"a.wav": wav(2)}, [row("a.wav", 2, text=None)])
+    windows = source.then(ad.CutWindows(0.5))
+    shards = pack(windows.then(ad.PadAudio(3), ad.Decode(), ad.Gain()), tmp_path / "windows", 1)
+    assert (len(shards[0]), heard(ad.corpus(tmp_path / "windows"))) == (4, heard(windows))
+    padded = source.then(lambda samples: ad.PadAudio(3)(samples))
+    pack(padded, tmp_path / "padded", 1)
+    assert heard(ad.corpus(tmp_path / "padded")) == heard(padded)
+
+
 def test_samples_in_memory(out):
     stereo, talk = noise(800, channels=2).T, wav(1)
     samples = [
