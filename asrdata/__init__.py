@@ -26,6 +26,7 @@ from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.exporting import export
+from asrdata.packing import pack
 from asrdata.recipe import from_yaml, register_stage
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
@@ -132,6 +133,7 @@ __all__ = [
     "needs_audio",
     "nemo",
     "nemo_tarred",
+    "pack",
     "reazonspeech",
     "register_stage",
     "rng",

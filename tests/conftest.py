@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.cluster import running_cluster
 from tests.corpus import write_tarred
 from tests.servers import serving
 
@@ -42,6 +43,13 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr("asrdata.storage.remote._FIRST_PAUSE", 0.001)
     with serving(tmp_path) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def ray_address():
+    """A real Ray instance with two cores. It takes seconds to start, so its tests belong in tests/test_ray.py."""
+    with running_cluster() as address:
+        yield address
 
 
 @pytest.fixture(autouse=True)

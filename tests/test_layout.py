@@ -10,7 +10,8 @@ import asrdata as ad
 PACKAGE = Path(ad.__file__).parent
 LAYERS = [
     ["cli"],
-    ["recipe", "exporting", "checking", "trainers"],
+    ["recipe", "packing", "checking", "trainers"],
+    ["exporting"],
     ["corpora"],
     ["engine"],
     ["stages"],

@@ -7,6 +7,7 @@ from asrdata.cli.check import check
 from asrdata.cli.demo import demo
 from asrdata.cli.export import export
 from asrdata.cli.index import index
+from asrdata.cli.pack import pack
 from asrdata.cli.run import run
 from asrdata.cli.stats import stats
 
@@ -20,6 +21,7 @@ app.command()(demo)
 app.command()(check)
 app.command()(run)
 app.command()(index)
+app.command()(pack)
 app.command()(cache)
 app.command()(stats)
 app.command()(export)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import pickle
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-
-import cloudpickle
 
 from asrdata.engine.chain import Part
 from asrdata.engine.fingerprint import Fingerprint, fingerprint
@@ -19,6 +16,7 @@ from asrdata.engine.options import Options
 from asrdata.engine.position import Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Topology
+from asrdata.pickling import WithLambdas
 
 WINDOW_ROWS = 20_000
 STREAM_WINDOW_ROWS = 2_000
@@ -67,8 +65,4 @@ class Definition:
         return not self.endless and self.options().even and topology.world_size > 1
 
     def __getstate__(self) -> dict[str, Any]:
-        """Stages go through cloudpickle, for lambdas."""
-        return vars(self) | {"parts": cloudpickle.dumps(self.parts)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, parts=pickle.loads(state["parts"]))
+        return vars(self) | {"parts": WithLambdas(self.parts)}

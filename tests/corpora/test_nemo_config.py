@@ -193,7 +193,10 @@ def test_seeds(tmp_path):
         ({"concatenate_samples": True}, "'concatenate_samples'"),
         ({"pad_min_duration": 1, "pad_direction": "up"}, "unknown pad_direction"),
         ({"noise_path": "m.json", "noise_snr": [20, 10], "metadata_only": False}, "upper end of noise_snr"),
-        ({"noise_path": {"slice_length": "n.jsonl"}, "metadata_only": False}, "'slice_length'.*remove it from noise_path"),
+        (
+            {"noise_path": {"slice_length": "n.jsonl"}, "metadata_only": False},
+            "'slice_length'.*remove it from noise_path",
+        ),
         ({"slice_length": 100}, "'slice_length'"),
         ({"drop_last": True}, "'drop_last'"),
         ({"max_tps": 25}, "'max_tps'"),
