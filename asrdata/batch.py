@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from asrdata.audio.wav import Unconverted
 from asrdata.checks import check_choice, check_number
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
@@ -24,6 +26,8 @@ _PADDED = {
     "codes": ("code_lengths", -1),
     "tokens": ("token_lengths", 0),
 }
+
+_Part = torch.Tensor | Unconverted
 
 
 @dataclass(eq=False, repr=False)
@@ -139,12 +143,12 @@ def _common_rate(samples: Sequence[Sample]) -> int | None:
     return first.sample_rate
 
 
-def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis: int) -> list[torch.Tensor]:
+def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis: int) -> list[_Part]:
     """The samples' tensors, which may differ in length only."""
     for sample, value in zip(samples, values, strict=True):
         if value is None:
             raise DataError(f"{place(sample)}: it has no {name}, but others in its batch do")
-    tensors = [value if isinstance(value, torch.Tensor) else torch.as_tensor(value) for value in values]
+    tensors = [value if isinstance(value, _Part) else torch.as_tensor(value) for value in values]
     shapes = [tuple(tensor.shape) for tensor in tensors]
     others = slice(1, None) if axis == 0 else slice(-1)
     for sample, shape in zip(samples, shapes, strict=True):
@@ -156,22 +160,26 @@ def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis
     return tensors
 
 
-def _pad(tensors: Sequence[torch.Tensor], lengths: list[int], axis: int, value: float) -> torch.Tensor:
-    longest = tensors[lengths.index(max(lengths))]
-    dtype = longest.dtype
-    for other in {tensor.dtype for tensor in tensors if tensor.numel()}:
-        dtype = torch.promote_types(dtype, other)
+def _pad(parts: Sequence[_Part], lengths: list[int], axis: int, value: float) -> torch.Tensor:
+    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
+    dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype if tensors else torch.float32}
+    dtype = functools.reduce(torch.promote_types, dtypes)
     if value < 0 and not dtype.is_signed:
         dtype = torch.int64
-    padded = _allocate((len(tensors), *longest.shape), dtype, longest.device)
-    axis = 1 if axis == 0 else -1
-    padded.narrow(axis, min(lengths), max(lengths) - min(lengths)).fill_(value)  # little, as batches are sorted
+    shape = len(parts), *parts[lengths.index(max(lengths))].shape
+    padded = _allocate(shape, dtype, tensors[0].device if tensors else torch.device("cpu"))
+    rows: Any
     try:  # NumPy slices and copies in half the time, and on one thread
-        rows, parts = padded.numpy(), [tensor.numpy() for tensor in tensors]
+        rows, sources = padded.numpy(), [part.numpy() if isinstance(part, torch.Tensor) else part for part in parts]
     except (TypeError, RuntimeError):  # another device, a type that it lacks, or a gradient
-        rows, parts = padded, tensors  # type: ignore[assignment]
-    for row, (part, length) in enumerate(zip(parts, lengths, strict=True)):
-        rows[(row, slice(length)) if axis == 1 else (row, ..., slice(length))] = part
+        rows, sources = padded, list(parts)  # type: ignore[arg-type]
+    before = () if axis == 0 else (...,)
+    for row, (source, length) in enumerate(zip(sources, lengths, strict=True)):
+        if isinstance(source, Unconverted):
+            source.convert_into(rows[row, :length])
+        else:
+            rows[(row, *before, slice(length))] = source
+        rows[(row, *before, slice(length, None))] = value
     return padded
 
 

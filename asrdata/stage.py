@@ -81,6 +81,10 @@ class Stage:
         """Itself, or a copy that plans for what a later stage will do."""
         return self
 
+    def before_collate(self) -> Stage:
+        """Itself, or a copy that may leave work to `collate`, since nothing else will see its samples."""
+        return self
+
     def collate(self, samples: list[Sample], pad_values: Mapping[str, float]) -> Batch:
         """For a batching stage: its batch, once the samples are loaded."""
         return collate(samples, pad_values)

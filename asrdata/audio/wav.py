@@ -6,14 +6,31 @@ import struct
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
+from asrdata.errors import StorageError
 from asrdata.storage.blob import Blob, BytesBlob
 
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 _MAX_CHUNKS = 1000
 _SCALE = np.float32(1 / 32768)
+
+
+@dataclass(slots=True)
+class Unconverted:
+    """16-bit samples that stand in for a tensor of floats, until there is a place for those in a batch."""
+
+    integers: NDArray[np.int16]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.integers.shape
+
+    def convert_into(self, out: Floats) -> None:
+        out[:] = self.integers
+        out *= _SCALE
 
 
 @dataclass
@@ -25,11 +42,16 @@ class Pcm16:
     frames: int
 
     def read(self, start: int, count: int) -> Floats:
+        samples = np.empty(count * self.channels, np.float32)
+        self.unconverted(start, count).convert_into(samples)
+        return samples.reshape(-1, self.channels)
+
+    def unconverted(self, start: int, count: int) -> Unconverted:
         width = 2 * self.channels
         data = self.blob.view(self.data_start + start * width, count * width)
-        samples = np.frombuffer(data, "<i2").astype(np.float32)
-        samples *= _SCALE
-        return samples.reshape(-1, self.channels)
+        if len(data) < count * width:
+            raise StorageError(f"{self.blob} became shorter while it was being read")
+        return Unconverted(np.frombuffer(data, "<i2"))
 
 
 def is_wav(head: bytes) -> bool:

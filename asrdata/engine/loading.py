@@ -32,12 +32,15 @@ class _LoadStored(SampleStage):
         return sample.loaded() if isinstance(sample, LazySample) else sample
 
 
-def load(samples: list[Any], window: Window, context: Context) -> list[Any]:
+def load(samples: list[Any], window: Window, context: Context, *, collated: bool = False) -> list[Any]:
     """The plan stays as it was, since a filler may be taken from it later."""
     context.epoch, context.survey = window.context.epoch, window.context.survey
     copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
     stored = (Link(_LoadStored(), "loading"),) if any(isinstance(copy, LazySample) for copy in copies) else ()
-    return run_links(stored + window.part.load, copies, context)
+    links = [*stored, *window.part.load]
+    if collated and links:
+        links[-1] = Link(links[-1].stage.before_collate(), links[-1].key)
+    return run_links(links, copies, context)
 
 
 def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:

@@ -112,7 +112,7 @@ class Run:
         if not planned.is_filler:
             with account.context.timed("fetching"):
                 samples = self._fetcher.samples(planned)
-            samples = load(samples, window, account.context)
+            samples = load(samples, window, account.context, collated=window.part.batched and not self._collate_fn)
             account.loaded(len(planned.samples))
             account.context.report.delivered += len(samples)
         if self._in_step and not self._definition.batched and len(samples) > 1:

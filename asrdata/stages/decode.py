@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
+from asrdata.audio.recording import check_size
+from asrdata.audio.wav import Pcm16
 from asrdata.checks import check_integer, check_text
 from asrdata.context import current
 from asrdata.errors import DataError
@@ -29,6 +31,7 @@ class Decode(SampleStage):
 
     sample_rate: int | None = None
     channel: int | str = "mean"
+    _into_batch: bool = field(default=False, repr=False, compare=False, kw_only=True)
 
     scope = Scope.LOAD
 
@@ -39,6 +42,10 @@ class Decode(SampleStage):
             check_text("channel", self.channel)
         else:
             check_integer("channel", self.channel, least=0)
+
+    def before_collate(self) -> Decode:
+        """WAV then becomes floats inside the batch, which saves a third of the time."""
+        return replace(self, _into_batch=True)
 
     def apply(self, sample: Sample) -> Sample:
         if sample._edits is None:
@@ -56,7 +63,7 @@ class Decode(SampleStage):
         edits = Edits(whole, steps, (offset, duration))  # kept, so that a second Decode gives the same clip
         return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=duration, _edits=edits)
 
-    def _read(self, sample: Sample, span: Span, edits: list[Any]) -> tuple[torch.Tensor, int, float | None]:
+    def _read(self, sample: Sample, span: Span, edits: list[Any]) -> tuple[Any, int, float | None]:
         """Audio, rate and offset. It takes the first cuts and speeds off `edits`, to seek and resample once."""
         if sample.source is None:
             raise DataError("it has no source to decode", reason="no audio")
@@ -71,20 +78,26 @@ class Decode(SampleStage):
         if frames != located:
             offset = frames.start / recording.sample_rate
 
-        samples = read_frames(recording, frames)
-        if channel != "all":
-            samples = select_channel(samples, channel if isinstance(channel, int) else None)
         rate = self.sample_rate or recording.sample_rate
-        audio = played(samples, recording.sample_rate, rate, speed)
+        as_it_is = not sample._edits and rate == recording.sample_rate and recording.channels == 1
+        if self._into_batch and as_it_is and channel in ("mean", 0) and isinstance(recording, Pcm16):
+            check_size(frames.length)
+            audio: Any = recording.unconverted(frames.start, frames.length)
+        else:
+            samples = read_frames(recording, frames)
+            if channel != "all":
+                samples = select_channel(samples, channel if isinstance(channel, int) else None)
+            audio = played(samples, recording.sample_rate, rate, speed)
         if frames.clamped:
             current().report.notes["clamped segment"] += 1
         return audio, rate, offset and offset / speed
 
     def _join(self, join: Join) -> tuple[torch.Tensor, int]:
-        clips = [self.apply(join.clips[0])]
+        decode = replace(self, _into_batch=False).apply
+        clips = [decode(join.clips[0])]
         for clip in join.clips[1:]:
             try:
-                clips.append(self.apply(clip))
+                clips.append(decode(clip))
             except DataError as error:
                 error.args = (f"joined with {place(clip)}: {error}",)
                 raise

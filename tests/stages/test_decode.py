@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import asrdata as ad
-from tests.corpus import encode, noise
+from tests.corpus import encode, noise, wav
 
 AUDIO = noise(48_000)
 STEREO = noise(1600, channels=2)
@@ -89,3 +89,14 @@ def test_resampling_keeps_the_tone_and_removes_what_would_alias(rate):
     sample, _ = decoded(source, ad.Decode(16_000, "all"), sample_rate=123)
     assert (sample.audio.shape, sample.sample_rate, sample.duration) == ((1, 16_000), 16_000, 1.0)
     np.testing.assert_allclose(sample.audio[0, 500:-500], tone(440, 16_000)[500:-500], atol=1e-3)
+
+
+@pytest.mark.parametrize("channel", ["mean", "all"])
+def test_wav_converted_inside_its_batch_is_that_of_a_sample(channel):
+    sources = encode(noise(900, 1)), encode(noise(700, 2), "FLAC"), encode(noise(800, 3), rate=8000), wav(0.02)
+    samples = [ad.Sample(str(number), source=source) for number, source in enumerate(sources)]
+    samples.append(ad.Sample("segment", source=sources[0], offset=0.01, duration=0.02))
+    source, decode = ad.Pipeline(samples).options(pad_values={"audio": 7}), ad.Decode(16_000, channel)
+    (batch,), expected = source.then(ad.BatchBySize(5), decode), ad.collate(source.then(decode), {"audio": 7})
+    torch.testing.assert_close(batch.audio, expected.audio, atol=0, rtol=0)
+    assert (batch.durations, batch.audio_lengths.tolist()) == (expected.durations, [900, 700, 1600, 320, 320])
