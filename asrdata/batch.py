@@ -17,6 +17,7 @@ from asrdata.audio.wav import Unconverted
 from asrdata.checks import check_choice, check_number
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
+from asrdata.shared_memory import SMALL_BYTES, allocate
 
 # For each padded tensor: the attribute that holds its lengths, and the axis along which it is padded.
 _PADDED = {
@@ -81,6 +82,16 @@ class Batch:
         shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in _PADDED]
         return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
 
+    def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
+        """From a worker, small tensors go as arrays: each shared tensor costs a round trip between the processes."""
+        tensors = self._tensors() if get_worker_info() else {}
+        small = {name: tensor.numpy() for name, tensor in tensors.items() if _is_small(tensor)}
+        return vars(self) | small, list(small)
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[str]]) -> None:
+        values, arrays = state
+        vars(self).update(values, **{name: torch.from_numpy(values[name]) for name in arrays})
+
     def _tensors(self) -> dict[str, torch.Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.Tensor)}
 
@@ -130,6 +141,11 @@ def check_pad_values(pad_values: object) -> None:
         check_number(f"the pad value of {name}", value)
 
 
+def _is_small(tensor: torch.Tensor) -> bool:
+    is_plain = tensor.is_cpu and tensor.dtype in (torch.int32, torch.int64, torch.float32) and not tensor.requires_grad
+    return is_plain and not tensor.is_sparse and tensor.nbytes < SMALL_BYTES
+
+
 def _common_rate(samples: Sequence[Sample]) -> int | None:
     first = samples[0]
     for sample in samples:
@@ -167,12 +183,12 @@ def _pad(parts: Sequence[_Part], lengths: list[int], axis: int, value: float) ->
     if value < 0 and not dtype.is_signed:
         dtype = torch.int64
     shape = len(parts), *parts[lengths.index(max(lengths))].shape
-    padded = _allocate(shape, dtype, tensors[0].device if tensors else torch.device("cpu"))
+    padded, view = allocate(shape, dtype, tensors[0].device if tensors else torch.device("cpu"))
     rows: Any
     try:  # NumPy slices and copies in half the time, and on one thread
-        rows, sources = padded.numpy(), [part.numpy() if isinstance(part, torch.Tensor) else part for part in parts]
+        rows, sources = view.numpy(), [part.numpy() if isinstance(part, torch.Tensor) else part for part in parts]
     except (TypeError, RuntimeError):  # another device, a type that it lacks, or a gradient
-        rows, sources = padded, list(parts)  # type: ignore[arg-type]
+        rows, sources = view, list(parts)  # type: ignore[arg-type]
     before = () if axis == 0 else (...,)
     for row, (source, length) in enumerate(zip(sources, lengths, strict=True)):
         if isinstance(source, Unconverted):
@@ -181,11 +197,3 @@ def _pad(parts: Sequence[_Part], lengths: list[int], axis: int, value: float) ->
             rows[(row, *before, slice(length))] = source
         rows[(row, *before, slice(length, None))] = value
     return padded
-
-
-def _allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """In a worker, allocate in shared memory, which saves copying the batch there to send it."""
-    size = torch.Size(shape).numel() * dtype.itemsize
-    if get_worker_info() is None or device.type != "cpu" or not size:
-        return torch.empty(shape, dtype=dtype, device=device)
-    return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -109,7 +110,9 @@ def select_channel(samples: Floats, channel: int | None) -> Floats:
     """One channel of `(T, channels)`, or with None their mean."""
     channels = samples.shape[1]
     if channel is None and channels > 1:
-        return samples @ np.full(channels, 1 / channels, np.float32)
+        # `mean` is slow along a short axis, and a matrix product would start BLAS's threads in every worker.
+        total: Floats = functools.reduce(np.add, samples.T)
+        return np.multiply(total, np.float32(1 / channels), out=total)
     if channel is not None and channel >= channels:
         raise DataError(f"there is no channel {channel}: the audio has {channels}", reason="no such channel")
     return np.ascontiguousarray(samples[:, channel or 0])
