@@ -27,7 +27,8 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.exporting import export
 from asrdata.packing import pack
-from asrdata.recipe import from_yaml, register_stage
+from asrdata.recipe import from_yaml
+from asrdata.recipe.names import register_stage
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import needs_audio

@@ -22,6 +22,10 @@ def pipelines(folder):
     return {
         "v1 tarred": tarred.then(ad.Truncate(8, "random"), ad.Shuffle(), ad.BatchByDuration(20)),
         "v1 lanes": (tarred + plain).then(ad.Shuffle(), ad.BatchByBucket([5, 10], [3, 2])).repeat().options(lanes=3),
+        "v1 across": tarred.then(ad.Shuffle(reach="corpus"), ad.BatchByDuration(20)),
+        "v1 edits": plain.then(
+            ad.SpeedPerturb(probability=0.8), ad.CutWindows(6), ad.Shuffle(), ad.JoinClips(8), ad.BatchByDuration(20)
+        ),
         "v1 mix": mixed.then(ad.Shuffle(), ad.BatchBySize(3)),
     }
 

@@ -1,0 +1,147 @@
+"""Recipes: a pipeline in YAML."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from asrdata.checks import check_choice, check_flag
+from asrdata.corpora.cached import cached
+from asrdata.corpora.recognise import corpus
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.recipe.names import BUILT_IN, SOURCES, Cache, Table, registered
+from asrdata.recipe.variables import Variables
+from asrdata.storage.yaml_file import read_yaml
+
+_SECTIONS = ("variables", "source", "stages", "options", "repeat")
+_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "alphabet", "sentencepiece")
+
+
+def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
+    """The pipeline of a recipe. `variables` override those that it declares."""
+    return read_recipe(path, variables or {})[0]
+
+
+def read_recipe(
+    path: str | os.PathLike[str], variables: Mapping[str, Any], *, up_to_cache: bool = False, before: str | None = None
+) -> tuple[Pipeline, str | None]:
+    """The pipeline, or only the part that its cache holds; and the cache's path, if it names one.
+
+    `before` leaves out the last stage of that name and all after it, which need not be ready to build.
+    """
+    try:
+        return _Builder(os.path.dirname(os.fspath(path)), read_yaml(path), variables).pipeline(up_to_cache, before)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+class _Builder:
+    def __init__(self, folder: str, recipe: object, overrides: Mapping[str, Any]) -> None:
+        self._recipe = _mapping("a recipe", recipe)
+        for section in self._recipe:
+            check_choice("section", section, _SECTIONS)
+        self._variables = Variables(folder, _mapping("variables", self._recipe.get("variables")), overrides)
+
+    def pipeline(self, up_to_cache: bool, before: str | None) -> tuple[Pipeline, str | None]:
+        options = _mapping("options", self._variables.filled(self._recipe.get("options")))
+        if options.get("cache_dir"):
+            options["cache_dir"] = self._variables.path(self._recipe["options"]["cache_dir"])
+        repeat = self._variables.filled(self._recipe.get("repeat", False))
+        check_flag("repeat", repeat)
+        stages = self._stages(self._recipe.get("stages"), before)  # all are checked before a cache is built
+        pipeline = self._source(self._recipe.get("source")).options(**{str(k): v for k, v in options.items()})
+        pipeline, cache = _chained(pipeline, stages, up_to_cache)
+        return pipeline.repeat() if repeat else pipeline, cache
+
+    def _source(self, entry: object) -> Pipeline:
+        if not entry:
+            raise ConfigError(f"it needs a source, one of: {', '.join(SOURCES)}")
+        if isinstance(entry, list):
+            return functools.reduce(Pipeline.__add__, map(self._source, entry))
+        if isinstance(entry, dict) and "source" in entry:  # a member of a mix or chain, with stages of its own
+            for key in entry:
+                check_choice("section of a member", key, ("source", "stages"))
+            return _chained(self._source(entry["source"]), self._stages(entry.get("stages")))[0]
+        pipeline: Pipeline = self._call("source", entry, SOURCES)
+        return pipeline
+
+    def _stages(self, entries: object, before: str | None = None) -> list[Any]:
+        if not isinstance(entries, list | None):
+            raise ConfigError("stages is a list, with a dash before each stage")
+        entries = entries or []
+        named = (n for n, entry in enumerate(entries) if before in (entry if isinstance(entry, dict) else [entry]))
+        end = max(named, default=None) if before else None
+        return [self._call("stage", entry, BUILT_IN | registered) for entry in entries[:end]]
+
+    def _call(self, kind: str, entry: object, table: Table) -> Any:
+        """Build `name`, `name: {arguments}` or `name: first argument`."""
+        if not isinstance(entry, str) and not (isinstance(entry, dict) and len(entry) == 1):
+            raise ConfigError(f"a {kind} is a name, or one name with its arguments indented below; got {entry!r:.200}")
+        name, given = (entry, None) if isinstance(entry, str) else next(iter(entry.items()))
+        check_choice(kind, name, table)
+        factory = table[name]
+        is_stage_itself = inspect.isgeneratorfunction(factory)
+        parameters = list(inspect.signature(factory).parameters.values())[is_stage_itself:]
+        try:
+            arguments = dict(_bind(parameters, given))
+            for key, value in arguments.items():
+                arguments[key] = self._variables.filled(value) if name in registered else self._argument(key, value)
+            return functools.partial(factory, **arguments) if is_stage_itself else factory(**arguments)
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+    def _argument(self, name: str, value: object) -> Any:
+        if name in _PATH_ARGUMENTS:
+            return self._variables.path(value)
+        if name == "model" and isinstance(value, str) and value in registered:
+            return registered[value]
+        if name in ("tokenizer", "model"):  # a path if there is such a file, else a name on the hub
+            path = self._variables.path(value)
+            return path if os.path.exists(str(path)) else self._variables.filled(value)
+        if name == "pipelines":
+            if not isinstance(value, list):
+                raise ConfigError("pipelines is a list of sources")
+            return list(map(self._source, value))
+        if name in ("noise", "impulse_responses"):
+            return corpus(self._variables.path(value)) if isinstance(value, str) else self._source(value)
+        if name == "fn":
+            check_choice("registered function", value := self._variables.filled(value), registered)
+            return registered[str(value)]
+        return self._variables.filled(value)
+
+
+def _chained(pipeline: Pipeline, stages: list[Any], up_to_cache: bool = False) -> tuple[Pipeline, str | None]:
+    path = None
+    for stage in stages:
+        if not isinstance(stage, Cache):
+            pipeline = pipeline.then(stage)
+        elif up_to_cache:
+            return pipeline, stage.path
+        else:
+            pipeline, path = cached(pipeline, stage.path, num_workers=stage.num_workers), stage.path
+    return pipeline, path
+
+
+def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name[0] != "_"]
+    if given is not None and not isinstance(given, dict):
+        if not named:
+            raise ConfigError(f"it takes no argument, but got {given!r}")
+        given = {named[0].name: given}
+    arguments = _mapping("arguments", given)
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        for name in arguments:
+            check_choice("argument", name, [p.name for p in named])
+    if missing := [p.name for p in named if p.default is p.empty and p.name not in arguments]:
+        raise ConfigError(f"it needs the argument {missing[0]!r}")
+    return arguments
+
+
+def _mapping(what: str, value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict | None):
+        raise ConfigError(f"{what} must be a mapping of names to values, not {value!r:.80}")
+    return value or {}
