@@ -15,8 +15,9 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.stages.table.columns import as_name, as_text, describe_row, json_rows
+from asrdata.stages.table.header import heading
 from asrdata.stages.table.listing import BadRow, FolderListing, Listed, Listing, Note, Utterance
-from asrdata.stages.table.rows import heading, read_named
+from asrdata.stages.table.rows import read_named
 from asrdata.storage.folders import walk
 from asrdata.storage.parquet import open_parquet
 from asrdata.storage.patterns import Paths

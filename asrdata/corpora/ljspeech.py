@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from asrdata.corpora.loose import local_paths, loose
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import DataError
+from asrdata.stages.table.header import NAME_HEADINGS, heading
 from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
-from asrdata.stages.table.rows import NAME_HEADINGS, heading
 from asrdata.storage.folders import audio_named
 from asrdata.storage.locations import beside
 from asrdata.storage.patterns import Paths

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from asrdata.errors import DataError, listing
-from asrdata.stages.table.rows import TEXT_HEADINGS, heading
+from asrdata.stages.table.header import TEXT_HEADINGS, heading
 from asrdata.storage.lines import read_rows, text_chunks
 from asrdata.storage.table import malformed
 

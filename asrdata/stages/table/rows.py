@@ -1,4 +1,4 @@
-"""The rows of a transcript table: finding its header and its columns."""
+"""The rows of a transcript table, by its columns."""
 
 from __future__ import annotations
 
@@ -12,26 +12,24 @@ from typing import NamedTuple
 
 from asrdata.checks import check_flag, check_integer, check_text
 from asrdata.errors import ConfigError, DataError, listing
+from asrdata.stages.table.header import (
+    NAME_HEADINGS,
+    OPENING_LINES,
+    TEXT_HEADINGS,
+    find_header,
+    heading,
+    records_of,
+    trimmed,
+)
 from asrdata.storage.table import (
-    AUDIO_NAME,
-    Line,
-    Record,
     check_encoding,
-    guess_separator,
     malformed,
     read_text,
-    split_records,
 )
 
 Column = str | int | None
 
-NAME_HEADINGS = (
-    "file_name", "filename", "wav_filename", "audio_filepath", "audio_path", "audio_file", "file_path", "filepath",
-    "path", "file", "audio", "wav", "clip", "name", "id", "key",
-)  # fmt: skip
-TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
 _OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
-_OPENING_LINES = 50
 
 
 class Row(NamedTuple):
@@ -75,8 +73,10 @@ class TableFormat:
 
 def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, None, None]:
     with closing(read_text(location, format.encoding)) as lines:
-        separator, records = _records(lines, format.separator)
-        headings, first = _find_header(location, list(itertools.islice(records, _OPENING_LINES)), format)
+        separator, records = records_of(lines, format.separator)
+        named = format.name_column, format.text_column, format.duration_column
+        wanted = {heading(column) for column in named if isinstance(column, str)}
+        headings, first = find_header(location, list(itertools.islice(records, OPENING_LINES)), wanted, format.header)
         columns = _Columns(
             location, headings, [cells for _, cells in first if isinstance(cells, list)], separator, format
         )
@@ -91,29 +91,18 @@ def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, Non
 def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[tuple[int, dict[str, str] | DataError]]:
     """The lines and rows of a table whose header has a heading that matches `key`. No column need hold text."""
     with closing(read_text(location, encoding)) as lines:
-        separator, records = _records(lines, None)
-        opening = (cells for _, cells in itertools.islice(records, _OPENING_LINES) if isinstance(cells, list))
+        separator, records = records_of(lines, None)
+        opening = (cells for _, cells in itertools.islice(records, OPENING_LINES) if isinstance(cells, list))
         if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
             raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
-        names = list(map(heading, _trimmed(header, 0)))
+        names = list(map(heading, trimmed(header, 0)))
         for number, cells in records:
             if isinstance(cells, DataError):
                 yield number, cells
-            elif len(_trimmed(cells, 0)) > len(names):
+            elif len(trimmed(cells, 0)) > len(names):
                 yield number, _too_many(len(cells), len(names), separator)
             elif cells != header:
                 yield number, dict(zip(names, cells, strict=False))
-
-
-def _records(lines: Iterator[Line], separator: str | None) -> tuple[str, Iterator[Record]]:
-    opening, filled = [], 0
-    for line in lines:
-        opening.append(line)
-        if (filled := filled + bool(line[1].strip())) == _OPENING_LINES:
-            break
-    separator = separator or guess_separator([text for _, text in opening if text.strip()])
-    spaced = any(_is_spaced_header(text, separator) for _, text in opening)
-    return separator, split_records(itertools.chain(opening, lines), separator, spaced=spaced)
 
 
 def _too_many(cells: int, expected: int, separator: str) -> DataError:
@@ -121,47 +110,12 @@ def _too_many(cells: int, expected: int, separator: str) -> DataError:
     return malformed(f"it has {cells} cells where {expected} are expected{fix}")
 
 
-def heading(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
-
-
-def _is_spaced_header(line: str, separator: str) -> bool:
-    cells = line.split(separator)
-    return separator != "\t" and _known_headings(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-
-
-def _known_headings(cells: list[str]) -> int:
-    return len(set(map(heading, cells)) & {*NAME_HEADINGS, *TEXT_HEADINGS})
-
-
-def _find_header(location: str, opening: list[Record], format: TableFormat) -> tuple[list[str], list[Record]]:
-    """The header's cells, if there is one, and the rows after it. What comes before either is a title."""
-    rows = [cells if isinstance(cells, list) else [] for _, cells in opening]
-    first_audio = next((n for n, cells in enumerate(rows) if any(map(AUDIO_NAME.search, cells))), len(rows))
-    first_full = next((n for n, cells in enumerate(rows) if sum(map(bool, cells)) != 1), 0)
-    named = format.name_column, format.text_column, format.duration_column
-    if wanted := {heading(column) for column in named if isinstance(column, str)}:
-        at = next((n for n, cells in enumerate(rows) if wanted <= set(map(heading, cells))), None)
-        if at is None:
-            begins = f"it begins {listing(rows[first_full])}" if rows else "it is empty"
-            raise DataError(f"{location} has no header with {listing(sorted(wanted))}; {begins}")
-    else:
-        # Where no row names an audio file, only the first can be told from the data.
-        candidates = range(first_audio if first_audio < len(rows) else min(first_full + 1, len(rows)))
-        scores = {n: _known_headings(rows[n]) for n in candidates if len(rows[n]) > 1 and format.header is not False}
-        at = max(reversed(scores), key=scores.__getitem__) if any(scores.values()) else None
-        at = first_full if at is None and format.header and rows else at
-    if at is None:
-        return [], opening[min(first_audio, next((n for n, cells in enumerate(rows) if len(cells) != 1), 0)) :]
-    return rows[at], opening[at + 1 :]
-
-
 class _Columns:
     def __init__(
         self, location: str, header: list[str], first: list[list[str]], separator: str, format: TableFormat
     ) -> None:
         """`first` holds the opening rows, which show the table's shape."""
-        headings = _trimmed(header, 0)
+        headings = trimmed(header, 0)
         self._separator, self._known = separator, [heading(each) for each in headings]
         self._name = self._find(format.name_column, NAME_HEADINGS, 0)
         self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
@@ -169,11 +123,11 @@ class _Columns:
         self._needed = max(self._name, self._text, self._duration or 0) + 1
         if format.text_column is None:
             self._check_text_column(location, headings, first)
-        shortest = 0 if format.text_column is None else min((len(_trimmed(cells, 0)) for cells in first), default=0)
+        shortest = 0 if format.text_column is None else min((len(trimmed(cells, 0)) for cells in first), default=0)
         self._width = len(headings) or max(self._needed, shortest)
         # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
         shape = [header] if header else first if len(first) > 1 else []
-        self._padding = min((len(cells) - len(_trimmed(cells, self._width)) for cells in shape), default=0)
+        self._padding = min((len(cells) - len(trimmed(cells, self._width)) for cells in shape), default=0)
         own = self._name, self._text, self._duration
         self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
 
@@ -185,7 +139,7 @@ class _Columns:
         if len(cells) > self._width:
             if self._separator == "\t" and self._text == self._width - 1:
                 cells = [*cells[: self._text], "\t".join(cells[self._text :])]
-            elif len(cells := _trimmed(cells, self._width)) > self._width:
+            elif len(cells := trimmed(cells, self._width)) > self._width:
                 raise _too_many(len(cells), self._width, self._separator)
         if len(cells) < self._needed or not cells[self._name].strip():
             raise malformed(
@@ -202,7 +156,7 @@ class _Columns:
             if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
                 raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
             return
-        wide = len(first) > 1 and all(len(_trimmed(row, 0)) > 2 for row in first)
+        wide = len(first) > 1 and all(len(trimmed(row, 0)) > 2 for row in first)
         if wide and (self._separator != "\t" or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
             raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
 
@@ -212,11 +166,6 @@ class _Columns:
         if column is not None:
             return column
         return next((self._known.index(name) for name in usual if name in self._known), otherwise)
-
-
-def _trimmed(cells: list[str], least: int) -> list[str]:
-    """Without the empty cells that a spreadsheet adds on the right."""
-    return cells[: max(least, next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0))]
 
 
 def _seconds(cell: str) -> float | None:
