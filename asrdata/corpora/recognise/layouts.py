@@ -1,20 +1,13 @@
-"""Telling a corpus's layout from its files."""
+"""How each layout is told from its files. A test gives the corpus, or None."""
 
 from __future__ import annotations
 
-import itertools
-import lzma
-import os
 import re
-import tarfile
-import zlib
 from collections.abc import Callable
-from contextlib import closing, suppress
 from pathlib import Path
 
 from cytoolz import groupby
 
-from asrdata.checks import check_path
 from asrdata.corpora.audiofolder import METADATA, audiofolder
 from asrdata.corpora.common_voice import common_voice, find_splits
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
@@ -26,49 +19,17 @@ from asrdata.corpora.ljspeech import ljspeech
 from asrdata.corpora.loose import several
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.reazonspeech import find_sizes, reazonspeech
+from asrdata.corpora.recognise.peek import files_named, has, has_pairs, head_of, matches
 from asrdata.corpora.tar_table import tar_table
 from asrdata.corpora.webdataset import webdataset
 from asrdata.corpora.wenet import wenet
 from asrdata.engine.pipeline import Pipeline
-from asrdata.errors import ConfigError, DataError, listing
-from asrdata.storage.lines import text_chunks
-from asrdata.storage.patterns import in_number_order
-from asrdata.storage.table import AUDIO_NAME
 
 _MANIFEST = re.compile(r"\.jsonl?(\.gz)?$", re.I)
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
 _PARQUET = re.compile(r"^(?!metadata\.).*\.parquet$")
-_MOST_FOLDERS = 100
-"""How many subfolders are looked into, to suggest one."""
 _TABLE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
-
-
-def corpus(path: str | os.PathLike[str]) -> Pipeline:
-    """The corpus in a local file or folder, in whichever known layout it has."""
-    check_path("path", path)
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")
-    if (found := _recognised(path)) is not None:
-        return found
-    folders = [folder for folder in _sorted(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
-    if choices := [folder.name for folder in folders if _holds_corpus(folder)]:
-        raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
-    raise ConfigError(f"no corpus was recognised in {path}. Looked for:\n  " + "\n  ".join(_LAYOUTS))
-
-
-def _recognised(path: Path) -> Pipeline | None:
-    return next((found for layout in _LAYOUTS.values() if (found := layout(path)) is not None), None)
-
-
-def _holds_corpus(folder: Path) -> bool:
-    try:
-        return _recognised(folder) is not None
-    except ConfigError:  # it holds several
-        return True
-    except (DataError, OSError):
-        return False
 
 
 def _nemo_tarred(path: Path) -> Pipeline | None:
@@ -76,21 +37,21 @@ def _nemo_tarred(path: Path) -> Pipeline | None:
         if path.parent.name == "sharded_manifests" and (number := re.search(r"_([0-9]+)\.", path.name)):
             tars = _tars(path.parent.parent, number[1])
         else:
-            tars = _tars(path.parent) if _MANIFEST.search(path.name) and b'"shard_id"' in _head(path) else []
+            tars = _tars(path.parent) if _MANIFEST.search(path.name) and b'"shard_id"' in head_of(path) else []
         return nemo_tarred(path, tars) if tars else None
-    folders = [path] if _tars(path) else [bucket for bucket in _sorted(path, "bucket*") if _tars(bucket)]
+    folders = [path] if _tars(path) else [bucket for bucket in matches(path, "bucket*") if _tars(bucket)]
     manifests = list(map(_tarred_manifests, folders))
     return nemo_tarred(manifests, list(map(_tars, folders))) if folders and all(manifests) else None
 
 
 def _tars(folder: Path, number: str = "*") -> list[Path]:
-    return [tar for tar in _sorted(folder, f"audio_{number}.tar*") if re.search(r"\.tar(\.gz)?$", tar.name)]
+    return [tar for tar in matches(folder, f"audio_{number}.tar*") if re.search(r"\.tar(\.gz)?$", tar.name)]
 
 
 def _tarred_manifests(folder: Path) -> list[Path]:
     """The sharded ones if they are complete, else the whole one. Appending data writes a new version of that."""
-    sharded = _sorted(folder, "sharded_manifests/manifest_*.json*")
-    whole = _sorted(folder, "tarred_audio_manifest_version_*.json*") or _sorted(folder, "tarred_audio_manifest.json*")
+    sharded = matches(folder, "sharded_manifests/manifest_*.json*")
+    whole = matches(folder, "tarred_audio_manifest_version_*.json*") or matches(folder, "tarred_audio_manifest.json*")
     return sharded if len(sharded) == len(_tars(folder)) or not whole else whole[-1:]
 
 
@@ -103,20 +64,20 @@ def _reazonspeech(path: Path) -> Pipeline | None:
 
 
 def _clips(path: Path) -> Pipeline | None:
-    table = next(iter(_files(path, _METADATA_CSV)), path)
-    tars = _files(table.parent / "clips", _TAR) if table.is_file() and _TABLE.search(table.name) else []
+    table = next(iter(files_named(path, _METADATA_CSV)), path)
+    tars = files_named(table.parent / "clips", _TAR) if table.is_file() and _TABLE.search(table.name) else []
     return tar_table(tars, table) if tars else None
 
 
 def _shar(path: Path) -> Pipeline | None:
     if path.is_file():
         is_cuts = path.name.startswith("cuts.") and _MANIFEST.search(path.name)
-        return lhotse_shar(path) if is_cuts and _has(path.parent, "recording.*tar*") else None
-    return lhotse_shar(path) if _has(path, "cuts.*jsonl*") and _has(path, "recording.*tar*", "features.*tar") else None
+        return lhotse_shar(path) if is_cuts and has(path.parent, "recording.*tar*") else None
+    return lhotse_shar(path) if has(path, "cuts.*jsonl*") and has(path, "recording.*tar*", "features.*tar") else None
 
 
 def _kaldi(path: Path) -> Pipeline | None:
-    return kaldi(path) if path.name == "wav.scp" or _has(path, "wav.scp", "feats.scp") else None
+    return kaldi(path) if path.name == "wav.scp" or has(path, "wav.scp", "feats.scp") else None
 
 
 def _common_voice(path: Path) -> Pipeline | None:
@@ -124,55 +85,45 @@ def _common_voice(path: Path) -> Pipeline | None:
     if not (folder / "clips").is_dir():
         return None
     tables = [folder / f"{split}.tsv" for split in find_splits(folder)]
-    heads = (_head(table) for table in tables if path in (folder, table))
+    heads = (head_of(table) for table in tables if path in (folder, table))
     return (
         common_voice(path) if any(re.search(rb"(?im)^(?=.*\bpath\b).*\bsentence\b", head) for head in heads) else None
     )
 
 
 def _audiofolder(path: Path) -> Pipeline | None:
-    tables = _files(path, METADATA)
+    tables = files_named(path, METADATA)
     named = (
-        table.suffix == ".parquet" or re.search(rb'(?im)file_name|(^|[,;\t"]) *file[ -]name *([,;\t"]|$)', _head(table))
+        table.suffix == ".parquet"
+        or re.search(rb'(?im)file_name|(^|[,;\t"]) *file[ -]name *([,;\t"]|$)', head_of(table))
         for table in tables
     )
     return audiofolder(path) if any(named) else None
 
 
 def _parquet(path: Path) -> Pipeline | None:
-    return hf_parquet(path) if _files(path, _PARQUET) or _files(path / "data", _PARQUET) else None
+    return hf_parquet(path) if files_named(path, _PARQUET) or files_named(path / "data", _PARQUET) else None
 
 
 def _librispeech(path: Path) -> Pipeline | None:
-    return librispeech(path) if _has(path, *(f"{'*/' * depth}*{TRANSCRIPTS}" for depth in range(4))) else None
+    return librispeech(path) if has(path, *(f"{'*/' * depth}*{TRANSCRIPTS}" for depth in range(4))) else None
 
 
 def _webdataset(path: Path) -> Pipeline | None:
     """Audio alone is not enough: its transcripts are probably in a file that was not recognised."""
-    tars = _files(path, _TAR)
-    if not tars or not _has_pairs(tars[0]):
+    tars = files_named(path, _TAR)
+    if not tars or not has_pairs(tars[0]):
         return None
     if len(splits := groupby(lambda tar: re.sub(r"[0-9]+(-of-[0-9]+)?(?=\.t)", "*", tar.name), tars)) > 1:
         raise several(path, splits)
     return webdataset(tars)
 
 
-def _has_pairs(tar: Path) -> bool:
-    """Whether audio at the start of a tar shares its key with another member. The rest is not unpacked."""
-    names: list[str] = []
-    with suppress(tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError), tarfile.open(tar) as archive:
-        names.extend(member.name for member in itertools.islice(archive, 20) if member.isfile())
-    keys = groupby(lambda name: (os.path.dirname(name), os.path.basename(name).partition(".")[0]), names)
-    return any(
-        0 < sum(bool(AUDIO_NAME.search(name)) for name in same) < len(same) for (_, key), same in keys.items() if key
-    )
-
-
 def _single(name: re.Pattern[str], mark: bytes, read: Callable[[Path], Pipeline]) -> Callable[[Path], Pipeline | None]:
     """A layout that is one file with a certain mark near its start. Several, such as train and dev, are not joined."""
 
     def layout(path: Path) -> Pipeline | None:
-        found = [file for file in _files(path, name) if re.search(mark, _head(file), re.I)]
+        found = [file for file in files_named(path, name) if re.search(mark, head_of(file), re.I)]
         if len(found) > 1:
             raise several(path, (file.name for file in found))
         return read(found[0]) if found else None
@@ -180,28 +131,7 @@ def _single(name: re.Pattern[str], mark: bytes, read: Callable[[Path], Pipeline]
     return layout
 
 
-def _head(file: Path) -> bytes:
-    with closing(text_chunks(str(file))) as chunks:
-        return b"".join(itertools.islice(chunks, 2))[: 1 << 16].replace(b"\0", b"")
-
-
-def _files(path: Path, name: re.Pattern[str]) -> list[Path]:
-    """The file itself, or those in the folder, if they are so named. A folder may hold a million others."""
-    if not path.is_dir():
-        return [path] if name.search(path.name) and path.is_file() else []
-    names = in_number_order([each for each in os.listdir(path) if name.search(each) and each[0] != "."])
-    return [path / each for each in names if (path / each).is_file()]
-
-
-def _has(folder: Path, *patterns: str) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)
-
-
-def _sorted(folder: Path, pattern: str) -> list[Path]:
-    return list(map(Path, in_number_order([str(p) for p in folder.glob(pattern) if not p.name.startswith(".")])))
-
-
-_LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
+LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
     "NeMo tars: audio_*.tar with sharded_manifests/ or tarred_audio_manifest.json, also in bucket*/": _nemo_tarred,
     "ReazonSpeech: v2-tsv/<size>.tsv, or <size>.<size>.tsv": _reazonspeech,
     "metadata.csv beside clips/*.tar": _clips,
