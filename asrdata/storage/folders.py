@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from asrdata.storage.blob import read_error
 from asrdata.storage.locations import is_local, nominal_path, relative_folders
-from asrdata.storage.sources import find_file, locate
+from asrdata.storage.sources import locate
 
 
 def walk(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -45,16 +47,22 @@ class Root:
     """Where the relative paths of one file start.
 
     Kaldi, WeNet and Lhotse write them from the working directory of that day. With `search` they start wherever
-    `find_file` finds the first of them, so the rest cost no look-up.
+    the first of them is found, so the rest cost no look-up.
     """
 
     def __init__(self, folder: str, *, search: bool) -> None:
         self._folder, self._search = folder, search and is_local(folder)
 
     def locate(self, name: str, where: object) -> str:
-        if not self._search or name[0] in "/~" or not is_local(name):
-            return locate(self._folder, name, where)
-        if os.path.exists(location := find_file(self._folder, name, where)):
-            self._search = not location.endswith(name)
-            self._folder = self._folder if self._search else location.removesuffix(name)
-        return location
+        if self._search and name[0] not in "/~" and is_local(name):
+            found = next((start for start in self._starts if os.path.exists(start + name)), None)
+            if found is not None:
+                self._folder, self._search = found, False
+        return locate(self._folder, name, where)
+
+    @functools.cached_property
+    def _starts(self) -> list[str]:
+        """A working directory that is not above the file comes last: it may be another corpus with the same names."""
+        above = [os.path.join(folder, "") for folder in Path(os.path.abspath(self._folder)).parents]
+        is_above = os.path.join(os.getcwd(), "") in above
+        return [self._folder, "", *above] if is_above else [self._folder, *above, ""]

@@ -93,3 +93,12 @@ def test_as_saved_on_windows_and_changed_later(tmp_path):
     write(tmp_path, {"text": "a newer", "utt2spk": "a s"})
     assert [(s.text, s.fields) for s in ad.kaldi(tmp_path)] == [("newer", {"speaker": "s"})]
     assert ids(ad.kaldi(write(tmp_path / "empty", {"wav.scp": ""}))) == []
+
+
+def test_the_working_directory_does_not_lend_another_corpus_its_audio(tmp_path, monkeypatch):
+    for name in "en", "de":
+        write(tmp_path / name, {"wav/1.wav": wav(0.1, name), "data/train/wav.scp": "u ./wav/1.wav\n"})
+    write(tmp_path, {"lists/wav.scp": "u wav/1.wav\n"})
+    monkeypatch.chdir(tmp_path / "en")
+    samples = ad.kaldi(["data/train", "../de/data/train", "../lists"])
+    assert [s.source.read() for s in samples] == [wav(0.1, name) for name in ("en", "de", "en")]
