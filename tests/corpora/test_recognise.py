@@ -4,6 +4,7 @@ import pytest
 
 import asrdata as ad
 from tests.corpus import encode, ids, noise, row, wav, write_manifest, write_tar, write_tarred
+from tests.layouts import cut
 
 FLAC = encode(noise(1600), "FLAC")
 
@@ -90,3 +91,16 @@ def test_it_says_what_it_looked_for(tmp_path):
         ad.corpus(tmp_path)
     with pytest.raises(ad.ConfigError, match="does not exist"):
         ad.corpus(tmp_path / "nothing")
+
+
+def test_cuts_and_nemo_manifests_that_were_made_from_each_other(tmp_path):
+    cuts = [cut("c", 0.1, "x", "a.wav") | {"custom": {"audio_filepath": "a.wav"}}]
+    write_manifest(tmp_path / "cuts.jsonl", cuts)
+    write_manifest(tmp_path / "nemo.jsonl", [{"audio_filepath": "a.wav", "supervisions": []}])
+    assert [ids(ad.corpus(tmp_path / name)) for name in ("cuts.jsonl", "nemo.jsonl")] == [["c"], ["a.wav"]]
+
+
+def test_recordings_are_refused_by_name(tmp_path):
+    write_manifest(tmp_path / "recordings.jsonl", [cut("c", 0.1, "x", "a.wav")["recording"]])
+    with pytest.raises(ad.ConfigError, match="make cuts with"):
+        ad.corpus(tmp_path)

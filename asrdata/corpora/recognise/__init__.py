@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from asrdata.checks import check_path
-from asrdata.corpora.recognise.layouts import LAYOUTS
+from asrdata.corpora.recognise.layouts import LAYOUTS, refuse_uncut
 from asrdata.corpora.recognise.peek import matches
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
@@ -26,6 +26,7 @@ def corpus(path: str | os.PathLike[str]) -> Pipeline:
     folders = [folder for folder in matches(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
     if choices := [folder.name for folder in folders if _holds_corpus(folder)]:
         raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
+    refuse_uncut(path)
     raise ConfigError(f"no corpus was recognised in {path}. Looked for:\n  " + "\n  ".join(LAYOUTS))
 
 

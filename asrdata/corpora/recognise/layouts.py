@@ -24,11 +24,14 @@ from asrdata.corpora.tar_table import tar_table
 from asrdata.corpora.webdataset import webdataset
 from asrdata.corpora.wenet import wenet
 from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
 
 _MANIFEST = re.compile(r"\.jsonl?(\.gz)?$", re.I)
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
 _PARQUET = re.compile(r"^(?!metadata\.).*\.parquet$")
+_NEMO_ROW = rb'(?s)\A((?!"supervisions").)*?"audio_file(path|name)'
+"""Cuts that were made from a manifest keep its keys, after their own."""
 _TABLE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 
 
@@ -74,6 +77,12 @@ def _shar(path: Path) -> Pipeline | None:
         is_cuts = path.name.startswith("cuts.") and _MANIFEST.search(path.name)
         return lhotse_shar(path) if is_cuts and has(path.parent, "recording.*tar*") else None
     return lhotse_shar(path) if has(path, "cuts.*jsonl*") and has(path, "recording.*tar*", "features.*tar") else None
+
+
+def refuse_uncut(path: Path) -> None:
+    """What `lhotse prepare` writes."""
+    if any(re.search(rb'"(sources|recording_id)"\s*:', head_of(file)) for file in files_named(path, _MANIFEST)):
+        raise ConfigError(f"{path} has Lhotse's recordings or supervisions: make cuts with CutSet.from_manifests")
 
 
 def _kaldi(path: Path) -> Pipeline | None:
@@ -135,7 +144,7 @@ LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
     "NeMo tars: audio_*.tar with sharded_manifests/ or tarred_audio_manifest.json, also in bucket*/": _nemo_tarred,
     "ReazonSpeech: v2-tsv/<size>.tsv, or <size>.<size>.tsv": _reazonspeech,
     "metadata.csv beside clips/*.tar": _clips,
-    "a NeMo manifest: .json or .jsonl with audio_filepath": _single(_MANIFEST, rb'"audio_file(path|name)', nemo),
+    "a NeMo manifest: .json or .jsonl with audio_filepath": _single(_MANIFEST, _NEMO_ROW, nemo),
     "a DeepSpeech CSV: .csv with a wav_filename column": _single(_TABLE, rb"wav[ _-]filename", deepspeech_csv),
     "a feature cache: .h5 or .hdf5": _single(re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF", deepspeech_cache),
     "Lhotse Shar: cuts.*.jsonl.gz with recording.*.tar": _shar,
