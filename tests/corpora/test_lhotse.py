@@ -145,3 +145,12 @@ def test_in_a_nemo_config(tmp_path, shar_path):
     assert [next(mixed).fields["kind"] for _ in range(80)].count("shar") == pytest.approx(60, abs=3)
     write(tmp_path, {"one.yaml": f"{{shar_path: {shar_path}, force_finite: true, batch_size: 5}}"})
     assert ids(ad.from_nemo_config(tmp_path / "one.yaml")) == list(CLIPS)
+
+
+def test_text_that_is_spoken_outside_its_cut_is_noted(cuts, tmp_path):
+    windows = (cuts.subset(first=1).cut_into_windows(0.5) + cuts).to_eager()
+    windows.to_file(tmp_path / "windows.jsonl")
+    (shar := tmp_path / "shar").mkdir()
+    windows.to_shar(shar, {"recording": "wav"})
+    for path in tmp_path / "windows.jsonl", shar:
+        assert skipping(ad.corpus(path))[1].notes == {"supervision beyond its cut": 2}

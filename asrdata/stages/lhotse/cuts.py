@@ -12,11 +12,14 @@ from asrdata.errors import DataError
 from asrdata.stages.decode import OWN_CHANNEL
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.stages.table.columns import as_name, as_seconds, json_rows
-from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
+from asrdata.stages.table.listing import BadRow, Listed, Listing, Note, Utterance
 from asrdata.storage.locations import PIPE
 from asrdata.storage.table import malformed, unsupported
 
+OVERHANG = "supervision beyond its cut"
 _SAME_SECONDS = 1e-5
+_OVERHANG_SECONDS = 0.02
+"""More than rounding explains."""
 
 
 class _Source(msgspec.Struct):
@@ -61,13 +64,20 @@ class CutList(Listing):
     def rows(self, database: sqlite3.Connection) -> Listed:
         for line, content in json_rows(self.path):
             try:
-                yield read_cut(line, content)
+                cut, overhangs = read_cut(line, content)
             except DataError as error:
                 yield BadRow.of(error, line)
+                continue
+            if overhangs:
+                yield Note(OVERHANG, f"line {line} ({cut.id!r})")
+            yield cut
 
 
-def read_cut(line: int, content: bytes, *, in_shar: bool = False) -> Utterance:
-    """In Shar the audio has been cut, transformed and reduced to the cut's channels already."""
+def read_cut(line: int, content: bytes, *, in_shar: bool = False) -> tuple[Utterance, bool]:
+    """The cut, and whether some of its text is spoken outside it.
+
+    In Shar the audio has been cut, transformed and reduced to the cut's channels already.
+    """
     row = parse_row(content)
     cut = _checked(row)
     if (recording := cut.recording) is None:
@@ -80,7 +90,9 @@ def read_cut(line: int, content: bytes, *, in_shar: bool = False) -> Utterance:
     if not in_shar:
         name, start = _audio(cut, recording, fields), as_seconds("start", cut.start)
         offset = start if start or abs(duration - recording.duration) > _SAME_SECONDS else None
-    return Utterance(line, key, name, text, fields, language, offset, duration, recording.sampling_rate)
+    beyond = (max(-each.start, each.start + each.duration - duration) for each in cut.supervisions if each.text)
+    utterance = Utterance(line, key, name, text, fields, language, offset, duration, recording.sampling_rate)
+    return utterance, max(beyond, default=0) > _OVERHANG_SECONDS
 
 
 def _checked(row: dict[str, Any]) -> _Cut:

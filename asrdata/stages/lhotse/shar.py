@@ -14,7 +14,7 @@ from asrdata.context import Survey, current
 from asrdata.errors import DataError
 from asrdata.sample import Origin, Sample
 from asrdata.stage import FILES, Scope, Stage
-from asrdata.stages.lhotse.cuts import read_cut
+from asrdata.stages.lhotse.cuts import OVERHANG, read_cut
 from asrdata.stages.members import Member, at_last_dot, by_tar, groups_of
 from asrdata.stages.nemo.rows import parse_row
 from asrdata.storage.files import require_files
@@ -65,10 +65,12 @@ class JoinCuts(Stage):
         for number, (line, _, content) in enumerate(list(read_rows(manifest))):
             origin = Origin(tar, None, manifest, line, None if first is None else first + number)
             try:
-                cut = read_cut(line, content, in_shar=True)
+                cut, overhangs = read_cut(line, content, in_shar=True)
             except DataError as error:
                 context.fail(error, origin)
                 continue
+            if overhangs:
+                context.note(OVERHANG, origin)
             seen[cut.id] += 1
             sample_id = (known.prefixes[tar] if known else "") + cut.id + f"#{seen[cut.id]}" * (seen[cut.id] > 1)
             fields = cut.fields | further.get(cut.id, {})
