@@ -11,9 +11,8 @@ from asrdata.corpora.loose import several
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.errors import ConfigError, DataError
 from asrdata.stages.parquet import ReadParquet, RowGroups
-from asrdata.storage.files import require_files
 from asrdata.storage.folders import walk
-from asrdata.storage.locations import is_pipe
+from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.patterns import Paths, expand_distinct, in_number_order
 
 _NUMBERING = re.compile(r"[0-9]+(-of-[0-9]+(-[0-9a-f]+)?)?(?=\.parquet$)")
@@ -24,10 +23,10 @@ def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: st
     files = tuple(file for path in expand_distinct(paths) for file in (_split(path) if os.path.isdir(path) else [path]))
     if any(map(is_pipe, files)):
         raise ConfigError("Parquet cannot be read from a command's output: give a path or a URL")
-    require_files("Parquet file", files)
     read = ReadParquet(audio_column, text_column)
     try:
-        streamed = not read.can_seek(files[0])
+        first = next((file for file in files if not is_local(file) or os.path.isfile(file)), None)
+        streamed = first is not None and not read.can_seek(first)
     except DataError as error:
         if error.reason != "damaged Parquet":
             raise

@@ -6,6 +6,7 @@ so is each clip's place in the file, and the clip is from then on a range of byt
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,8 @@ class RowGroups:
     paths: tuple[str, ...]
 
     def __call__(self) -> list[Shard]:
-        require_files("Parquet file", self.paths)
+        if not current().checking:
+            require_files("Parquet file", self.paths)
         shards, total = list[Shard](), 0
         for path, name in short_names(self.paths).items():
             start = total
@@ -55,6 +57,8 @@ class RowGroups:
 
 def _readable_groups(path: str) -> list[int]:
     try:
+        if is_local(path) and not os.path.isfile(path):
+            raise DataError("there is no such file", reason="missing file")
         return _group_sizes(path)
     except DataError as error:
         if not current().checking:

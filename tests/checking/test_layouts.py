@@ -7,6 +7,7 @@ import asrdata as ad
 from asrdata.stages.decode import OWN_CHANNEL
 from tests.checking.faulty import checked, counts, places
 from tests.corpus import encode, noise, wav, write_tar
+from tests.layouts import write, written
 
 
 @pytest.mark.parametrize(
@@ -35,3 +36,22 @@ def test_a_channel_is_judged_on_its_own():
     call = encode(np.stack([noise(8000), np.zeros(8000)], 1))
     sides = [ad.Sample(str(n), fields={OWN_CHANNEL: n}, source=call) for n in range(2)]
     assert counts(checked(ad.Pipeline(sides))) == {"silence": 1}
+
+
+@pytest.mark.parametrize(
+    ("layout", "source", "gone"),
+    [
+        ("parquet", "hf_parquet: data/train-{0..2}-of-3.parquet", "data/train-0-of-3.parquet"),
+        ("shar", "corpus: .", "recording.000000.tar"),
+        ("shar", "corpus: .", "cuts.000000.jsonl.gz"),
+    ],
+)
+def test_it_goes_on_past_a_missing_file(layout, source, gone, tmp_path):
+    write(written(layout, tmp_path), {"recipe.yaml": f"source:\n  {source}"})
+    whole = checked(ad.from_yaml(tmp_path / "recipe.yaml"))
+    (tmp_path / gone).unlink()
+    result = checked(pipeline := ad.from_yaml(tmp_path / "recipe.yaml"))
+    assert counts(result).keys() - counts(whole).keys() == {"missing file"}
+    assert result["rows"]["sound"] > 0
+    with pytest.raises(ad.DataError, match="no such"):
+        list(pipeline.options(on_error="skip"))

@@ -126,8 +126,16 @@ def test_a_cut_or_missing_shar_tar(tmp_path):
         list(ad.lhotse_shar(tmp_path))
     assert skipping(ad.lhotse_shar(tmp_path))[1].skipped == {"damaged tar": 4}
     tar.unlink()
-    with pytest.raises(ad.ConfigError, match=r"recording\.000001\.tar is missing"):
-        ad.lhotse_shar(tmp_path)
+    with pytest.raises(ad.DataError, match=r"no such tar: .*recording\.000001\.tar"):
+        list(ad.lhotse_shar(tmp_path))
+    with pytest.raises(ad.ConfigError, match=r"recording\.000001\.tar is missing. A Shar of features"):
+        ad.lhotse_shar(tmp_path / "cuts.000001.jsonl.gz")
+
+
+def test_a_shar_tar_without_its_cuts(tmp_path):
+    (written("shar", tmp_path) / "cuts.000001.jsonl.gz").rename(tmp_path / "cuts.000001.jsonl.gz.part")
+    with pytest.raises(ad.DataError, match=r"no such manifest: .*cuts\.000001\.jsonl\.gz'"):
+        list(ad.corpus(tmp_path))
 
 
 @pytest.mark.parametrize(
