@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.checks import check_text
-from asrdata.corpora.loose import local_paths, loose, several
+from asrdata.corpora.loose import local_paths, loose
+from asrdata.corpora.splits import several
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.stages.nemo.rows import parse_row

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 
-from cytoolz import groupby
-
-from asrdata.corpora.loose import several
+from asrdata.corpora.splits import one_split
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.errors import ConfigError, DataError
 from asrdata.stages.parquet import ReadParquet, RowGroups
 from asrdata.storage.folders import walk
 from asrdata.storage.locations import is_local, is_pipe
-from asrdata.storage.patterns import Paths, expand_distinct, in_number_order
-
-_NUMBERING = re.compile(r"[0-9]+(-of-[0-9]+(-[0-9a-f]+)?)?(?=\.parquet$)")
+from asrdata.storage.patterns import Paths, expand_distinct
 
 
 def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: str | None = None) -> Pipeline:
@@ -38,6 +33,4 @@ def _split(folder: str) -> list[str]:
     names = [name for name in walk(folder) if name.endswith(".parquet")]
     if not names:
         raise ConfigError(f"there is no .parquet file in or below {folder}")
-    if len(splits := groupby(lambda name: _NUMBERING.sub("*", name), names)) > 1:
-        raise several(folder, splits)
-    return [os.path.join(folder, name) for name in in_number_order(names)]
+    return one_split(folder, names)

@@ -7,7 +7,8 @@ import re
 import sqlite3
 from dataclasses import dataclass
 
-from asrdata.corpora.loose import local_paths, loose, several
+from asrdata.corpora.loose import local_paths, loose
+from asrdata.corpora.splits import several
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.stages.table.listing import FolderListing, Listed, Utterance

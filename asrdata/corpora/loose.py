@@ -24,8 +24,3 @@ def local_paths(paths: Paths) -> list[str]:
     if missing := [path for path in found if not os.path.exists(path)]:
         raise ConfigError(f"no such local file or folder: {listing(missing)}")
     return found
-
-
-def several(folder: object, choices: Iterable[object]) -> ConfigError:
-    """Splits such as train and dev are never joined unasked."""
-    return ConfigError(f"{folder} holds several corpora; name one of {listing(map(str, choices), 20)}")

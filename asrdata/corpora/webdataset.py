@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from asrdata.checks import check_text
 from asrdata.context import current
+from asrdata.corpora.splits import one_split
 from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.errors import ConfigError
 from asrdata.sample import Shard
 from asrdata.stages.keyed import GroupMembers
 from asrdata.stages.table.columns import Described, describe_row
@@ -17,6 +20,7 @@ from asrdata.storage.folders import short_names
 from asrdata.storage.locations import is_streamed
 from asrdata.storage.patterns import Paths, expand_distinct
 
+TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)
 
 
@@ -25,9 +29,16 @@ def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str |
 
     `audio_field` is an extension. `text_field` is one too, or a key of the JSON. Both are found if left at None.
     """
-    paths = tuple(expand_distinct(tars.split("::") if isinstance(tars, str) else tars))
+    given = expand_distinct(tars.split("::") if isinstance(tars, str) else tars)
+    paths = tuple(tar for path in given for tar in (_tars_in(path) if os.path.isdir(path) else [path]))
     group = GroupWebDataset(audio_field, text_field)
     return from_shards(_Tars(paths), paths, any(map(is_streamed, paths))).then(OpenTar(), group)
+
+
+def _tars_in(folder: str) -> list[str]:
+    if not (names := [name for name in os.listdir(folder) if TAR_NAME.search(name) and name[0] != "."]):
+        raise ConfigError(f"there is no tar in {folder}")
+    return one_split(folder, names)
 
 
 @dataclass(frozen=True)

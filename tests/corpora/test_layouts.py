@@ -134,3 +134,14 @@ def test_the_recipe_for_any_corpus(tmp_path):
     recipe = Path(__file__).parents[2] / "recipes/any_corpus.yaml"
     (batch,) = ad.from_yaml(recipe, {"path": str(written("shar", tmp_path))})
     assert sorted(batch.ids) == [key for key, (seconds, _) in CLIPS.items() if seconds >= 0.1]
+
+
+@pytest.mark.parametrize(
+    ("layout", "read", "gone"),
+    [("webdataset", ad.webdataset, "train-1.tar"), ("parquet", ad.hf_parquet, "data/train-2-of-3.parquet")],
+)
+def test_a_partial_download_is_warned_of(layout, read, gone, tmp_path):
+    (written(layout, tmp_path) / gone).unlink()
+    for each in read, ad.corpus:
+        with pytest.warns(UserWarning, match=r"only 2 of the 3 files .*train-\*\."):
+            assert ids(each(tmp_path))

@@ -6,8 +6,6 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from cytoolz import groupby
-
 from asrdata.corpora.audiofolder import METADATA, audiofolder
 from asrdata.corpora.common_voice import common_voice, find_splits
 from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
@@ -16,18 +14,17 @@ from asrdata.corpora.kaldi import kaldi
 from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.corpora.librispeech import TRANSCRIPTS, librispeech
 from asrdata.corpora.ljspeech import ljspeech
-from asrdata.corpora.loose import several
 from asrdata.corpora.nemo import nemo, nemo_tarred
 from asrdata.corpora.reazonspeech import find_sizes, reazonspeech
 from asrdata.corpora.recognise.peek import files_named, has, has_pairs, head_of, matches
+from asrdata.corpora.splits import several
 from asrdata.corpora.tar_table import tar_table
-from asrdata.corpora.webdataset import webdataset
+from asrdata.corpora.webdataset import TAR_NAME, webdataset
 from asrdata.corpora.wenet import wenet
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 
 _MANIFEST = re.compile(r"\.jsonl?(\.gz)?$", re.I)
-_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
 _PARQUET = re.compile(r"^(?!metadata\.).*\.parquet$")
 _NEMO_ROW = rb'(?s)\A((?!"supervisions").)*?"audio_file(path|name)'
@@ -68,7 +65,7 @@ def _reazonspeech(path: Path) -> Pipeline | None:
 
 def _clips(path: Path) -> Pipeline | None:
     table = next(iter(files_named(path, _METADATA_CSV)), path)
-    tars = files_named(table.parent / "clips", _TAR) if table.is_file() and _TABLE.search(table.name) else []
+    tars = files_named(table.parent / "clips", TAR_NAME) if table.is_file() and _TABLE.search(table.name) else []
     return tar_table(tars, table) if tars else None
 
 
@@ -120,12 +117,8 @@ def _librispeech(path: Path) -> Pipeline | None:
 
 def _webdataset(path: Path) -> Pipeline | None:
     """Audio alone is not enough: its transcripts are probably in a file that was not recognised."""
-    tars = files_named(path, _TAR)
-    if not tars or not has_pairs(tars[0]):
-        return None
-    if len(splits := groupby(lambda tar: re.sub(r"[0-9]+(-of-[0-9]+)?(?=\.t)", "*", tar.name), tars)) > 1:
-        raise several(path, splits)
-    return webdataset(tars)
+    tars = files_named(path, TAR_NAME)
+    return webdataset(path) if tars and has_pairs(tars[0]) else None
 
 
 def _single(name: re.Pattern[str], mark: bytes, read: Callable[[Path], Pipeline]) -> Callable[[Path], Pipeline | None]:
