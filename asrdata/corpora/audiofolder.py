@@ -111,12 +111,7 @@ class _Bare(FolderListing):
         return self.path
 
     def rows(self, database: sqlite3.Connection) -> Listed:
-        for name in filter(AUDIO_NAME.search, walk(self.path)):
+        for name in self.audio_files():
             label = os.path.basename(os.path.dirname(name))
-            yield Utterance(
-                None,
-                name,
-                f"./{name}" if ":" in name or name[0] == "~" else name,
-                None,
-                {"label": label} if label else {},
-            )
+            path = f"./{name}" if ":" in name or name[0] == "~" else name
+            yield Utterance(None, name, path, None, {"label": label} if label else {})

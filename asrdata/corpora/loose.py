@@ -13,9 +13,13 @@ from asrdata.storage.patterns import Paths, expand_distinct
 
 
 def loose(listings: Iterable[Listing], *listed_with: str | None, integers: tuple[str, ...] = ()) -> Pipeline:
-    blocks = TableBlocks(tuple(listings))
-    files = [file for each in blocks.listings for file in each.files]
-    return from_shards(blocks, files).then(ReadTable(integers, listed_with))
+    listings = tuple(listings)
+    checksums = tuple(each.audio_checksum() for each in listings)
+    files = [file for each in listings for file in each.files]
+    without_files = (checksum for each, checksum in zip(listings, checksums, strict=True) if not each.files)
+    return from_shards(TableBlocks(listings, checksums), files).then(
+        ReadTable(integers, (*listed_with, *without_files))
+    )
 
 
 def local_paths(paths: Paths) -> list[str]:

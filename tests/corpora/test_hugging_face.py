@@ -119,7 +119,7 @@ def test_audiofolder_accounts_for_both_sides(tmp_path):
         list(pipeline)
     assert (skipping(pipeline)[0], skipping(pipeline)[1].notes) == (["a.wav"], {})
     write(tmp_path, {"more/c.wav": wav(0.1)})
-    report = skipping(pipeline)[1]
+    report = skipping(ad.corpus(tmp_path).then(ad.Decode()))[1]
     assert (report.skipped, report.notes) == ({"malformed row": 1, "missing file": 1}, {"audio without a row": 1})
 
 
@@ -148,3 +148,11 @@ def test_a_failed_read_is_not_taken_for_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(FileBlob, "read", Mock(side_effect=StorageError("the disk is gone")))
     with pytest.raises(StorageError, match="the disk is gone"):
         list(pipeline)
+
+
+def test_a_state_does_not_fit_a_folder_of_other_audio(tmp_path):
+    write(tmp_path, {"a/1.wav": wav(0.1), "moved/1.wav": wav(0.1), "other/2.wav": wav(0.1)})
+    state = ad.Loader(ad.audiofolder(tmp_path / "a"), 0).state_dict()
+    ad.Loader(ad.audiofolder(tmp_path / "moved"), 0).load_state_dict(state)
+    with pytest.raises(ad.ConfigError, match="stages"):
+        ad.Loader(ad.audiofolder(tmp_path / "other"), 0).load_state_dict(state)

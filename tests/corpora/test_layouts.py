@@ -145,3 +145,10 @@ def test_a_partial_download_is_warned_of(layout, read, gone, tmp_path):
     for each in read, ad.corpus:
         with pytest.warns(UserWarning, match=r"only 2 of the 3 files .*train-\*\."):
             assert ids(each(tmp_path))
+
+
+@pytest.mark.parametrize("layout", ["librispeech", "ljspeech", "audiofolder"])
+def test_an_epoch_does_not_list_the_folders(layout, tmp_path, monkeypatch):
+    expected = ids(pipeline := ad.corpus(written(layout, tmp_path)))
+    monkeypatch.setattr("asrdata.stages.table.listing.walk", lambda _: pytest.fail("a folder was listed"))
+    assert ids(pipeline) == expected

@@ -46,9 +46,9 @@ def test_real_files_equal_their_manifest(data, name, count, unlisted):
 
 
 def test_librispeech_accounts_for_both_sides(tmp_path):
-    pipeline = ad.librispeech(written("librispeech", tmp_path)).then(ad.FilterDuration(max_seconds=9))
-    assert [s.fields for s in pipeline][5] == {"speaker": "7", "chapter": "1"}
+    assert [s.fields for s in ad.librispeech(written("librispeech", tmp_path))][5] == {"speaker": "7", "chapter": "1"}
     (tmp_path / "dev/7/1/7-1-0006.flac").rename(tmp_path / "dev/7/1/stray.flac")
+    pipeline = ad.librispeech(tmp_path).then(ad.FilterDuration(max_seconds=9))
     with pytest.raises(ad.DataError, match=r"7-1\.trans\.txt line 2: cannot read"):
         list(pipeline)
     delivered, report = skipping(pipeline)

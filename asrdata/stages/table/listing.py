@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import sqlite3
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from asrdata.errors import DataError
-from asrdata.storage.folders import Root
-from asrdata.storage.locations import beside
+from asrdata.storage.folders import Root, walk
+from asrdata.storage.locations import beside, is_local
+from asrdata.storage.table import AUDIO_NAME
 
 
 class Utterance(NamedTuple):
@@ -77,6 +79,15 @@ class Listing:
     def rows(self, database: sqlite3.Connection) -> Listed:
         """`database` is for the `Lookup`s of a join."""
         raise NotImplementedError
+
+    def audio_files(self) -> Iterable[str]:
+        """Those in `audio_folder`, relative to it."""
+        folder = self.audio_folder
+        return filter(AUDIO_NAME.search, walk(folder or ".")) if folder is not None and is_local(folder) else ()
+
+    def audio_checksum(self) -> int:
+        """Of their names. It takes a walk, so it is for the process that defines the corpus, and not for workers."""
+        return functools.reduce(lambda crc, name: zlib.crc32(os.fsencode(name), crc), self.audio_files(), 0)
 
     def root(self) -> Root:
         return Root(self.folder, search=self.searches)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,11 +20,9 @@ from asrdata.stage import BlockReader
 from asrdata.stages.duration import probe
 from asrdata.stages.table.listing import BadRow, FolderListing, Listing, Lookup, Note, Utterance
 from asrdata.storage.files import require_files
-from asrdata.storage.folders import walk
 from asrdata.storage.index import Index, Store, open_index, scratch_database
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
-from asrdata.storage.table import AUDIO_NAME
 
 _MISSING = -1
 """The size of a file that is not there."""
@@ -45,13 +42,14 @@ class TableBlock(RowBlock):
 @dataclass(frozen=True)
 class TableBlocks:
     listings: tuple[Listing, ...]
+    audio_checksums: tuple[int, ...]
 
     def __call__(self) -> list[Shard]:
         require_files("table", (file for listing in self.listings for file in listing.files))
         places = [each.folder + "_" if isinstance(each, FolderListing) else each.path for each in self.listings]
         prefixes, shards, first = relative_folders(places), list[Shard](), 0
-        for listing, place in zip(self.listings, places, strict=True):
-            index = _index(listing)
+        for listing, place, checksum in zip(self.listings, places, self.audio_checksums, strict=True):
+            index = _index(listing, checksum)
             rows = range(first, first := first + index.summary["rows"])
             for number, block in enumerate(in_blocks(rows)):
                 shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[place]))
@@ -62,7 +60,7 @@ class TableBlocks:
 class ReadTable(BlockReader):
     integers: tuple[str, ...] = ()
     """Fields that hold whole numbers."""
-    listed_with: tuple[str | None, ...] = ("utf-8",)
+    listed_with: tuple[object, ...] = ("utf-8",)
     """The encoding and other arguments of the listings, since a fingerprint sees only files and stages."""
 
     def __call__(self, items: Iterable[TableBlock]) -> Iterator[Sample]:
@@ -102,7 +100,7 @@ def _fail(row: BadRow, files: tuple[str, ...]) -> None:
     current().fail(DataError(row.cause, reason=row.reason), place)
 
 
-def _index(listing: Listing) -> Index:
+def _index(listing: Listing, audio_checksum: int) -> Index:
     def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
             indexer = _Indexer(listing, database)
@@ -110,11 +108,8 @@ def _index(listing: Listing) -> Index:
                 store(block)
             return indexer.summary
 
-    names = 0
-    for name in _audio_files(listing):
-        names = zlib.crc32(os.fsencode(name), names)
     settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
-    return open_index(("loose files", settings, names), listing.files, (), build)
+    return open_index(("loose files", settings, audio_checksum), listing.files, (), build)
 
 
 class _Indexer:
@@ -122,7 +117,8 @@ class _Indexer:
 
     def __init__(self, listing: Listing, database: sqlite3.Connection) -> None:
         self._listing, self._database, self._root = listing, database, listing.root()
-        self._ids, self._named = Lookup(database), Lookup(database) if listing.audio_folder is not None else None
+        self._ids, self._named = Lookup(database), Lookup(database)
+        self._wants_names = listing.audio_folder is not None
         self.summary: dict[str, Any] = dict.fromkeys(("rows", "samples", "seconds", "first bad row"), 0)
         self.summary |= {"losses": {}, "notes": []}
 
@@ -133,10 +129,9 @@ class _Indexer:
                 continue
             self.summary["rows"] += 1
             yield self._bad(row) if isinstance(row, BadRow) else self._good(row)
-        for name in _audio_files(self._listing):
-            if self._named and not self._named.get(
-                os.path.abspath(os.path.join(f"{self._listing.audio_folder}", name))
-            ):
+        folder = self._listing.audio_folder or ""
+        for name in self._listing.audio_files():
+            if not self._named.get(os.path.abspath(os.path.join(folder, name))):
                 self._note("audio without a row", repr(name))
 
     def _good(self, row: Utterance) -> object:
@@ -149,7 +144,7 @@ class _Indexer:
         size = None
         if not is_pipe(row.name):  # not run until it is known to be allowed
             location = self._root.locate(row.name, None)
-            if self._named:
+            if self._wants_names:
                 self._named.add(os.path.abspath(location))
             if row.duration is None:
                 size, (duration, rate) = _size(location), _measure(location, row.offset)
@@ -172,11 +167,6 @@ class _Indexer:
 
     def _count(self, reason: str, example: str) -> None:
         self.summary["losses"].setdefault(reason, [0, [example]])[0] += 1
-
-
-def _audio_files(listing: Listing) -> Iterable[str]:
-    folder = listing.audio_folder
-    return filter(AUDIO_NAME.search, walk(folder or ".")) if folder is not None and is_local(folder) else ()
 
 
 def _measure(location: str, offset: float | None) -> tuple[float | None, int | None]:
