@@ -102,3 +102,8 @@ def test_the_working_directory_does_not_lend_another_corpus_its_audio(tmp_path, 
     monkeypatch.chdir(tmp_path / "en")
     samples = ad.kaldi(["data/train", "../de/data/train", "../lists"])
     assert [s.source.read() for s in samples] == [wav(0.1, name) for name in ("en", "de", "en")]
+
+
+def test_an_empty_file_of_segments_does_not_hide_the_recordings(tmp_path):
+    with pytest.raises(ad.DataError, match="has no rows, but 1 x recording without a segment"):
+        list(ad.kaldi(write(tmp_path, {"wav.scp": "a a.wav\n", "segments": ""})))

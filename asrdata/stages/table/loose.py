@@ -50,6 +50,8 @@ class TableBlocks:
         prefixes, shards, first = relative_folders(places), list[Shard](), 0
         for listing, place, checksum in zip(self.listings, places, self.audio_checksums, strict=True):
             index = _index(listing, checksum)
+            if not index.summary["rows"] and index.summary["notes"]:  # no block is there to tell them
+                raise DataError(f"{listing.path} has no rows, but {_told(index, index.summary['notes'][0])}")
             rows = range(first, first := first + index.summary["rows"])
             for number, block in enumerate(in_blocks(rows)):
                 shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[place]))
@@ -90,9 +92,13 @@ def _account(shard: TableBlock, files: tuple[str, ...]) -> None:
     if summary["first bad row"] and not context.skip_errors:
         _fail(BadRow(*summary["first bad row"]), files)
     for reason in summary["notes"] if shard.number == 0 else ():
-        count, (example,) = summary["losses"][reason]
-        context.report.notes[reason] += count
-        context.warnings.append(f"{shard.path}: {count:,} x {reason}, such as {example}")
+        context.report.notes[reason] += summary["losses"][reason][0]
+        context.warnings.append(f"{shard.path}: {_told(shard.index, reason)}")
+
+
+def _told(index: Index, reason: str) -> str:
+    count, (example,) = index.summary["losses"][reason]
+    return f"{count:,} x {reason}, such as {example}"
 
 
 def _fail(row: BadRow, files: tuple[str, ...]) -> None:
