@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.checks import check_text
+from asrdata.checks import check_choice, check_text
 from asrdata.corpora.loose import local_paths, loose
 from asrdata.corpora.splits import several
 from asrdata.engine.pipeline import Pipeline
@@ -20,6 +20,7 @@ from asrdata.stages.table.header import heading
 from asrdata.stages.table.listing import BadRow, FolderListing, Listed, Listing, Note, Utterance
 from asrdata.stages.table.rows import read_named
 from asrdata.storage.folders import walk
+from asrdata.storage.locations import beside
 from asrdata.storage.parquet import open_parquet
 from asrdata.storage.patterns import Paths
 from asrdata.storage.table import AUDIO_NAME, check_encoding, malformed, unsupported
@@ -29,38 +30,66 @@ _FILE_NAME = re.compile("file_name$")
 _SPLIT = re.compile(r"(?:^|/)(train|training|dev|val|valid|validation|test|testing|eval|evaluation)/", re.I)
 
 
-def audiofolder(path: Paths, *, text_column: str | None = None, encoding: str = "utf-8") -> Pipeline:
-    """Audio files that a `metadata.csv`, `.jsonl` or `.parquet` names. Without one, all of them, with no text."""
+def audiofolder(
+    path: Paths, split: str | None = None, *, text_column: str | None = None, encoding: str = "utf-8"
+) -> Pipeline:
+    """Audio files that a `metadata.csv`, `.jsonl` or `.parquet` names. Without one, all of them, with no text.
+
+    `split` is the name of a subfolder such as `train`.
+    """
     if text_column is not None:
         check_text("text_column", text_column)
     check_encoding(encoding)
     listings: list[Listing] = []
     for given in local_paths(path):
-        tables = _tables(given) if os.path.isdir(given) else [given]
-        listings += [_Metadata(table, text_column, encoding) for table in tables] or [_Bare(given, ())]
-    return loose(listings, encoding, text_column)
+        if split is not None and not os.path.isdir(given):
+            raise ConfigError(f"split chooses within a folder, and {given} is a file")
+        folder, tables = _find(given, split) if os.path.isdir(given) else (given, [given])
+        listings += [_Metadata(table, split, text_column, encoding) for table in tables] or [_Bare(folder, ())]
+    return loose(listings, encoding, text_column, split)
 
 
-def _tables(folder: str) -> list[str]:
-    tables, splits, has_audio = [], set(), False
+def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
+    """The folder to read, and its tables."""
+    tables, with_audio = [], set()
     for name in walk(folder):
         if METADATA.search(name):
             tables.append(name)
         elif AUDIO_NAME.search(name):
-            has_audio = True
-            if split := _SPLIT.search(name):
-                splits.add(name[: split.end(1)])
-    if top := [name for name in tables if "/" not in name]:  # it says itself which files belong
-        tables, splits = top, set()
-    if len(splits) > 1 or len(set(map(os.path.dirname, tables))) < len(tables):
-        raise several(folder, sorted(splits) if len(splits) > 1 else tables)
-    if not tables and not has_audio:
+            with_audio.add(beside(name))
+    if not tables and not with_audio:
         raise ConfigError(f"{folder} has no audio file, and no metadata.csv, metadata.jsonl or metadata.parquet")
-    return [os.path.join(folder, name) for name in tables]
+    splits = {each[: match.end(1)]: match[1] for each in sorted(with_audio) if (match := _SPLIT.search(each))}
+    if split is not None:
+        check_choice("split", split, set(splits.values()))
+        splits = {place: name for place, name in splits.items() if name == split}
+    if top := [name for name in tables if "/" not in name]:
+        if len(names := sorted(set(splits.values()))) > 1:
+            raise ConfigError(
+                f"{folder} has the splits {', '.join(names)}: choose one with split=, or name {top[0]} for all its rows"
+            )
+        tables = top
+    elif len(splits) > 1:
+        raise several(folder, splits)
+    elif split is not None:
+        return _find(os.path.join(folder, *splits), None)
+    elif tables and (bare := _outside(with_audio, set(map(beside, tables)))):
+        raise ConfigError(f"{folder} has audio without metadata, in {listing(bare)}: name the metadata files to read")
+    if len(set(map(beside, tables))) < len(tables):
+        raise several(folder, tables)
+    return folder, [os.path.join(folder, name) for name in tables]
+
+
+def _outside(folders: set[str], others: set[str]) -> list[str]:
+    """Those that are neither among the others nor below one."""
+    return sorted(
+        each for each in folders if others.isdisjoint(each[: slash.end()] for slash in re.finditer("/", each))
+    )
 
 
 @dataclass(frozen=True)
 class _Metadata(Listing):
+    split: str | None
     text_column: str | None
     encoding: str
 
@@ -68,13 +97,24 @@ class _Metadata(Listing):
     def audio_folder(self) -> str:
         return self.folder
 
+    def audio_files(self) -> Iterable[str]:
+        return filter(self._belongs, super().audio_files())
+
+    def _belongs(self, name: str) -> bool:
+        """A file that is in no split's folder is kept."""
+        if self.split is None:
+            return True
+        match = _SPLIT.search(os.path.relpath(name, self.folder) if os.path.isabs(name) else name)
+        return not match or match[1] == self.split
+
     def rows(self, database: sqlite3.Connection) -> Listed:
         for line, row in self._read():
             try:
                 if isinstance(row, DataError):
                     raise row
                 row = parse_row(row) if isinstance(row, bytes) else row
-                name = _pop_name(row)
+                if not self._belongs(name := _pop_name(row)):
+                    continue
                 text, language, fields = describe_row(row, self.text_column)
             except DataError as error:
                 yield BadRow.of(error, line)

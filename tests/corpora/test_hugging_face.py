@@ -156,3 +156,24 @@ def test_a_state_does_not_fit_a_folder_of_other_audio(tmp_path):
     ad.Loader(ad.audiofolder(tmp_path / "moved"), 0).load_state_dict(state)
     with pytest.raises(ad.ConfigError, match="stages"):
         ad.Loader(ad.audiofolder(tmp_path / "other"), 0).load_state_dict(state)
+
+
+def test_audiofolder_with_one_table_for_several_splits(tmp_path):
+    tmp_path /= "dev"  # which is no split
+    table = f"file_name,text\ndata/train/a.wav,x\n{tmp_path}/data/test/b.wav,y\n"
+    write(tmp_path, {"data/train/a.wav": wav(0.1), "data/test/b.wav": wav(0.1), "metadata.csv": table})
+    with pytest.raises(ad.ConfigError, match="splits test, train: choose one"):
+        ad.corpus(tmp_path)
+    delivered, report = skipping(ad.audiofolder(tmp_path, "test"))
+    assert (delivered, report.rows, report.notes) == ([f"{tmp_path}/data/test/b.wav"], 1, {})
+    assert [s.text for s in ad.corpus(tmp_path / "metadata.csv")] == ["x", "y"]
+    (tmp_path / "metadata.csv").unlink()
+    assert ids(ad.audiofolder(tmp_path, "train")) == ["a.wav"]
+
+
+def test_audiofolder_leaves_out_no_subfolder_and_no_column(tmp_path):
+    write(tmp_path, {"a/1.wav": wav(0.1), "b/1.wav": wav(0.1), "a/metadata.csv": "file_name,text,Text\n1.wav,x,y\n"})
+    with pytest.raises(ad.ConfigError, match="audio without metadata, in 'b/'"):
+        ad.audiofolder(tmp_path)
+    with pytest.raises(ad.DataError, match="several columns called 'text'"):
+        list(ad.audiofolder(tmp_path / "a"))

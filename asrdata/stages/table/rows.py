@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -96,6 +97,8 @@ def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[t
         if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
             raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
         names = list(map(heading, trimmed(header, 0)))
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise DataError(f"{location} has several columns called {listing(repeated)}")
         for number, cells in records:
             if isinstance(cells, DataError):
                 yield number, cells
