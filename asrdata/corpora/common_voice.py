@@ -17,6 +17,7 @@ from asrdata.stages.table.listing import BadRow, Listed, Listing, Lookup, Uttera
 from asrdata.stages.table.rows import Fault, TableFormat, read_table
 from asrdata.storage.locations import beside
 from asrdata.storage.patterns import Paths
+from asrdata.storage.table import unescaped
 
 _DURATIONS = "clip_durations.tsv"
 _NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")
@@ -27,6 +28,8 @@ def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-
     format, listings = TableFormat(name_column="path", text_column="sentence", encoding=encoding), []
     for given in local_paths(path):
         table = os.path.join(given, f"{_chosen(given, split)}.tsv") if os.path.isdir(given) else given
+        if split not in (None, Path(table).stem):
+            raise ConfigError(f"{table} is not the split {split!r}: name its folder, or leave split out")
         listings.append(_Split(table, format, os.path.isfile(beside(table) + _DURATIONS)))
     return loose(listings, encoding, integers=("up_votes", "down_votes"))
 
@@ -69,7 +72,7 @@ class _Split(Listing):
             _, language, fields = describe_row(row.fields | {"sentence": row.text}, "sentence")
             name = row.name if "." in row.name else f"{row.name}.mp3"  # the first releases left it out
             duration = _seconds(milliseconds.get(name))
-            yield Utterance(row.line, row.name, name, row.text, fields, language, duration=duration)
+            yield Utterance(row.line, row.name, name, unescaped(row.text), fields, language, duration=duration)
 
 
 def _seconds(stated: tuple[int, str] | None) -> float | None:

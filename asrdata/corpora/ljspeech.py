@@ -14,7 +14,7 @@ from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
 from asrdata.storage.folders import audio_named
 from asrdata.storage.locations import beside
 from asrdata.storage.patterns import Paths
-from asrdata.storage.table import check_encoding, malformed, read_text
+from asrdata.storage.table import check_encoding, malformed, read_text, unescaped
 
 
 def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
@@ -40,7 +40,7 @@ class _Metadata(Listing):
         """It is no CSV: quotes are text, and many are left open."""
         folder, started = self.folder, False
         for number, line in read_text(self.path, self.encoding):
-            key, *texts = line.rstrip("\r\n").split("|")
+            key, *texts = map(unescaped, line.rstrip("\r\n").split("|"))
             if not line.strip("| \t\r\n"):
                 continue
             name = audio_named(folder, key := key.strip(), ".wav")

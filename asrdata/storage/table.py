@@ -102,6 +102,13 @@ def split_records(lines: Iterable[Line], separator: str, *, spaced: bool = False
                 yield number, cells
 
 
+def unescaped(cell: str) -> str:
+    """For tables whose quotes are text. A spreadsheet or pandas saves such a cell in quotes, with its own doubled."""
+    inner = cell[1:-1]
+    is_escaped = cell == f'"{inner}"' and '""' in inner and '"' not in inner.replace('""', "")
+    return inner.replace('""', '"') if is_escaped else cell
+
+
 def malformed(cause: str) -> DataError:
     return DataError(f"malformed row: {cause}", reason="malformed row")
 

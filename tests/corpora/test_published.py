@@ -1,5 +1,6 @@
 """Common Voice, LibriSpeech and LJ Speech."""
 
+import csv
 import json
 
 import pytest
@@ -72,3 +73,18 @@ def test_ljspeech_has_no_quoting(tmp_path):
     ]
     with pytest.raises(ad.DataError, match="no line of id"):
         list(ad.ljspeech(write(tmp_path, {"metadata.csv": "a,x\n"})))
+
+
+def test_quotes_that_a_spreadsheet_doubled(tmp_path):
+    texts = ['"Go," he said.', '"open', 'a "b"']
+    for name, separator, header in ("train.tsv", "\t", [["path", "sentence"]]), ("metadata.csv", "|", []):
+        with open(tmp_path / name, "w", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows(header + [["a.wav", text] for text in texts])
+            file.write(f'a.wav{separator}"as typed"\na.wav{separator}"a "b""\n')
+    for pipeline in ad.common_voice(tmp_path, "train"), ad.ljspeech(tmp_path):
+        assert [s.text for s in pipeline] == [*texts, '"as typed"', '"a "b""']
+
+
+def test_common_voice_does_not_ignore_a_split(tmp_path):
+    with pytest.raises(ad.ConfigError, match="is not the split 'dev'"):
+        ad.common_voice(written("common voice", tmp_path) / "train.tsv", "dev")
