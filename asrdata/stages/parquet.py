@@ -21,7 +21,7 @@ from asrdata.stages.duration import probe
 from asrdata.stages.table.columns import describe_row
 from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
 from asrdata.storage.files import per_file, require_files
-from asrdata.storage.folders import Root, short_names
+from asrdata.storage.folders import Root, local_size, short_names
 from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
@@ -29,6 +29,7 @@ from asrdata.storage.sources import as_blob
 
 _Clip = tuple[int | None, int, float | None, int | None]
 """Its place in the file, its size, its duration and its sample rate."""
+_Audio = tuple[Blob, float | None, int | None]
 
 
 @dataclass(frozen=True)
@@ -99,16 +100,18 @@ class ReadParquet(BlockReader):
                 column, start, rows = self._metadata(shard)
                 audio = GroupAudio(shard.path, shard.number, column)
                 clips = _clips(shard, column, audio, start)
+                names = [(row.pop(column) or {}).get("path") for row in rows]
+                files = _loose_files(shard, column, {n: name for n, name in enumerate(names) if name and not clips[n]})
             except DataError as error:
                 context.fail(error, f"row group {shard.number}", rows=len(shard.rows))
                 continue
-            root = Root(beside(shard.path), search=True)
-            for number, (row, clip) in enumerate(zip(rows, clips, strict=True)):
-                name = (row.pop(column) or {}).get("path")
+            for number, (row, clip, name) in enumerate(zip(rows, clips, names, strict=True)):
                 origin = Origin(None, name, shard.path, shard.first + number + 1, shard.rows[number])
                 try:
                     text, language, fields = describe_row(row, self.text_column)
-                    source, duration, rate = _audio(audio, number, clip, root, origin)
+                    source, duration, rate = (
+                        _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
+                    )
                 except DataError as error:
                     context.fail(error, origin)
                     continue
@@ -133,17 +136,36 @@ class ReadParquet(BlockReader):
         return self.audio_column or found[0]
 
 
-def _audio(
-    audio: GroupAudio, number: int, clip: _Clip | None, root: Root, origin: Origin
-) -> tuple[Blob, float | None, int | None]:
-    if clip is not None:
-        at, size, duration, rate = clip
-        source = Cell(audio, number, size) if at is None else Slice(FileBlob(f"{origin.manifest}"), at, size)
-        return source, duration, rate
-    if not origin.member:
+def _embedded(shard: RowGroup, audio: GroupAudio, number: int, clip: _Clip) -> _Audio:
+    at, size, duration, rate = clip
+    return Cell(audio, number, size) if at is None else Slice(FileBlob(shard.path), at, size), duration, rate
+
+
+def _loose(file: _Audio | None) -> _Audio:
+    if file is None:
         raise DataError("its audio has neither bytes nor a path", reason="text without audio")
-    file = as_blob(root.locate(origin.member, origin))
-    return (file, None, None) if is_pipe(origin.member) else (file, *probe(file))
+    return file
+
+
+def _loose_files(shard: RowGroup, column: str, names: dict[int, str]) -> dict[int, _Audio]:
+    """The audio of the rows that have only a path. A header is read again if its file's size has changed."""
+    if not names:
+        return {}
+    root = Root(beside(shard.path), search=True)
+    locations = [root.locate(name, f"{shard.path} line {shard.first + n + 1}") for n, name in names.items()]
+
+    def header(location: str) -> tuple[int | None, float | None, int | None]:
+        return local_size(location), *((None, None) if is_pipe(location) else probe(as_blob(location)))
+
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        return {"headers": list(map(header, locations))}
+
+    stored = open_index(("paths in a row group", shard.number, column), (), [shard.path], build).summary["headers"]
+    files = {}
+    for number, location, known in zip(names, locations, stored, strict=True):
+        _, duration, rate = known if known[0] == local_size(location) else header(location)
+        files[number] = as_blob(location), duration, rate
+    return files
 
 
 def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -> list[_Clip | None]:
@@ -157,7 +179,4 @@ def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -
             after = after if at is None else at + len(value or b"")
         return {"clips": clips}
 
-    clips: list[_Clip | None] = open_index(("row group", shard.number, column), (), [shard.path], build).summary[
-        "clips"
-    ]
-    return clips
+    return list(open_index(("row group", shard.number, column), (), [shard.path], build).summary["clips"])

@@ -43,6 +43,14 @@ def audio_named(folder: str, stem: str, usual: str) -> str:
     return next((name for name in names if os.path.isfile(os.path.join(folder, name))), stem + usual)
 
 
+def local_size(location: str) -> int | None:
+    """A cheap sign that audio has changed since its header was read: -1 if it is missing, and None if it is remote."""
+    try:
+        return os.stat(location).st_size if is_local(location) else None
+    except (OSError, ValueError):
+        return -1
+
+
 class Root:
     """Where the relative paths of one file start.
 

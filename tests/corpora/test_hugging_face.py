@@ -8,6 +8,7 @@ import soundfile
 
 import asrdata as ad
 from asrdata.errors import StorageError
+from asrdata.stages import parquet
 from asrdata.storage.blob import FileBlob
 from asrdata.storage.parquet import GroupAudio
 from tests.corpus import ids, noise, wav, write_manifest
@@ -177,3 +178,13 @@ def test_audiofolder_leaves_out_no_subfolder_and_no_column(tmp_path):
         ad.audiofolder(tmp_path)
     with pytest.raises(ad.DataError, match="several columns called 'text'"):
         list(ad.audiofolder(tmp_path / "a"))
+
+
+def test_the_headers_of_files_that_parquet_names_are_stored(tmp_path, monkeypatch):
+    write(tmp_path, {"a.wav": wav(0.1), "b.wav": wav(0.2)})
+    rows = [{"audio": {"bytes": None, "path": name}, "text": "x"} for name in ("a.wav", "b.wav")]
+    pipeline = ad.hf_parquet(write_parquet(tmp_path / "t.parquet", rows))
+    assert [s.duration for s in pipeline] == [0.1, 0.2]
+    write(tmp_path, {"b.wav": wav(0.3)})
+    monkeypatch.setattr("asrdata.stages.parquet.probe", probe := Mock(wraps=parquet.probe))
+    assert ([s.duration for s in pipeline], probe.call_count) == ([0.1, 0.3], 1)

@@ -20,12 +20,10 @@ from asrdata.stage import BlockReader
 from asrdata.stages.duration import probe
 from asrdata.stages.table.listing import BadRow, FolderListing, Listing, Lookup, Note, Utterance
 from asrdata.storage.files import require_files
+from asrdata.storage.folders import local_size
 from asrdata.storage.index import Index, Store, open_index, scratch_database
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
-
-_MISSING = -1
-"""The size of a file that is not there."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,9 @@ class ReadTable(BlockReader):
                 line, sample_id, name, text, fields, language, offset, duration, rate, file = stored
                 origin = Origin(None, name, files[file] if files else None, line, number)
                 source = as_blob(location := root.locate(name, origin))
-                if size[0] is not None and size[0] != _size(location):  # the audio has changed since it was indexed
+                if size[0] is not None and size[0] != local_size(
+                    location
+                ):  # the audio has changed since it was indexed
                     duration, rate = _measure(location, offset)
                 for key in self.integers:
                     if fields.get(key, "").strip().isdecimal():
@@ -153,7 +153,7 @@ class _Indexer:
             if self._wants_names:
                 self._named.add(os.path.abspath(location))
             if row.duration is None:
-                size, (duration, rate) = _size(location), _measure(location, row.offset)
+                size, (duration, rate) = local_size(location), _measure(location, row.offset)
                 row = row._replace(duration=duration, sample_rate=rate)
         if (count := self._ids.count(row.id)) > 1:
             row = row._replace(id=f"{row.id}#{count}")
@@ -178,10 +178,3 @@ class _Indexer:
 def _measure(location: str, offset: float | None) -> tuple[float | None, int | None]:
     seconds, rate = probe(as_blob(location))
     return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None, rate
-
-
-def _size(location: str) -> int | None:
-    try:
-        return os.stat(location).st_size if is_local(location) else None
-    except (OSError, ValueError):
-        return _MISSING
