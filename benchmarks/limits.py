@@ -5,6 +5,7 @@ import os
 import tarfile
 import time
 
+import av
 import miniaudio
 import numpy as np
 import soundfile
@@ -48,4 +49,10 @@ def _decode(content, codec):
         miniaudio.lib.ma_dr_flac_read_pcm_frames_f32(decoder, len(audio), miniaudio.ffi.from_buffer("float[]", audio))
         miniaudio.lib.ma_dr_flac_close(decoder)
         return audio
+    if codec == "opus":
+        with av.open(io.BytesIO(content), format="ogg") as file:
+            decoder = av.CodecContext.create("libopus", "r")
+            decoder.extradata = file.streams.audio[0].codec_context.extradata
+            frames = sum(frame.samples for packet in file.demux() for frame in decoder.decode(packet))
+        return soxr.resample(np.zeros(frames, np.float32), 48_000, RATE)
     return soxr.resample(*soundfile.read(io.BytesIO(content), dtype="float32"), RATE)

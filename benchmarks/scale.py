@@ -48,6 +48,7 @@ def padding(batches):
 
 def by_size(corpus, way, rows):
     make = functools.partial(pipeline, corpus, way)
+    shutil.rmtree(os.environ["ASRDATA_CACHE_DIR"], ignore_errors=True)
     first = in_new_process(one_worker, corpus, way, rows)[0]
     planning, memory = min(in_new_process(one_worker, corpus, way, rows) for _ in range(2))
     positions = [batch.position for batch in ad.Loader(make().options(rank=0, world_size=100))]
@@ -68,7 +69,7 @@ def beside_lhotse(corpus, shards):
                 yield cut_of(row, lhotse.AudioSource("file", [0], row["audio_filepath"]))
 
     ours = pipeline(corpus, shards=shards).options(rank=0, world_size=1000, even=False, lanes=1)
-    theirs = bucketing_sampler(lhotse.CutSet(Cuts()), buffer_size=10_000)
+    theirs = bucketing_sampler(lhotse.CutSet(Cuts()), buffer_size=20_000)
     rounds = [[cpu_seconds(lambda each=each: sum(1 for _ in each)) for each in (ours, theirs)] for _ in range(3)]
     us, them = (min(times) / shards * 1000 for times in zip(*rounds, strict=True))
     print(f"Planning a row: {us:.1f} µs, and by Lhotse {them:.1f} µs: {them / us:.1f}x")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,7 +104,14 @@ class Ffmpeg:
         return position, itertools.chain([found], frames)
 
 
+@functools.cache
+def _guard_forks() -> None:
+    """PyAV leaves garbage that owns threads. A forked worker that collected it would wait for them for ever."""
+    os.register_at_fork(after_in_child=gc.freeze)
+
+
 def load_av() -> Any:
+    _guard_forks()
     return require("av", "av", "Reading M4A, AAC, WebM or shortened SPHERE")
 
 

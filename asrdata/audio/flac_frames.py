@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from asrdata.audio.recording import damaged
 from asrdata.storage.blob import Blob
 
 _PROBE_BYTES = 48 << 10
 _MOST_PROBES = 20
 _MOST_BLOCKS = 100
 _HEADER_BYTES = 16
+_SYNC = b"\xff\xf8"
 
 
 def _crc_table() -> bytes:
@@ -32,7 +34,10 @@ class FrameFinder:
             start += 4 + int.from_bytes(header[1:], "big")
             if header[:1] >= b"\x80":
                 break
-        self._opening = blob.read(start, 3)  # the sync code, the frame size and the rate: only the last frame's differ
+        first = blob.read(start, _HEADER_BYTES)
+        if first[:2] == _SYNC and _number(first.ljust(_HEADER_BYTES)):  # libsndfile would seek to the wrong place too
+            raise damaged("the FLAC was cut out of a longer one, whose frame numbers it still has; re-encode it")
+        self._opening = first[:3]  # the sync code, the frame size and the rate: only the last frame's differ
         self._offsets = {0: start, count: blob.size}
 
     def offset(self, number: int) -> int | None:

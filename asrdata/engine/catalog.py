@@ -32,8 +32,9 @@ from asrdata.stages.shuffle import Shuffle
 from asrdata.storage.addresses import address_of, blob_at
 from asrdata.storage.blob import Blob, Slice
 from asrdata.storage.index import Slot, Store, cheap_versions
+from asrdata.storage.locations import is_local
 from asrdata.storage.settings import settings
-from asrdata.storage.tar import index_tar
+from asrdata.storage.tar import index_tar, tar_version
 from asrdata.storage.tar_format import TarError
 
 _SHUFFLE = 'Shuffle(reach="corpus")'
@@ -69,7 +70,8 @@ class Catalog(Reader):
         files = [corpus.files, *(stage.files for stage, _ in self._stored)]
         key = "catalog", [describe(stage) for stage, _ in self._stored], self._options.on_error, files
         places = [*(shard.path for shard in self.survey.shards[:1]), *(file for each in files for file in each)]
-        slot = Slot(key, places, lambda: [*map(cheap_versions, files), self.versions()])
+        tars = list(filter(is_local, corpus.files)) if self.reads_tars else []
+        slot = Slot(key, places, lambda: [*map(cheap_versions, files), *map(tar_version, tars), self.versions()])
         self.index = slot.open(self._build)
         self._homes = [_Home(*home) for home in self.index.summary["homes"]]
         self.rows: int = max(self.index.summary["ends"], default=0)
@@ -139,11 +141,15 @@ def _record(sample: Sample, home: _Home) -> bytes:
         )
     values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, sample.fields
     try:
-        return msgspec.msgpack.encode(
+        record = msgspec.msgpack.encode(
             (values, origin.member, origin.line, origin.row, part, address, None if own == home else own)
         )
     except (UnicodeError, OverflowError, TypeError) as error:
         raise ConfigError(f"{_SHUFFLE} cannot store {place(sample)}: {error}") from None
+    for name, stored in msgspec.msgpack.decode(record)[0][-1].items():
+        if stored != (value := sample.fields[name]) and repr(stored) != repr(value):
+            raise ConfigError(f"{_SHUFFLE} cannot store {place(sample)}: its field {name!r} is {value!r:.80}")
+    return record
 
 
 def _sample(record: list[Any], home: _Home) -> Sample:

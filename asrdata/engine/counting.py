@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import itertools
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import cloudpickle
 
 from asrdata.engine.behaviour import behaviour
 from asrdata.engine.definition import Definition
+from asrdata.engine.fingerprint import describe
 from asrdata.engine.planning import Planner, Window
 from asrdata.engine.position import Mark, Position
 from asrdata.storage.index import CannotStore, Slot, cheap_versions
@@ -62,8 +64,20 @@ def _slot(definition: Definition, start: Position, seen: object) -> Slot | None:
         return None
     functions = [each for stage in stages for each in stage.callables if each]
     try:
-        code = [list(behaviour(each)) for each in functions], hashlib.blake2b(cloudpickle.dumps(functions)).digest()
+        code = [list(behaviour(each)) for each in functions], _digest(functions)
     except Exception:  # whatever keeps a function from being pickled
         return None
     key = "counts", definition.fingerprint.stages, definition.options().on_error, start
     return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen))
+
+
+class _OrderlyPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def persistent_id(self, value: object) -> str | None:
+        """The order of a set differs between processes, if it holds strings."""
+        is_texts = isinstance(value, set | frozenset) and all(isinstance(each, str) for each in value)
+        return describe(value) if is_texts else None
+
+
+def _digest(value: object) -> bytes:
+    _OrderlyPickler(file := io.BytesIO()).dump(value)
+    return hashlib.blake2b(file.getbuffer()).digest()

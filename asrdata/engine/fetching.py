@@ -19,6 +19,8 @@ _WHOLE_BYTES = 4 << 20
 
 
 class Fetcher:
+    """For one lane."""
+
     def __init__(self, stride: int, budget: float) -> None:
         """This worker has every `stride`-th batch of a window, and may hold `budget` bytes."""
         self._stride, self._budget = stride, budget
@@ -29,7 +31,7 @@ class Fetcher:
         """The batch's samples, with any remote audio in memory."""
         if not planned.window.part.load or not any(ranges := list(map(_wanted, planned.samples))):
             return planned.samples
-        if any(each and each not in self._held for each in ranges):
+        if Counter(filter(None, ranges)) - self._uses:
             self._refill(planned)
         return [
             sample.replace(source=BytesBlob(self._take(each))) if each else sample

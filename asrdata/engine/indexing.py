@@ -10,6 +10,7 @@ from asrdata.engine.catalog import open_reader
 from asrdata.engine.definition import Definition
 from asrdata.engine.reading import Reader
 from asrdata.parallel import Workers
+from asrdata.storage.index import asking_every_url
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.settings import StorageSettings
 from asrdata.storage.tar import index_tar
@@ -25,7 +26,7 @@ class IndexedTar(NamedTuple):
 
 def build_indexes(definition: Definition, workers: Workers) -> tuple[list[Reader], list[IndexedTar]]:
     options = definition.options()
-    with options.in_force():
+    with options.in_force(), asking_every_url():
         readers = [open_reader(corpus, part.links, workers) for part in definition.parts for corpus in part.corpora]
     tars = dict.fromkeys(shard.path for reader in readers if reader.reads_tars for shard in reader.survey.shards)
     indexed = list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []

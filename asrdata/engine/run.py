@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -63,7 +64,9 @@ class Run:
         self._options, self._collate_fn = definition.options(), collate_fn
         self._in_step = self._options.even and topology.world_size > 1
         self._account = Account(self._options, start.seed)
-        self._fetcher = Fetcher(planners(start.lanes, topology), self._options.buffer_bytes)
+        stride = planners(start.lanes, topology)
+        own_lanes = start.lanes * stride // topology.consumers
+        self._fetchers = defaultdict[int, Fetcher](lambda: Fetcher(stride, self._options.buffer_bytes / own_lanes))
         self._dropped = 0
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
@@ -111,7 +114,7 @@ class Run:
         account, window, samples = self._account, planned.window, []
         if not planned.is_filler:
             with account.context.timed("fetching"):
-                samples = self._fetcher.samples(planned)
+                samples = self._fetchers[window.lane].samples(planned)
             samples = load(samples, window, account.context, collated=window.part.batched and not self._collate_fn)
             account.loaded(len(planned.samples))
             account.context.report.delivered += len(samples)

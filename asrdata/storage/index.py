@@ -6,6 +6,7 @@ indexed, and holds a signature of the files, so that a change replaces it.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import os
@@ -13,6 +14,7 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ from asrdata.storage.remote import status
 VERSION = 1
 _SIGNATURE, _SUMMARY = -2, -1
 _QUERY_SIZE = 999  # the most parameters that every SQLite accepts
+_thorough = ContextVar("asrdata_thorough", default=False)
 
 Store = Callable[[Any], Any]
 """Stores the next block, and returns its number."""
@@ -61,28 +64,44 @@ class Slot:
     def __init__(self, settings: object, locations: Sequence[str], versions: Callable[[], object]) -> None:
         places = [os.path.abspath(each) if is_local(each) else each for each in locations]
         self._path = index_folder() / f"index-v{VERSION}" / f"{_hash((settings, places))}.sqlite"
-        self._versions = versions
+        self._locations, self._versions = locations, versions
 
     def find(self) -> Index | None:
         return self._current(_hash(self._versions())) if os.path.exists(self._path) else None
 
     def open(self, build: Build) -> Index:
         """Built now if it is missing or stale. Of several processes one builds it, and the others wait."""
-        if index := self._current(signature := _hash(self._versions())):
+        usual, of_urls = _hash(self._versions()), functools.cache(self._of_all_urls)
+        wanted = usual + of_urls() if _thorough.get() else usual
+        if index := self._current(wanted):
             return index
         try:
             with sole_writer(self._path) as part:
-                if not (index := self._current(signature)):
-                    index = Index(self._path, signature, _write(part, signature, build))
+                if not (index := self._current(wanted)):
+                    index = Index(self._path, signature := usual + of_urls(), _write(part, signature, build))
                     publish(part, self._path)
         except (OSError, sqlite3.Error) as error:
             message = f"cannot write the index {self._path}: {error}. ASRDATA_CACHE_DIR sets the folder"
             raise CannotStore(message) from error
         return index
 
-    def _current(self, signature: str) -> Index | None:
-        found = _read(self._path, signature, [_SUMMARY])
-        return Index(self._path, signature, found[0]) if found else None
+    def _current(self, start: str) -> Index | None:
+        found = _read(self._path, start, [_SIGNATURE, _SUMMARY])
+        return Index(self._path, *found) if found else None
+
+    def _of_all_urls(self) -> str:
+        urls = [each for each in self._locations if not is_local(each) and not is_pipe(each)]
+        return _hash([tuple(status(url)) for url in urls]) if len(urls) > 2 else ""
+
+
+@contextmanager
+def asking_every_url() -> Iterator[None]:
+    """Too slow for each worker in each epoch, but not for one command."""
+    token = _thorough.set(True)
+    try:
+        yield
+    finally:
+        _thorough.reset(token)
 
 
 def open_index(settings: object, texts: Sequence[str], others: Sequence[str], build: Build) -> Index:
@@ -142,7 +161,7 @@ def _read(path: Path, signature: str, numbers: Sequence[int]) -> list[Any] | Non
             for some in partition_all(_QUERY_SIZE, [_SIGNATURE, *numbers]):
                 query = f"SELECT number, content FROM blocks WHERE number IN ({','.join('?' * len(some))})"
                 found.update(database.execute(query, some))
-        if msgspec.msgpack.decode(found[_SIGNATURE]) != signature:
+        if not str(msgspec.msgpack.decode(found[_SIGNATURE])).startswith(signature):
             return None
         return [msgspec.msgpack.decode(found[number]) for number in numbers]
     except (sqlite3.Error, msgspec.DecodeError, KeyError):

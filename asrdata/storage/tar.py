@@ -61,15 +61,16 @@ def is_read_by_ranges(location: str) -> bool:
     return _by_ranges(location) is not None
 
 
-def _file_slot(path: str) -> Slot:
-    def version() -> object:
-        """With the time of the inode's change: tars are padded to like sizes, and copied with their dates."""
-        try:
-            return (found := os.stat(path)).st_size, found.st_mtime_ns, found.st_ctime_ns
-        except OSError as error:
-            raise read_error(path, error) from error
+def tar_version(path: str) -> object:
+    """Of a local tar. It has the inode's time, since tars are padded to like sizes and copied with their dates."""
+    try:
+        return (found := os.stat(path)).st_size, found.st_mtime_ns, found.st_ctime_ns
+    except OSError as error:
+        raise read_error(path, error) from error
 
-    return Slot("members", [path], version)
+
+def _file_slot(path: str) -> Slot:
+    return Slot("members", [path], lambda: tar_version(path))
 
 
 def _indexed(whole: Blob, slot: Slot, scan_now: Callable[[], Members]) -> Members:

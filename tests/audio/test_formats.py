@@ -1,5 +1,6 @@
 """Audio as it really comes: loose or in a tar, whole and in segments."""
 
+import gc
 import re
 import struct
 import sys
@@ -217,3 +218,23 @@ def test_damaged_opus_is_an_error_through_pyav_too():
     content[len(content) // 2] ^= 1
     with pytest.raises(ad.DataError, match="damaged"):
         decode(bytes(content))
+
+
+def test_a_flac_whose_frames_are_numbered_from_a_longer_one_gives_no_segment():
+    content = encode(noise(60_000), "FLAC")
+    frames = [match.start() for match in re.finditer(b"\xff\xf8\xc5\x08", content)]
+    with pytest.raises(ad.DataError, match="cut out of a longer one"):
+        open_recording(BytesBlob(content[: frames[0]] + content[frames[2] :])).read(20_000, 100)
+
+
+@pytest.mark.timeout(60)
+def test_workers_forked_after_pyav_has_run_do_not_hang(tmp_path):
+    content = with_ffmpeg(tmp_path / "a.m4a", speechlike(1, 16_000), 16_000, "aac")
+    collect = ad.Map(lambda sample: (gc.collect(), sample)[1])
+    pipeline = ad.Pipeline([ad.Sample(name, source=content) for name in "ab"]).then(collect, ad.Decode())
+    gc.disable()
+    try:
+        decode(content)
+        assert len(list(ad.Loader(pipeline, 1, timeout=30))) == 2
+    finally:
+        gc.enable()

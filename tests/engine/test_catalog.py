@@ -1,7 +1,9 @@
+import datetime
 import itertools
 from collections import Counter
 from unittest import mock
 
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -116,3 +118,12 @@ def test_a_file_added_to_a_folder_is_noticed(tmp_path):
     for count in 1, 2:
         (tmp_path / f"{count}.wav").write_bytes(wav(0.1))
         assert len(list(ad.audiofolder(tmp_path).then(ACROSS, ad.Decode()))) == count
+
+
+def test_a_field_that_would_come_back_changed_is_refused(tmp_path):
+    rows = [{"audio": {"bytes": wav(0.1), "path": None}, "day": datetime.date(2020, 1, 2)}]
+    pyarrow.parquet.write_table(
+        pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet", compression="none", use_dictionary=False
+    )
+    with pytest.raises(ad.ConfigError, match=r"its field 'day' is datetime\.date"):
+        list(ad.hf_parquet(tmp_path / "a.parquet").then(ACROSS))

@@ -3,6 +3,8 @@
 import gzip
 import os
 import random
+import subprocess
+import sys
 import warnings
 from unittest import mock
 
@@ -13,7 +15,7 @@ from asrdata.engine import planning
 from asrdata.engine.indexing import build_indexes
 from asrdata.parallel import Workers
 from asrdata.storage import lines
-from tests.corpus import ids, wav, write_manifest, write_tar, write_tarred
+from tests.corpus import ids, row, wav, write_manifest, write_tar, write_tarred
 from tests.engine.simulate import in_step_order, run_job
 
 
@@ -28,10 +30,12 @@ def test_headers_are_scanned_once(tmp_path):
         assert audio(corpus.pipeline(ad.BatchBySize(3), ad.Decode())) == first
 
 
-def test_a_tar_replaced_by_one_of_its_size_and_date_is_scanned_again(tmp_path):
+@pytest.mark.parametrize("reach", ["window", "corpus"])
+def test_a_tar_replaced_by_one_of_its_size_and_date_is_scanned_again(tmp_path, reach):
     for members in {"a": b"1", "b": b"22"}, {"b": b"333", "a": b"4"}:
         os.utime(write_tar(tmp_path / "a.tar", members), ns=(1, 1))
-        assert {s.id: s.source.read() for s in ad.shards(tmp_path / "a.tar").then(ad.OpenTar())} == members
+        samples = ad.shards(tmp_path / "a.tar").then(ad.OpenTar(), ad.Shuffle(reach=reach))
+        assert {sample.id: sample.source.read() for sample in samples} == members
 
 
 def test_tars_and_counts_need_no_place_to_store(tmp_path, monkeypatch):
@@ -139,3 +143,33 @@ def test_a_server_without_ranges_stays_a_stream(remote, server):
     server.ranges = False
     assert [tar.members for tar in index(pipeline, server)] == [None] * 4
     assert (len(ids(pipeline)), server.tar_bytes()) == (48, size)
+
+
+def test_a_worker_that_serves_several_lanes_reads_each_byte_once(remote, server):
+    _, pipeline, size = remote
+    index(pipeline, server)
+    assert len(ids(pipeline.options(lanes=2))) == 48
+    assert server.tar_bytes() <= size
+
+
+def test_segments_of_one_remote_member_in_a_last_step_that_is_cut(tmp_path, server):
+    write_tar(tmp_path / "audio_0.tar", {"a.wav": wav(1)})
+    rows = [row("a.wav", 0.01, offset=number / 50) for number in range(31)]
+    pipeline = ad.nemo_tarred(write_manifest(tmp_path / "manifest_0.json", rows), f"{server.url}/audio_0.tar")
+    index(pipeline, server)
+    assert len(set(ids(in_step_order(run_job(pipeline.then(ad.BatchBySize(6), ad.Decode()), 4, 1)[0])))) == 31
+
+
+def test_the_command_notices_a_change_in_any_url(remote, server):
+    corpus, _, _ = remote
+    pipeline = ad.nemo_tarred(f"{server.url}/sharded_manifests/manifest_{{0..3}}.json", corpus.tars)
+    index(pipeline := pipeline.then(ad.Shuffle(reach="corpus")), server)
+    write_manifest(corpus.manifests[1], [each | {"text": "new"} for each in corpus.rows[12:24]])
+    index(pipeline, server)
+    assert [sample.text for sample in pipeline].count("new") == 12
+
+
+def test_the_key_of_a_count_is_the_same_in_every_process():
+    code = "from asrdata.engine.counting import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
+    assert len({subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments}) == 1
