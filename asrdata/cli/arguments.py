@@ -27,21 +27,31 @@ Source = Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus
 WorkerCount = Annotated[
     int | None, typer.Option("--workers", min=0, help="Processes; by default one for each core. 0 starts none.")
 ]
+AllowPipes = Annotated[
+    bool, typer.Option("--allow-pipes", help="Run the commands that the corpus names in place of files.")
+]
 RayAddress = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on a running Ray cluster: HOST:PORT, or auto.")
 ]
 
 
 def read_source(
-    path: Path, variables: list[str] | None, modules: list[str] | None, *, up_to_cache: bool = True
+    path: Path,
+    variables: list[str] | None,
+    modules: list[str] | None,
+    *,
+    up_to_cache: bool = True,
+    allow_pipes: bool = False,
 ) -> Pipeline:
     """A recipe's pipeline, by default without building its cache; or the corpus at `path`."""
     values = prepare_recipe(variables, modules)
     if path.suffix.lower() in (".yaml", ".yml"):
-        return read_recipe(path, values, up_to_cache=up_to_cache)[0]
-    if values:
+        pipeline = read_recipe(path, values, up_to_cache=up_to_cache)[0]
+    elif values:
         raise ConfigError(f"{path} is no recipe, so it takes no variables")
-    return corpus(path)
+    else:
+        pipeline = corpus(path)
+    return pipeline.options(allow_pipes=True) if allow_pipes else pipeline
 
 
 def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from asrdata.checking.outputs import check_targets, writing
 from asrdata.checking.page import render_page
 from asrdata.checking.result import LISTED, Result
 from asrdata.checking.rules import Rules
-from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import err, out, reporting_errors
 from asrdata.parallel import Workers
 from asrdata.text.printable import one_line
@@ -43,9 +43,7 @@ def check(
         typer.Option(min=0, help=f"Places for each kind: {_LISTED_IN_A_TERMINAL} as text, {LISTED} in JSON and HTML."),
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
-    allow_pipes: Annotated[
-        bool, typer.Option("--allow-pipes", help="Run the commands that the corpus names in place of files.")
-    ] = False,
+    allow_pipes: AllowPipes = False,
     workers: WorkerCount = None,
     ray: RayAddress = None,
     modules: Modules = None,
@@ -64,19 +62,19 @@ def check(
     with reporting_errors():
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
         rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
-        pipeline = read_source(source, variables, modules)
-        with open_check(pipeline.options(allow_pipes=True) if allow_pipes else pipeline, pool) as job:
-            copies = plan_copies(job, write_manifest) if write_manifest else []
+        pipeline = read_source(source, variables, modules, allow_pipes=allow_pipes)
+        with open_check(pipeline, pool) as opened:
+            copies = plan_copies(opened, write_manifest) if write_manifest else []
             check_targets([copy.target for copy in copies] + ([html] if html else []), pipeline, source)
-            result = job.run(rules, listed=LISTED if listed is None else listed, ranks=ranks)
+            result = opened.run(rules, listed=LISTED if listed is None else listed, ranks=ranks)
             if as_json:
                 print(json.dumps(result.as_dict(), indent=2))
             else:
                 out.print("\n".join(map(one_line, _lines(result, _LISTED_IN_A_TERMINAL if listed is None else listed))))
             for copy in copies:
-                write_copy(job, copy)
+                write_copy(opened, copy)
             if html:
-                page = render_page(result, collect_examples(job, result), source)
+                page = render_page(result, collect_examples(opened, result), source)
                 with writing(html) as file:
                     file.write(page.encode())
             for target in filter(None, (write_manifest, html)):

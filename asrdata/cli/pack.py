@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from asrdata import packing
-from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import out, printable, reporting_errors
 
 
@@ -21,6 +21,7 @@ def pack(
     seed: Annotated[int, typer.Option(min=0, help="The seed of --shuffle.")] = 0,
     sample_rate: Annotated[int | None, typer.Option(metavar="HZ", help="Resample audio that has another rate.")] = None,
     codec: Annotated[str | None, typer.Option(help="Re-encode to flac or opus. By default audio is copied.")] = None,
+    allow_pipes: AllowPipes = False,
     workers: WorkerCount = None,
     ray: RayAddress = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier pack.")] = False,
@@ -30,7 +31,7 @@ def pack(
     with reporting_errors():
         chosen: Any = codec and codec.lower()
         report = packing.pack(
-            read_source(source, variables, modules),
+            read_source(source, variables, modules, allow_pipes=allow_pipes),
             target,
             shards,
             shuffle=shuffle,

@@ -23,6 +23,7 @@ from asrdata.stages.decode import Decode
 from asrdata.stages.nemo.join import SkipMarked
 from asrdata.storage.blob import Blob, FileBlob, Slice
 from asrdata.storage.files import version_of
+from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import RemoteFile, as_blob
 
 VERSION = 1
@@ -112,7 +113,7 @@ def _set_aside(blob: Blob, aside: BinaryIO, stored: dict[str, Audio]) -> Audio:
 
 
 def _name(sample: Sample) -> str:
-    if sample.origin and sample.origin.member:
+    if sample.origin and sample.origin.member and not is_pipe(sample.origin.member):
         return sample.origin.member
     return sample.source.path if isinstance(sample.source, FileBlob) else sample.id
 

@@ -256,3 +256,10 @@ def test_what_nemos_converter_wrote(data, out, manifest):
     theirs = [json.loads(line) | {"shard_id": 0} for line in (folder / manifest).read_text().splitlines()]
     assert [row for row, _ in pack(source, out, 1)[0]] == theirs
     assert heard(ad.corpus(out)) == heard(source)
+
+
+def test_commands_run_when_allowed_and_their_audio_is_named_by_id(tmp_path, out):
+    (tmp_path / "take1").write_bytes(wav(1))
+    (tmp_path / "wav.scp").write_text(f"utterance cat {tmp_path}/take1 |\n")
+    command("pack", tmp_path, out, "--shards=1", "--workers=0", "--allow-pipes")
+    assert [(row["audio_filepath"], data) for row, data in read_as_nemo(out)[0]] == [("utterance.wav", wav(1))]
