@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from cytoolz import dissoc
 
 from asrdata.context import current
 from asrdata.engine.chain import Link, Part
@@ -20,7 +21,7 @@ from asrdata.stage import SampleStage, Scope, UserStage
 from asrdata.stages.augment.length import JoinClips, PadAudio, SpeedPerturb
 from asrdata.stages.augment.masks import SpecAugment
 from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
-from asrdata.stages.decode import Decode
+from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import Truncate, with_duration
 from asrdata.stages.edits import Cut, edits_of
 from asrdata.stages.features import FeatureStage
@@ -77,6 +78,8 @@ class Pack(SampleStage):
         audio = Decoded(torch.atleast_2d(torch.as_tensor(sample.audio)).float().numpy(force=True).T, sample.sample_rate)
         rate = self.encoding.write(audio, file := io.BytesIO())
         seconds = audio.frames / audio.sample_rate
+        if audio.channels == 1:  # the channel has been chosen
+            sample = sample.replace(fields=dissoc(sample.fields, OWN_CHANNEL))
         return sample.replace(source=file.getvalue(), audio=None, offset=None, duration=seconds, sample_rate=rate)
 
 
@@ -87,6 +90,8 @@ def _row(sample: Sample, seconds: float) -> dict[str, Any]:
     }  # fmt: skip
     own = {key: value for key, value in known.items() if value is not None}
     row = dict(own)
+    if OWN_CHANNEL in sample.fields:
+        current().note(f"row of one channel, named in {OWN_CHANNEL!r}, which NeMo does not heed")
     for key, value in sample.fields.items():
         if key == "shard_id" or (key in own and own[key] == value):
             continue

@@ -263,3 +263,12 @@ def test_commands_run_when_allowed_and_their_audio_is_named_by_id(tmp_path, out)
     (tmp_path / "wav.scp").write_text(f"utterance cat {tmp_path}/take1 |\n")
     command("pack", tmp_path, out, "--shards=1", "--workers=0", "--allow-pipes")
     assert [(row["audio_filepath"], data) for row, data in read_as_nemo(out)[0]] == [("utterance.wav", wav(1))]
+
+
+def test_a_row_for_one_channel_stays_that_channel(tmp_path):
+    stereo = encode(noise(3200).reshape(-1, 2))
+    source = loose(tmp_path, {"a.wav": stereo}, [row("a.wav", 0.1, _channel=number) for number in (0, 1)])
+    wanted = [sample.audio.tolist() for sample in source.then(ad.Decode())]
+    for name, pipeline, noted in ("copied", source, 2), ("cut", source.then(ad.Decode(), ad.Map(lambda s: s)), 0):
+        assert ad.pack(pipeline, tmp_path / name, 1, num_workers=0).notes.total() == noted
+        assert [sample.audio.tolist() for sample in ad.corpus(tmp_path / name).then(ad.Decode())] == wanted
