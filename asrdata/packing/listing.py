@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from asrdata.engine.contents import contents_hash
 from asrdata.engine.pipeline import Pipeline
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, StorageError
 from asrdata.exporting.work import Piece
 from asrdata.packing.encoding import Encoding, chunks
 from asrdata.packing.names import extension, stem
@@ -37,10 +37,12 @@ class Audio(NamedTuple):
     """None for what was set aside."""
     start: int | None
     length: int | None
-    version: object
+    version: str | None
     """What changes when the bytes do."""
 
     def blob(self, folder: Path) -> Blob:
+        if self.location and self.version and self.version != _version(self.location):
+            raise StorageError(f"{self.location} has changed since its rows were listed: pack again")
         whole = as_blob(self.location or folder / _ASIDE)
         return whole if self.start is None or self.length is None else Slice(whole, self.start, self.length)
 
@@ -99,7 +101,11 @@ def _reference(blob: Blob) -> Audio | None:
     if not isinstance(whole, FileBlob):
         return None
     path = whole._found()
-    return Audio(os.path.realpath(path) if ".." in path else os.path.abspath(path), start, length, version_of(path))
+    return Audio(os.path.realpath(path) if ".." in path else os.path.abspath(path), start, length, _version(path))
+
+
+def _version(path: str) -> str:
+    return str(version_of(path))
 
 
 def _set_aside(blob: Blob, aside: BinaryIO, stored: dict[str, Audio]) -> Audio:

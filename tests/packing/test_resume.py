@@ -108,3 +108,10 @@ def test_an_earlier_pack_outlasts_a_failure_and_decoding_is_not_repeated(source,
     assert contents(tmp_path / "out") == earlier
     assert len(pack(decoded, tmp_path / "out", 4, overwrite=True)) == 4
     assert len((tmp_path / "log").read_text().split()) == 12
+
+
+def test_audio_that_changes_during_the_run_is_not_packed_under_its_old_row(source, tmp_path):
+    change = after_adding("4", lambda: (tmp_path / "source/9.wav").write_bytes(wav(0.2)))
+    with change, pytest.raises(ad.DataError, match=r"9\.wav has changed since"):
+        pack(source, tmp_path / "out", 4)
+    assert continued(source, tmp_path, finished(tmp_path)) == [0, 1, 2]
