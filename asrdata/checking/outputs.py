@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,12 @@ from typing import BinaryIO
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.exporting.work import check_writable
 from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.table import AUDIO_NAME
+
+_OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
+"""They may belong to the corpus, which cannot be known before its rows are read."""
 
 
 def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> None:
@@ -24,9 +30,9 @@ def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> 
             raise ConfigError(f"{target} is a folder, or is named twice; give each output a file of its own")
         if _identity(target) in inputs:
             raise ConfigError(f"{target} is one of the files being checked, so it is left alone; choose another name")
-        folder = next(each for each in target.absolute().parents if os.path.exists(each))
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise ConfigError(f"cannot write {target}: {folder} is not a folder that can be written to")
+        if target.exists() and _OTHER_FILES.search(target.name):
+            raise ConfigError(f"{target} is named as audio, a tar or a configuration is, so it is left alone")
+        check_writable(target)
         seen.add(os.path.realpath(target))
 
 

@@ -16,6 +16,7 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, StorageError
 from asrdata.report import Report
 from asrdata.storage.atomic import sole_writer
+from asrdata.storage.table import AUDIO_NAME
 
 _RECEIPT = "receipt.json"
 
@@ -55,6 +56,7 @@ def work_folder(kind: str, out: Path, targets: Sequence[Path], source: Pipeline,
         raise ConfigError(
             f"{out} is a mount point or the working directory, which cannot be replaced: name a path in it"
         )
+    check_writable(out)
     work = out.with_name(f".{out.name}.{kind}")
     try:
         with sole_writer(work):
@@ -74,6 +76,13 @@ def replacing_folder(kind: str, out: Path, spare: Path) -> Iterator[Path]:
     if out.exists():
         out.rename(spare / "old")
     new.rename(out)
+
+
+def check_writable(target: Path) -> None:
+    """The folders above it need not exist yet."""
+    folder = next(each for each in target.absolute().parents if os.path.exists(each))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ConfigError(f"cannot write {target}: {folder} is not a folder that can be written to")
 
 
 def link(file: Path, target: Path) -> None:
@@ -110,6 +119,8 @@ def _check_targets(kind: str, targets: Sequence[Path], source: Pipeline, overwri
     for target in found:
         if target.is_dir() and not _marker(target, kind).exists():
             raise ConfigError(f"{target} is a folder that no {kind} made, so it is left alone")
+        if clip := next((name for _, _, names in os.walk(target) for name in names if AUDIO_NAME.search(name)), None):
+            raise ConfigError(f"{target} holds audio that no {kind} wrote, such as {clip!r}, so it is left alone")
         if any(Path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
             raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
     if found and not overwrite and not (resuming and len(found) < len(targets)):

@@ -64,10 +64,11 @@ def test_manifests_are_joined_between_lines(tmp_path):
 def test_no_input_is_written_over(tmp_path):
     corpus = write_tarred(tmp_path, [2, 2], bad=[1])
     (tmp_path / "link.json").symlink_to(corpus.manifests[1])
+    (tmp_path / "a.wav").write_bytes(wav(1))
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     for option, name in [
         *(("--write-manifest", name) for name in ("sharded_manifests", "link.json", "audio_0.tar/a.json")),
-        *(("--html", name) for name in ("audio_1.tar", "sharded_manifests")),
+        *(("--html", name) for name in ("audio_1.tar", "a.wav", "sharded_manifests")),
     ]:
         assert not run(tmp_path, option, tmp_path / name, status=2).stdout
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before

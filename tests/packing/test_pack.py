@@ -272,3 +272,13 @@ def test_a_row_for_one_channel_stays_that_channel(tmp_path):
     for name, pipeline, noted in ("copied", source, 2), ("cut", source.then(ad.Decode(), ad.Map(lambda s: s)), 0):
         assert ad.pack(pipeline, tmp_path / name, 1, num_workers=0).notes.total() == noted
         assert [sample.audio.tolist() for sample in ad.corpus(tmp_path / name).then(ad.Decode())] == wanted
+
+
+def test_loose_audio_in_an_earlier_pack_is_not_deleted(corpus, tmp_path, out):
+    pack(corpus.pipeline(), out, 1)
+    source = loose(tmp_path, {"packed/out/more/a.wav": wav(1)}, [row("packed/out/more/a.wav", 1)])
+    with pytest.raises(ad.ConfigError, match=r"'a\.wav', so it is left alone"):
+        pack(source, out, 1, overwrite=True)
+    with pytest.raises(ad.ConfigError, match="not a folder that can be written to"):
+        pack(source, out / "more/a.wav/out", 1)
+    assert (out / "more/a.wav").read_bytes() == wav(1)
