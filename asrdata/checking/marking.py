@@ -45,7 +45,8 @@ def plan_copies(check: Check, target: Path) -> list[Copy]:
     if not is_plain:
         raise ConfigError("--write-manifest copies NeMo manifests, and this corpus has none that can be read")
     manifests, folders = list(is_plain), relative_folders(is_plain)
-    if target.is_dir() or (len(manifests) > 1 and not target.name.lower().endswith(_FILE_ENDINGS)):
+    are_sharded = len(manifests) > 1 or os.path.basename(folder_of(manifests[0])) == "sharded_manifests"
+    if target.is_dir() or (are_sharded and not target.name.lower().endswith(_FILE_ENDINGS)):
         names = {each: folders[each] + os.path.basename(nominal_path(each)) for each in manifests}
         return [Copy(target / name, [each], is_plain[each]) for each, name in names.items()]
     with check.context.active():

@@ -83,3 +83,9 @@ def test_a_failed_write_leaves_the_earlier_copy(tmp_path, monkeypatch):
     monkeypatch.setattr("asrdata.checking.marking._marked", full)
     assert "No space left" in run(tmp_path, "--write-manifest", target, status=2).stderr
     assert [path.read_text() for path in target.parent.iterdir()] == ["earlier\n"]
+
+
+def test_the_manifest_of_a_single_shard_is_copied_to_a_folder_too(tmp_path):
+    corpus = write_tarred(tmp_path, [2])
+    run(tmp_path, "--write-manifest", tmp_path / "clean", status=0)
+    assert (tmp_path / "clean/manifest_0.json").read_bytes() == corpus.manifests[0].read_bytes()
