@@ -33,7 +33,7 @@ class Check:
     def run(self, rules: Rules, *, listed: int = LISTED, ranks: int | None = None) -> Result:
         result = Result(rules, listed)
         for finding in self.context.findings:
-            self._record(result, finding)
+            self._record(result, rules.weighed(finding))
         self._read_shards(result)
         with self.context.active():
             for corpus in {id(job.corpus): job.corpus for job in self.jobs}.values():

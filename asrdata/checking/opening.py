@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from asrdata.checking.metadata import missing_shards
 from asrdata.context import Context, Survey
 from asrdata.engine.chain import Corpus, Link, Links
 from asrdata.engine.pipeline import Pipeline
@@ -77,6 +78,7 @@ def _open(corpus: Corpus, context: Context, workers: Workers) -> Opened:
     for stage, key in corpus.links:
         if isinstance(stage, JoinManifest):
             stage = _paired(stage, survey, context)
+            context.findings += missing_shards(shard.path for shard in survey.shards)
         elif not isinstance(stage, OpenTar):  # a missing tar is found by reading it, so that its rows are named
             _prepare(stage, survey, context)
         links.append(Link(stage, key))

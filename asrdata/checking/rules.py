@@ -22,7 +22,7 @@ STRAY_MEMBERS = "member without a row", "member with the name of an earlier one"
 """Training only notes these, but they are audio that was meant to be used."""
 ALLOWABLE = (
     *("wrong duration", "segment past the end", "duplicate", "empty text", "too much text", "too little text"),
-    *("silence", "clipping", *STRAY_MEMBERS),
+    *("silence", "clipping", "missing shard", *STRAY_MEMBERS),
 )
 """The faults that training would read without an error."""
 

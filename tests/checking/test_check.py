@@ -185,3 +185,14 @@ def test_real_corpora(data):
     assert checked(ad.corpus(an4))["sound"]
     assert counts(checked(ad.corpus(an4 / "tarred_duplicate_audio_manifest.json"))) == {"member without a row": 27}
     assert counts(checked(ad.corpus(data / "nemo/an4_val"))) == {"wrong duration": 10}
+
+
+def test_a_shard_that_is_gone_with_its_manifest(corpus, tmp_path):
+    ad.pack(corpus.pipeline(), out := tmp_path / "out", 3, num_workers=0)
+    assert checked(ad.corpus(out / "sharded_manifests/manifest_0.json"))["sound"]
+    (out / "audio_1.tar").unlink()
+    assert counts(checked(ad.corpus(out))) == {"missing file": 15}
+    (out / "sharded_manifests/manifest_1.json").unlink()
+    (kind,) = checked(ad.corpus(out))["faults"]
+    assert (kind["kind"], kind["count"], kind["listed"][0]["shard"]) == ("missing shard", 1, f"{out}/audio_1.tar")
+    assert checked(ad.corpus(out), allow=["missing shard"])["sound"]
