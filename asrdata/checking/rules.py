@@ -35,6 +35,24 @@ _FULL_SCALE = 0.98
 """Just below the loudest value of µ-law."""
 
 
+@dataclass
+class Levels:
+    """Of a clip that is read a chunk at a time."""
+
+    peak: float = 0
+    """Of the loudest channel, since one that is silent is no fault. A constant offset is no sound."""
+    clipped: int = 0
+    samples: int = 0
+
+    def add(self, samples: Floats) -> None:
+        """`(T, channels)`."""
+        extremes = [(float(channel.min()), float(channel.max())) for channel in samples.T]
+        self.peak = max(self.peak, *((high - low) / 2 for low, high in extremes))
+        self.samples += samples.size
+        if any(max(high, -low) >= _FULL_SCALE for low, high in extremes):
+            self.clipped += int(np.count_nonzero((samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)))
+
+
 @dataclass(frozen=True)
 class Rules:
     quick: bool = False
@@ -78,18 +96,13 @@ class Rules:
                 message = f"{count / seconds:,.1f} characters a second: {count:,} in {seconds:,.2f} s"
                 yield "too much text" if too_much else "too little text", message
 
-    def on_audio(self, samples: Floats) -> Verdicts:
-        """`(T, channels)`. A constant offset is no sound, and one silent channel of several is no fault."""
-        extremes = [(float(channel.min()), float(channel.max())) for channel in samples.T]
-        peak = max(high - low for low, high in extremes) / 2
-        if not peak:
+    def on_audio(self, levels: Levels) -> Verdicts:
+        if not levels.peak:
             yield "silence", "all its samples are the same"
-        elif (level := 20 * math.log10(peak)) < self.silence_db:
+        elif (level := 20 * math.log10(levels.peak)) < self.silence_db:
             yield "silence", f"its peak is at {level:.0f} dB of full scale"
-        elif any(max(high, -low) >= _FULL_SCALE for low, high in extremes):
-            share = np.count_nonzero((samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)) / samples.size
-            if share > self.max_clipped:
-                yield "clipping", f"{share:.1%} of its samples are at full scale"
+        elif (share := levels.clipped / levels.samples) > self.max_clipped:
+            yield "clipping", f"{share:.1%} of its samples are at full scale"
 
 
 def count_characters(text: str) -> int:

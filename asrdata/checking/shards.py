@@ -18,6 +18,8 @@ from asrdata.randomness import keyed
 from asrdata.report import Report
 from asrdata.sample import LazySample, Origin, RowBlock, Sample, detached
 from asrdata.stage import Scope
+from asrdata.stages.augment.length import CutWindows
+from asrdata.stages.duration import Truncate
 
 MARKED = "_skipme"
 
@@ -47,9 +49,10 @@ def check_shard(job: Job, rules: Rules, template: Context) -> Checked:
     checked = Checked(context.report, list(map(rules.weighed, found)))
     _, later = job.corpus.split()
     labelled = any(sample.text is not None for sample in samples)
+    may_be_cut = any(isinstance(link.stage, Truncate | CutWindows) for link in later)
     with context.active():
         for sample in samples:
-            clip = examine(sample, rules, labelled)
+            clip = examine(sample, rules, labelled, may_be_cut)
             findings = list(map(rules.weighed, clip.findings))
             if later and not any(each.is_fault for each in findings):
                 findings += _try_stages(sample, later, rules.quick, context.uncounted())

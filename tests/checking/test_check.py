@@ -196,3 +196,18 @@ def test_a_shard_that_is_gone_with_its_manifest(corpus, tmp_path):
     (kind,) = checked(ad.corpus(out))["faults"]
     assert (kind["kind"], kind["count"], kind["listed"][0]["shard"]) == ("missing shard", 1, f"{out}/audio_1.tar")
     assert checked(ad.corpus(out), allow=["missing shard"])["sound"]
+
+
+def test_a_long_recording_is_read_in_chunks_and_may_be_cut_later(faulty, tmp_path, monkeypatch):
+    monkeypatch.setattr("asrdata.checking.clips._CHUNK_SAMPLES", 3000)
+    assert places(checked(ad.corpus(faulty))) == FAULTS
+    monkeypatch.setattr("asrdata.audio.recording.MAX_SAMPLES", 20_000)
+    long = ad.Pipeline([ad.Sample("a", source=wav(2))])
+    assert counts(checked(long)) == counts(checked(long, quick=True)) == {"audio too large": 1}
+    assert checked(long.then(ad.CutWindows(1), ad.Decode()))["sound"]
+
+
+@pytest.mark.parametrize("channel", [-1, "1", "left"])
+def test_a_channel_that_decode_refuses(channel):
+    sample = ad.Sample("a", source=wav(1), fields={"_channel": channel})
+    assert counts(checked(ad.Pipeline([sample]))) == {"no such channel": 1}
