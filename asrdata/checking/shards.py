@@ -16,7 +16,7 @@ from asrdata.engine.running import run_links
 from asrdata.errors import ConfigError, DataError
 from asrdata.randomness import keyed
 from asrdata.report import Report
-from asrdata.sample import LazySample, Origin, RowBlock, Sample, detached
+from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, detached
 from asrdata.stage import Scope
 from asrdata.stages.augment.length import CutWindows
 from asrdata.stages.duration import Truncate
@@ -45,8 +45,7 @@ class Checked:
 def check_shard(job: Job, rules: Rules, template: Context) -> Checked:
     samples = read_shard(job, context := template.uncounted())
     found = [*context.findings, *_without_a_place(context)]
-    found = [each if each.origin else each._replace(origin=place_of(job.shard)) for each in found]
-    checked = Checked(context.report, list(map(rules.weighed, found)))
+    checked = Checked(context.report, [rules.weighed(_placed(each, job.shard)) for each in found])
     _, later = job.corpus.split()
     labelled = any(sample.text is not None for sample in samples)
     may_be_cut = any(isinstance(link.stage, Truncate | CutWindows) for link in later)
@@ -90,6 +89,12 @@ def read_shard(job: Job, context: Context) -> list[Sample]:
     if items and not isinstance(items[0], Sample):
         raise ConfigError("the pipeline yields shards, so there are no rows to check: add OpenTar and a join")
     return items
+
+
+def _placed(finding: Finding, shard: Shard) -> Finding:
+    """With an origin, which its message then need not repeat."""
+    message = finding.message.removeprefix(f"shard {shard.path}: ").removeprefix(f"{shard.path}: ")
+    return finding._replace(origin=finding.origin or place_of(shard), message=message)
 
 
 def _without_a_place(context: Context) -> list[Finding]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,6 +31,8 @@ def reporting_errors() -> Iterator[None]:
     """Print our errors without a traceback. The exit status is 1 for bad data and 2 for wrong usage."""
     logger, handler = logging.getLogger("asrdata"), _Handler()
     logger.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a corpus's script
     try:
         yield
     except (ConfigError, DataError) as error:

@@ -1,9 +1,13 @@
-import pytest
+import os
 
+import pytest
+from typer.testing import CliRunner
+
+from asrdata.cli import app
 from asrdata.cli.demo import RECIPE
 from tests.checking.faulty import FAULTS, ROWS, as_json, counts, run, write_faulty
 from tests.corpora.test_deepspeech import write_csv
-from tests.corpus import row, wav, write_manifest
+from tests.corpus import row, wav, write_manifest, write_tarred
 
 
 def test_a_sound_recipe():
@@ -78,3 +82,14 @@ def test_commands_run_only_when_allowed(tmp_path):
     assert not (tmp_path / "ran").exists()
     result = as_json(manifest, "--allow-pipes")
     assert (result["rows"]["sound"], counts(result)) == (1, {"read error": 1})
+
+
+def test_a_terminal_without_the_script_gets_escapes(tmp_path):
+    manifest = write_manifest(tmp_path / "m.json", [row("日本.wav", 1)])
+    result = CliRunner(charset="latin-1").invoke(app, ["check", str(manifest), "--workers=0"], catch_exceptions=False)
+    assert r"file '\u65e5\u672c.wav'" in result.stdout
+
+
+def test_a_place_is_named_once(tmp_path):
+    os.truncate(write_tarred(tmp_path, [1]).tars[0], 600)
+    assert run(tmp_path, status=1).stdout.count("audio_0.tar") == 1
