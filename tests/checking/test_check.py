@@ -7,6 +7,7 @@ import pytest
 import asrdata as ad
 from asrdata.context import current
 from asrdata.stage import SampleStage
+from asrdata.storage.tar import index_tar
 from tests.checking.faulty import FAULTS, ROWS, checked, counts, places, write_faulty
 from tests.corpora.test_deepspeech import write_csv
 from tests.corpus import ids, one_shard, row, wav, write_manifest, write_tar, write_tarred
@@ -211,3 +212,12 @@ def test_a_long_recording_is_read_in_chunks_and_may_be_cut_later(faulty, tmp_pat
 def test_a_channel_that_decode_refuses(channel):
     sample = ad.Sample("a", source=wav(1), fields={"_channel": channel})
     assert counts(checked(ad.Pipeline([sample]))) == {"no such channel": 1}
+
+
+def test_an_indexed_remote_tar_takes_no_request_for_each_member(tmp_path, server):
+    corpus = write_tarred(tmp_path, [30])
+    assert index_tar(url := f"{server.url}/audio_0.tar")
+    remote = ad.nemo_tarred(corpus.manifests, url)
+    server.requests.clear()
+    assert checked(remote)["rows"]["sound"] == ad.pack(remote, tmp_path / "out", 1, num_workers=0).delivered == 30
+    assert [method for method, _, _ in server.requests].count("GET") == 2
