@@ -216,7 +216,8 @@ def test_a_channel_that_decode_refuses(channel):
 
 def test_an_indexed_remote_tar_takes_no_request_for_each_member(tmp_path, server):
     corpus = write_tarred(tmp_path, [30])
-    assert index_tar(url := f"{server.url}/audio_0.tar")
+    url = f"{server.url}/audio_0.tar"
+    assert index_tar(url)
     remote = ad.nemo_tarred(corpus.manifests, url)
     server.requests.clear()
     assert checked(remote)["rows"]["sound"] == ad.pack(remote, tmp_path / "out", 1, num_workers=0).delivered == 30
