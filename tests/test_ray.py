@@ -12,7 +12,9 @@ import pytest
 import asrdata as ad
 from asrdata.parallel import Workers
 from asrdata.storage.index import index_folder
+from tests.checking.faulty import run, write_faulty
 from tests.cli.test_cache import command
+from tests.corpora.test_recognise import write_reazon
 from tests.corpus import write_tarred
 from tests.packing.reading import contents
 
@@ -59,6 +61,41 @@ def test_jobs_see_our_folders_and_errors_come_back(ray_address, tmp_path, monkey
     with pytest.raises(ad.DataError, match=r"^cut$") as caught:
         next(results)
     assert (type(caught.value), caught.value.reason, Workers(ray=ray_address).at_once()) == (ad.DataError, "r", 2)
+
+
+@pytest.fixture
+def death(tmp_path, monkeypatch):
+    """The first job on Ray loses its worker, and makes this folder."""
+
+    def map(workers, fn, jobs, description, original=Workers.map):
+        die = dying_once(folder)
+        return original(workers, lambda job: fn(die(job)), jobs, description)
+
+    folder = tmp_path / "died"
+    monkeypatch.setattr(Workers, "map", map)
+    return folder
+
+
+def test_check(ray_address, tmp_path, death):
+    def written(*options):
+        page, copy = tmp_path / "page.html", tmp_path / "clean.json"
+        result = run(corpus, "--json", "--html", page, "--write-manifest", copy, *options, status=1, workers=2)
+        return result.stdout, page.read_bytes(), copy.read_bytes()
+
+    corpus = write_faulty(tmp_path / "corpus")
+    assert written("--ray", ray_address) == written()
+    assert death.exists()
+
+
+def test_index(ray_address, tmp_path, monkeypatch, death):
+    def built(name, *options):
+        monkeypatch.setenv("ASRDATA_CACHE_DIR", str(folder := tmp_path / name))
+        printed = command("index", tmp_path / "corpus", *options).replace(str(folder), "")
+        return printed[printed.index("20 rows") :], contents(folder)  # Ray tells of the death first
+
+    write_reazon(tmp_path / "corpus/v2", tmp_path / "corpus/v2-tsv/small.tsv", 3)
+    assert built("ray", "--ray", ray_address) == built("local", "--workers=0")
+    assert death.exists()
 
 
 def test_pack(ray_address, source, tmp_path):

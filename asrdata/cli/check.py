@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,7 +61,8 @@ def check(
     ] = None,
 ) -> None:
     """Read a whole corpus and report its faults. Exits with 0 if it is sound, 1 for faults and 2 for wrong usage."""
-    with reporting_errors():
+    stdout = sys.stdout  # for JSON alone: a user's stage may print, and so does Ray when a worker dies
+    with reporting_errors(), redirect_stdout(sys.stderr if as_json else stdout):
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
         rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
         pipeline = read_source(source, variables, modules, allow_pipes=allow_pipes)
@@ -68,7 +71,7 @@ def check(
             check_targets([copy.target for copy in copies] + ([html] if html else []), pipeline, source)
             result = opened.run(rules, listed=LISTED if listed is None else listed, ranks=ranks)
             if as_json:
-                print(json.dumps(result.as_dict(), indent=2))
+                print(json.dumps(result.as_dict(), indent=2), file=stdout)
             else:
                 out.print("\n".join(map(one_line, _lines(result, _LISTED_IN_A_TERMINAL if listed is None else listed))))
             for copy in copies:
