@@ -282,3 +282,9 @@ def test_loose_audio_in_an_earlier_pack_is_not_deleted(corpus, tmp_path, out):
     with pytest.raises(ad.ConfigError, match="not a folder that can be written to"):
         pack(source, out / "more/a.wav/out", 1)
     assert (out / "more/a.wav").read_bytes() == wav(1)
+
+
+def test_a_url_does_not_become_a_local_folder(corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ad.ConfigError, match="not to a URL"):
+        pack(corpus.pipeline(), "s3://bucket/out", 1)
