@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.exporting.work import check_writable
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.table import AUDIO_NAME
+from asrdata.targets import check_writable
 
 _OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
 """They may belong to the corpus, which cannot be known before its rows are read."""

@@ -23,6 +23,7 @@ from asrdata.stages.features import PadContext
 from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
+from asrdata.targets import check_writable
 
 _SAMPLES_AT_A_TIME = 16
 _DEEPSPEECH_CONTEXT = 9
@@ -52,6 +53,7 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Work
     contents, _ = contents_hash(source._definition, source._epoch.value)
     if _holds(target, fingerprint := f"{contents} {context}"):
         return None
+    check_writable(target)
     _check_replaceable(target)
     try:
         with sole_writer(target) as part:

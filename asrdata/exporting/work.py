@@ -16,8 +16,8 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, StorageError
 from asrdata.report import Report
 from asrdata.storage.atomic import sole_writer
-from asrdata.storage.locations import protocol
 from asrdata.storage.table import AUDIO_NAME
+from asrdata.targets import check_writable
 
 _RECEIPT = "receipt.json"
 
@@ -77,15 +77,6 @@ def replacing_folder(kind: str, out: Path, spare: Path) -> Iterator[Path]:
     if out.exists():
         out.rename(spare / "old")
     new.rename(out)
-
-
-def check_writable(target: Path) -> None:
-    """The folders above it need not exist yet."""
-    if any(protocol(f"{part}//") for part in target.parts):  # a Path has lost one of a URL's slashes
-        raise ConfigError("output is written to local files, not to a URL: copy it there afterwards")
-    folder = next(each for each in target.absolute().parents if os.path.exists(each))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ConfigError(f"cannot write {target}: {folder} is not a folder that can be written to")
 
 
 def link(file: Path, target: Path) -> None:

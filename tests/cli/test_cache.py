@@ -28,3 +28,4 @@ def test_a_recipe_that_names_no_cache(tmp_path):
     assert "wrote" in command("cache", tmp_path / "r.yaml", tmp_path / "out.h5", "--workers", 2)
     assert [s.id for s in ad.deepspeech_cache(tmp_path / "out.h5") if s.features.shape[1] == 80] == list(CLIPS)
     assert CliRunner().invoke(app, ["cache", str(tmp_path / "r.yaml")]).exit_code == 2
+    assert "not to a URL" in CliRunner().invoke(app, ["cache", str(tmp_path / "r.yaml"), "s3://a/b.h5"]).stderr
