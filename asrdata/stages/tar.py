@@ -36,7 +36,7 @@ def members_of(shard: Shard) -> Iterator[tuple[str, Blob]]:
     context = current()
     context.shard = shard
     try:
-        yield from read_members(shard.path)
+        yield from read_members(shard.path, whole=context.checking)
     except TarError as error:
         error.args = (f"shard {shard.path}: {error}",)
         if context.survey is None:

@@ -22,7 +22,8 @@ def check_allowed(location: str, where: object) -> None:
     """For a location that comes from a data file."""
     if is_pipe(location) and not settings().allow_pipes:
         raise ConfigError(
-            f"{where}: {location!r:.200} is a shell command. If you trust the data, run it with allow_pipes=True"
+            f"{where}: {location!r:.200} is a shell command. If you trust the data, run it with allow_pipes=True "
+            "(--allow-pipes for check and pack)"
         )
 
 

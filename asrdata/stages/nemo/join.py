@@ -141,7 +141,8 @@ def _match(members: list[Sample], rows: list[Sample]) -> tuple[list[list[Sample]
     cut = [*rows_of.pop(), *(row for row, _ in unmatched)]
     lost = [row for row in cut if not is_marked(row.fields)]
     if damage and lost:
-        damage.args = (f"{damage}. {len(lost):,} row(s) lost their audio, such as that of {place(lost[0])}",)
+        if not context.checking:  # a check names each of them
+            damage.args = (f"{damage}. {len(lost):,} row(s) lost their audio, such as that of {place(lost[0])}",)
         context.damage = None
         context.fail(damage, rows=lost)
     else:
