@@ -12,9 +12,10 @@ from asrdata.audio.recording import check_size
 from asrdata.audio.wav import Pcm16
 from asrdata.checks import check_integer, check_text
 from asrdata.context import current
-from asrdata.errors import DataError
+from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Edits, Sample, Span, place
-from asrdata.stage import SampleStage, Scope
+from asrdata.stage import SampleStage, Scope, Stage
+from asrdata.stages.augment.base import SoundAugmentation
 from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob
 
@@ -46,6 +47,12 @@ class Decode(SampleStage):
     def before_collate(self) -> Decode:
         """WAV then becomes floats inside the batch, which saves a third of the time."""
         return replace(self, _into_batch=True)
+
+    def check_after(self, earlier: Stage) -> None:
+        if isinstance(earlier, SoundAugmentation):
+            raise ConfigError(
+                f"Decode reads the source afresh, which would undo {earlier.label}: move {earlier.label} after it"
+            )
 
     def apply(self, sample: Sample) -> Sample:
         if sample._edits is None:

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from asrdata.checks import check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError
 from asrdata.randomness import keyed
 from asrdata.sample import Sample
-from asrdata.stage import SampleStage
+from asrdata.stage import SampleStage, Scope
+from asrdata.stages.codec.frames import shape_of
+from asrdata.stages.edits import audio_of
 
 _MOST_DECIBELS = 200
 
@@ -41,6 +45,26 @@ class Augmentation(SampleStage):
     def _key(self, sample: Sample) -> int:
         context = current()
         return context.sample_key(sample, salt=context.stage or self.label)
+
+
+@dataclass(frozen=True)
+class SoundAugmentation(Augmentation):
+    """Changes how decoded audio sounds, and not its length."""
+
+    scope = Scope.LOAD
+
+    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
+        raise NotImplementedError
+
+    def augment(self, sample: Sample, key: int) -> Sample:
+        check_is_audio(sample, self.label)
+        audio, rate = audio_of(sample, self.label)
+        return sample.replace(audio=self.change(audio, rate, key)) if audio.numel() else sample
+
+
+def check_is_audio(sample: Sample, user: str) -> None:
+    if shape_of(sample) or sample.features is not None:
+        raise ConfigError(f"{user} changes audio: move it before the stage that makes features or codes")
 
 
 def fraction(*key: object) -> float:

@@ -12,9 +12,8 @@ from asrdata.context import current
 from asrdata.errors import ConfigError
 from asrdata.sample import Edits, Sample
 from asrdata.stage import Scope, Stage
-from asrdata.stages.augment.base import Augmentation
+from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.batching import BatchByBucket, BatchByDuration
-from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
 
@@ -32,8 +31,7 @@ class _ChangesLength(Augmentation):
             )
 
     def _measured(self, sample: Sample) -> tuple[Sample, float]:
-        if shape_of(sample) or sample.features is not None:
-            raise ConfigError(f"{self.label} changes audio: move it before the stage that makes features or codes")
+        check_is_audio(sample, self.label)
         if sample.audio is not None and sample.sample_rate:
             return sample, sample.audio.shape[-1] / sample.sample_rate
         return with_duration(sample)

@@ -13,10 +13,9 @@ from asrdata.checks import check_number
 from asrdata.context import Survey
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
-from asrdata.stage import FILES, Scope
-from asrdata.stages.augment.base import Augmentation, Range, checked_decibels, drawn, whole_number
+from asrdata.stage import FILES
+from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
-from asrdata.stages.edits import audio_of
 
 _LONGEST_RESPONSE = 30
 """Seconds. No room rings for longer."""
@@ -26,21 +25,7 @@ _FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
 
 
 @dataclass(frozen=True)
-class _ChangesSound(Augmentation):
-    scope = Scope.LOAD
-
-    def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
-        raise NotImplementedError
-
-    def augment(self, sample: Sample, key: int) -> Sample:
-        if sample.features is not None or sample.codes is not None:
-            raise ConfigError(f"{self.label} changes audio: move it before the stage that makes features or codes")
-        audio, rate = audio_of(sample, self.label)
-        return sample.replace(audio=self.change(audio, rate, key)) if audio.numel() else sample
-
-
-@dataclass(frozen=True)
-class Gain(_ChangesSound):
+class Gain(SoundAugmentation):
     """Change the level by a number of decibels drawn from `db`."""
 
     db: Range = (-6, 6)
@@ -54,7 +39,7 @@ class Gain(_ChangesSound):
 
 
 @dataclass(frozen=True)
-class Telephone(_ChangesSound):
+class Telephone(SoundAugmentation):
     """Keep only the band that a telephone line carries."""
 
     low_hz: float = 300
@@ -73,7 +58,7 @@ class Telephone(_ChangesSound):
 
 
 @dataclass(frozen=True)
-class _DrawsSounds(_ChangesSound):
+class _DrawsSounds(SoundAugmentation):
     _sounds: Sounds = field(init=False, repr=False, compare=False, metadata=FILES)
 
     def _draw_from(self, argument: str, channel: int | str) -> None:

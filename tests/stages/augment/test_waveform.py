@@ -126,6 +126,7 @@ def test_a_stage_can_be_copied_with_another_setting():
         (lambda: ad.AddNoise(ad.Pipeline(SPEECH).then(ad.Decode(), ad.Gain())), "take Gain out"),
         (lambda: ad.Reverberate(ad.Pipeline(SPEECH).then(ad.Decode(channel="all"))), "one channel"),
         (lambda: run(SPEECH, ad.Gain()), "put Decode before it"),
+        (lambda: run(SPEECH, ad.Decode(8000), ad.Telephone(), ad.Decode(16_000)), "would undo Telephone"),
         (lambda: run(SPEECH, ad.Decode(), ad.Fbank(keep_audio=True), ad.Gain()), "before the stage that makes"),
     ],
 )
