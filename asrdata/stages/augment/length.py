@@ -38,6 +38,18 @@ class _ChangesLength(Augmentation):
 
 
 @dataclass(frozen=True)
+class _ChangesCount(_ChangesLength):
+    """Batches and saved positions count the samples that were planned."""
+
+    def check_after(self, earlier: Stage) -> None:
+        if earlier.scope in (Scope.BATCH, Scope.LOAD):
+            raise ConfigError(
+                f"{self.label} changes the number of samples, which is settled before any is batched or loaded: "
+                f"move {self.label} before {earlier.label}"
+            )
+
+
+@dataclass(frozen=True)
 class SpeedPerturb(_ChangesLength):
     """Play each clip at one of `factors`, which changes tempo and pitch together. Above 1 is shorter and higher."""
 
@@ -74,7 +86,7 @@ class PadAudio(_ChangesLength):
 
 
 @dataclass(frozen=True)
-class CutWindows(_ChangesLength):
+class CutWindows(_ChangesCount):
     """Cut clips longer than `seconds` into windows, one every `hop_seconds`, with the ids `id@0`, `id@1` and so on.
 
     A window has no text, unless `keep_text` gives each the whole clip's. A last window that is shorter than the
@@ -119,7 +131,7 @@ class CutWindows(_ChangesLength):
 
 
 @dataclass(frozen=True)
-class JoinClips(_ChangesLength):
+class JoinClips(_ChangesCount):
     """Join clips in their order of arrival, up to `max_seconds`, and their texts with `separator`.
 
     Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
@@ -140,12 +152,6 @@ class JoinClips(_ChangesLength):
         for name in names:
             check_text("each of same", name)
         object.__setattr__(self, "same", names)
-
-    def check_after(self, earlier: Stage) -> None:
-        if earlier.scope in (Scope.BATCH, Scope.LOAD):
-            raise ConfigError(
-                f"JoinClips chooses clips on metadata, before any is batched or loaded: move it before {earlier.label}"
-            )
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         groups: list[list[Sample]] = []

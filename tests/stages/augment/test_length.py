@@ -55,7 +55,8 @@ def test_padding_goes_by_the_true_length(side, widths):
 
 @either_side(ad.CutWindows(0.3, min_seconds=0))
 def test_windows_tile_a_segment(stages):
-    *windows, short = run([clip("x", AUDIO, offset=0.25, duration=0.7, text="x"), CLIPS[0]], *stages)
+    first, second = stages
+    *windows, short = second(first([clip("x", AUDIO, offset=0.25, duration=0.7, text="x"), CLIPS[0]]))
     assert [(w.id, w.text, round(w.offset, 6)) for w in windows] == [
         (f"x@{n}", None, offset) for n, offset in enumerate([0.25, 0.55, 0.85])
     ]
@@ -145,7 +146,7 @@ def test_in_any_order_the_plan_is_what_is_decoded(stages):
 @given(st.lists(EDITS, max_size=3))
 def test_before_decode_is_as_after(stages):
     samples = [clip("a", tone(13, 1) + tone(5, 1), offset=0.125, duration=0.77)]
-    before, after = run(samples, *stages, ad.Decode()), run(samples, ad.Decode(), *stages)
+    before, after = run(samples, *stages, ad.Decode()), run(list(ad.Decode()(samples)), *stages)
     assert ids(before) == ids(after)
     for a, b in zip(before, after, strict=True):
         assert (a.offset, a.duration) == pytest.approx((b.offset, b.duration), abs=3e-4)
@@ -166,8 +167,10 @@ def test_a_full_batch_stays_within_the_budget():
         ((ad.BatchByDuration(9), ad.Decode(), ad.SpeedPerturb()), "move SpeedPerturb before BatchByDuration"),
         ((ad.BatchByBucket([9], [2]), ad.PadAudio(1)), "move PadAudio before BatchByBucket"),
         ((ad.BatchByDuration(9), ad.CutWindows(1)), "move CutWindows before"),
-        ((ad.Decode(), ad.JoinClips(1)), "move it before Decode"),
-        ((ad.BatchBySize(2), ad.JoinClips(1)), "move it before BatchBySize"),
+        ((ad.Decode(), ad.JoinClips(1)), "move JoinClips before Decode"),
+        ((ad.Decode(), ad.CutWindows(1)), "move CutWindows before Decode"),
+        ((ad.BatchBySize(2), ad.CutWindows(1)), "move CutWindows before BatchBySize"),
+        ((ad.BatchBySize(2), ad.JoinClips(1)), "move JoinClips before BatchBySize"),
         ((ad.Decode(), ad.Fbank(keep_audio=True), ad.PadAudio(1)), "before the stage that makes features"),
         ((ad.PadAudio(1), ad.Map(lambda s: s.replace(duration=0.1)), ad.Decode()), "move that stage before"),
     ],
