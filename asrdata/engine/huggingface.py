@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import datasets
@@ -25,8 +26,9 @@ from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError, DataError
 from asrdata.randomness import keyed, shuffled
 from asrdata.sample import TENSORS, Sample, place
-from asrdata.stage import Scope
+from asrdata.stage import SampleStage, Scope
 from asrdata.stages.decode import Decode
+from asrdata.stages.edits import has_source
 
 if TYPE_CHECKING:
     from asrdata.engine.pipeline import Pipeline
@@ -37,12 +39,10 @@ def to_dataset(pipeline: Pipeline) -> Any:
     if pipeline._definition.endless:
         raise ConfigError("to_huggingface takes a finite pipeline: leave out .repeat(), and repeat the dataset")
     start = pipeline._definition.start(pipeline._epoch.value, pipeline._topology())
-    pipeline = pipeline.options(seed=start.seed, rank=0, world_size=1, even=False, lanes=1)
+    pipeline = pipeline.then(_DecodeUnloaded()).options(seed=start.seed, rank=0, world_size=1, even=False, lanes=1)
     shards = [shard._definition for shard in pipeline.to_shards()]
     sample = next(_samples(shards, start.epoch), Sample(""))
     tensors = {name: value for name in TENSORS if (value := getattr(sample, name)) is not None}
-    if not tensors and sample.source is not None:
-        return to_dataset(pipeline.then(Decode()))
     if any(first(_links(shard), Scope.SHUFFLE) for shard in shards):
         shards = shuffled(shards, start.seed, start.epoch)
 
@@ -52,6 +52,21 @@ def to_dataset(pipeline: Pipeline) -> Any:
         columns[name] = _Audio(_common_rate(shards)) if name == "audio" else _nested_list(np.asarray(tensor))
     info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": _Fields()}))
     return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": start.epoch}), info)
+
+
+@dataclass(frozen=True)
+class _DecodeUnloaded(SampleStage):
+    """`Decode`, for a sample that has nothing yet in place of its audio."""
+
+    scope = Scope.LOAD
+
+    @property
+    def label(self) -> str:
+        return "Decode"
+
+    def apply(self, sample: Sample) -> Sample:
+        is_loaded = sample._tensors().keys() - {"labels"}
+        return Decode().apply(sample) if has_source(sample) and not is_loaded else sample
 
 
 class _Rows(ExamplesIterable):  # type: ignore[misc]

@@ -126,6 +126,12 @@ def edits_of(sample: Sample) -> Edits:
     return Edits(span, (), span)
 
 
+def has_source(sample: Sample) -> bool:
+    """Its own, or those of the clips that it joins."""
+    joins = (step for step in (sample._edits.steps if sample._edits else ()) if isinstance(step, Join))
+    return sample.source is not None or any(has_source(join.clips[0]) for join in joins)
+
+
 def played(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:
     """`(T,)` or `(T, C)` samples as `Sample.audio`, at another rate and speed."""
     if speed == 1:

@@ -104,6 +104,16 @@ def test_other_tensors_become_columns(corpus):
     assert bytes(map(int, row["labels"])).decode() == sample.text
 
 
+def test_whatever_is_not_loaded_is_decoded(corpus):
+    whole = sum(round(row["duration"] * RATE) for row in corpus.rows)
+    for pipeline, samples in [
+        (corpus.pipeline(ad.JoinClips(2)), whole),
+        (corpus.pipeline(ad.EncodeText()), whole),
+        (corpus.pipeline(ad.Decode(), ad.Gain()) + corpus.pipeline(), 2 * whole),
+    ]:
+        assert sum(len(row["audio"]["array"]) for row in pipeline.to_huggingface()) == samples
+
+
 def test_fields_come_as_json_has_them():
     fields = {"score": 0.12345678901234567, "raw": b"\xff", "vector": torch.ones(2), "speaker": {"name": "Zoë"}}
     (row,) = ad.Pipeline([ad.Sample("a", fields=fields)]).to_huggingface()
