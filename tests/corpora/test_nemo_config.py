@@ -189,7 +189,9 @@ def test_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"rir_enabled": True, "rir_path": "r.jsonl"}, "'rir_enabled' is not supported"),
+        ({"rir_enabled": True, "rir_path": "r.jsonl"}, "'rir_enabled' is not supported.*see Reverberate"),
+        ({"truncate_duration": 1, "keep_excessive_supervisions": False}, "not supported with truncate_duration"),
+        ({"truncate_duration": 1, "truncate_offset_type": "middle"}, "unknown truncate_offset_type"),
         ({"concatenate_samples": True}, "'concatenate_samples'"),
         ({"pad_min_duration": 1, "pad_direction": "up"}, "unknown pad_direction"),
         ({"noise_path": "m.json", "noise_snr": [20, 10], "metadata_only": False}, "upper end of noise_snr"),
@@ -224,7 +226,7 @@ def test_what_is_not_supported_is_named(tmp_path, keys, message):
 
 def test_keys_that_are_switched_off_or_overridden_are_fine(tmp_path):
     off = {"noise_path": None, "noise_snr": [10, 20], "perturb_speed": False, "max_tps": float("inf"), "augmentor": {}}
-    assert ids(section(tmp_path, [1], **off)) == ["0"]
+    assert ids(section(tmp_path, [1], **off, rir_enabled=False, rir_path="r.jsonl")) == ["0"]
     document = {"validation_ds": {"manifest_filepath": "m.json", "metadata_only": True, "slice_length": 9}}
     assert ids(config(tmp_path, document, section="validation_ds", overrides={"slice_length": None})) == ["0"]
     with pytest.raises(ad.ConfigError, match="unknown section 'train_ds'"):
@@ -241,10 +243,14 @@ def test_speed_windows_and_padding_come_in_nemos_order(tmp_path):
     assert [(s.offset or 0, s.text) for s in section(tmp_path, [9], **keys)] == [(0, None), (3, None), (6, None)]
 
 
-@pytest.mark.parametrize("noise_path", ["n.json", "n.yaml", {"manifest_filepath": "n.json"}])
+@pytest.mark.parametrize("noise_path", ["n.json", "n.yaml", "n.jsonl.gz", {"manifest_filepath": "n.json"}])
 def test_noise(tmp_path, sets, noise_path):
     (tmp_path / "n.wav").write_bytes(encode(noise(8000, "noise")))
     write_manifest(tmp_path / "n.json", [{"audio_filepath": "n.wav", "duration": 0.5}])
+    if noise_path == "n.jsonl.gz":
+        from lhotse import CutSet, Recording
+
+        CutSet.from_cuts([Recording.from_file(tmp_path / "n.wav").to_cut()]).to_file(tmp_path / noise_path)
     (tmp_path / "n.yaml").write_text(yaml.safe_dump([tarred("b"), tarred("c")]))
     keys = {"input_cfg": [tarred("a")], "force_finite": True, "noise_path": noise_path, "noise_snr": [7, 7]}
     added = [(clean := noise(len(s.audio), s.id), s.audio.numpy() - clean) for s in config(tmp_path, keys)]

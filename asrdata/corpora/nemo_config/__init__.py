@@ -19,9 +19,11 @@ from asrdata.stages.augment.length import CutWindows, PadAudio, SpeedPerturb
 from asrdata.stages.augment.waveform import AddNoise
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.decode import Decode
-from asrdata.stages.duration import Truncate
+from asrdata.stages.duration import KEEP, Truncate
 from asrdata.stages.select import FilterDuration
 from asrdata.stages.shuffle import Shuffle
+
+_NOISE_FILES = {"input_cfg": (".yaml", ".yml"), "cuts_path": (".jsonl", ".jsonl.gz")}
 
 
 def from_nemo_config(
@@ -52,11 +54,15 @@ def from_nemo_config(
 def _plan_stages(config: Config) -> list[Stage]:
     """In NeMo's order, where the duration limits see the changed length."""
     stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
+    keep_text = config.get("keep_excessive_supervisions", True)
     if "truncate_duration" in config:
-        stages.append(Truncate(config["truncate_duration"], config.get("truncate_offset_type", "random")))
+        if not keep_text:
+            raise ConfigError("keep_excessive_supervisions: false is not supported with truncate_duration")
+        check_choice("truncate_offset_type", keep := config.get("truncate_offset_type", "random"), KEEP)
+        stages.append(Truncate(config["truncate_duration"], keep))
     if "cut_into_windows_duration" in config:
         seconds, hop = config["cut_into_windows_duration"], config.get("cut_into_windows_hop")
-        stages.append(CutWindows(seconds, hop, 0, keep_text=config.get("keep_excessive_supervisions", True)))
+        stages.append(CutWindows(seconds, hop, 0, keep_text=keep_text))
     if "pad_min_duration" in config:
         check_number("pad_min_duration", config["pad_min_duration"], least=0)
         check_choice("pad_direction", side := config.get("pad_direction", "right"), ("right", "left", "both"))
@@ -96,11 +102,12 @@ def _load_stages(config: Config) -> list[Stage]:
 
 
 def _noise(config: Config, file: str | PathLike[str] | None, allow_pipes: bool) -> list[Stage]:
-    """`noise_path` is a manifest, a YAML file with an `input_cfg`, or the keys of a source."""
+    """`noise_path` is the keys of a source, or a file whose ending tells its kind."""
     if not (source := config.get("noise_path")) or config.get("metadata_only"):
         return []
     if not isinstance(source, dict):
-        source = {"input_cfg" if str(source).endswith((".yaml", ".yml")) else "manifest_filepath": source}
+        keys = (key for key, endings in _NOISE_FILES.items() if str(source).endswith(endings))
+        source = {next(keys, "manifest_filepath"): source}
     source = checked({key: value for key, value in source.items() if value is not None}, SOURCE_KEYS, "noise_path")
     noise = Sources(source | {"force_finite": True}, file, allow_pipes).pipeline()
     check_number("noise_mix_prob", probability := config.get("noise_mix_prob", 0.5), least=0, most=1)

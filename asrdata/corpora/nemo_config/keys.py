@@ -42,10 +42,16 @@ IGNORED_KEYS = {
     "labels", "pretokenize", "return_sample_id",
     # Settings of features that are refused when they are on.
     "concatenate_gap_seconds", "concatenate_duration_factor", "concatenate_merge_supervisions", "rir_prob",
-    "bucketing_2d_strict_mode",
+    "rir_path", "bucketing_2d_strict_mode",
 }  # fmt: skip
 _NEUTRAL = {"min_tps": -1, "max_tps": math.inf, "min_tpt": -1, "max_tpt": math.inf, "max_utts": 0, "max_utterances": 0}
 """Values at which an unsupported key does nothing, as it also does at null and false."""
+_COUNTERPARTS = {
+    "augmentor": "SpeedPerturb, Gain, AddNoise and Reverberate",
+    "concatenate_samples": "JoinClips",
+    "rir_enabled": "Reverberate",
+}
+"""The stages that do the job of an unsupported key."""
 
 
 def checked(config: Config, known: set[str], source: str | None = None) -> Config:
@@ -59,6 +65,8 @@ def checked(config: Config, known: set[str], source: str | None = None) -> Confi
         if key in LOADER_KEYS:
             raise ConfigError(f"{key} is not supported on a single source; set it for the whole section")
         remedy = f"remove it from {source}" if source else f"to do without it, pass overrides={{{key!r}: None}}"
+        if key in _COUNTERPARTS:
+            remedy += f", and see {_COUNTERPARTS[key]}"
         nearest = difflib.get_close_matches(key, sorted(known | IGNORED_KEYS), n=1, cutoff=0.85)
         hint = f"did you mean {nearest[0]!r}?" if nearest else remedy
         raise ConfigError(f"the key {key!r} is not supported, and may change the data; {hint}")
