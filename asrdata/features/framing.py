@@ -38,6 +38,8 @@ class Framing:
             raise DataError(f"{samples} samples are too few for one frame of {self.shortest}", reason="too short")
         if self.longest is not None and samples > self.longest:
             raise DataError(
-                f"{samples:,} samples do not fit in {self.longest:,}: filter or truncate long clips", reason="too long"
+                f"{samples:,} samples do not fit in {self.longest:,}: filter or truncate long clips, "
+                "after any stage that joins them or slows them down",
+                reason="too long",
             )
         return (max(samples, self.pad_to) + self.surplus) // self.step

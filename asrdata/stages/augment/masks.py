@@ -13,7 +13,7 @@ from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import Scope, Stage
 from asrdata.stages.augment.base import Augmentation, whole_number
-from asrdata.stages.features import StackContext
+from asrdata.stages.features import StackContext, features_of
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,7 @@ class SpecAugment(Augmentation):
             raise ConfigError("after StackContext, a frame's neighbours give away its mask: move SpecAugment before it")
 
     def augment(self, sample: Sample, key: int) -> Sample:
-        if sample.features is None:
-            raise ConfigError("SpecAugment needs features: put Mfcc or Fbank before it")
-        features = sample.features.numpy(force=True).copy()
+        features = features_of(sample, self.label).numpy(force=True).copy()
         own = _unpadded(features[sample._context : len(features) - sample._context])
         if not own.size:
             return sample
