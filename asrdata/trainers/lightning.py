@@ -58,7 +58,10 @@ class LightningLoader(Loader):
             raise ConfigError(
                 "a LightningLoader must be the only training loader: join several corpora with + or asrdata.mix"
             )
-        if self._trail:  # Lightning has thrown away what it had read ahead
+        if self._trail and self._trail.is_undone():
+            self.set_epoch(self.pipeline._epoch.value)
+            self._join(trainer.fit_loop)
+        elif self._trail:  # Lightning has thrown away what it had read ahead
             self.load_state_dict(self._state_at(self._trail.caught_up().trained))
         elif not self._is_loaded:
             self._join(trainer.fit_loop)
@@ -97,6 +100,10 @@ class _Trail:
                 self.stepped = self.trained
             self._batches, self._steps = batches, steps
         return self
+
+    def is_undone(self) -> bool:
+        """Whether the trainer has been wound back, as after a search for a learning rate."""
+        return self._counts()[0] < self._batches
 
     def end_at(self, next_epoch: Position) -> None:
         """Lightning resumes from an epoch's last batch in the next epoch, so we must too."""

@@ -7,6 +7,7 @@ import pytest
 import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, OnExceptionCheckpoint
+from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -199,3 +200,20 @@ def test_other_uses_within_lightning_pass():
     trainer.fit(module, ad.LightningLoader(trainer, pipeline()), DataLoader(pipeline(), batch_size=None))
     assert module.seen == epochs(1) * 2
     assert module.validated[-1] == epochs(1)
+
+
+@pytest.mark.parametrize("steps", [3, 7])
+def test_a_search_for_the_learning_rate_uses_up_no_batch(tmp_path, steps):
+    module, trainer = Recorder(), trainer_with(max_epochs=2, limit_val_batches=0, default_root_dir=tmp_path)
+    loader = ad.LightningLoader(trainer, pipeline())
+    Tuner(trainer).lr_find(module, loader, num_training=steps, update_attr=False, early_stop_threshold=None)
+    trainer.fit(module, loader)
+    assert module.trained == epochs(2)
+
+
+def test_a_loader_in_use_goes_back_with_its_trainer(tmp_path):
+    module, trainer = Recorder(), trainer_with(ModelCheckpoint(tmp_path, save_top_k=-1), max_epochs=3)
+    loader = ad.LightningLoader(trainer, pipeline())
+    trainer.fit(module, loader)
+    trainer.fit(module, loader, ckpt_path=min(tmp_path.iterdir()))
+    assert module.trained == epochs(3)
