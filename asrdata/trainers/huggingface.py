@@ -108,6 +108,15 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
             raise ConfigError("give the trainer the pipeline itself, and dataloader_num_workers among its arguments")
         if not isinstance(dataset, Pipeline):
             return None
+        if dataset._definition.endless and not is_training:
+            raise ConfigError(
+                "evaluation would never end on a mix or a repeated pipeline. Chain corpora with +, "
+                "or give a NeMo config force_finite"
+            )
+        if getattr(self.data_collator, "__module__", "").startswith("transformers."):
+            raise ConfigError(
+                "give the trainer a data_collator that turns a Batch, or samples, into the model's arguments"
+            )
         args = self.args
         loader = Loader(
             dataset.options(even=True),  # the trainer's ranks meet at every step, also in evaluation

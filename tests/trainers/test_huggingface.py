@@ -131,6 +131,10 @@ def test_wrong_uses_of_the_trainer_name_the_right_one(tmp_path):
         trainer_of(tmp_path, ad.Loader(pipeline())).train()
     with pytest.raises(ad.ConfigError, match="batch_eval_metrics"):
         trainer_of(tmp_path, None, batch_eval_metrics=True).evaluate(pipeline())
+    with pytest.raises(ad.ConfigError, match="would never end"):
+        trainer_of(tmp_path, None).get_eval_dataloader(pipeline().repeat())
+    with pytest.raises(ad.ConfigError, match="a data_collator that"):
+        Trainer(Recorder(), trainer_of(tmp_path, None).args, train_dataset=pipeline()).train()
     with pytest.raises(ad.ConfigError, match="must come first"):
         type("Backwards", (transformers.Seq2SeqTrainer, ad.HuggingFaceMixin), {})
 
