@@ -20,8 +20,9 @@ def command_line(description):
 
 def load(args):
     """The model, its processor and the pipeline."""
-    model = WhisperForConditionalGeneration.from_pretrained(args.model)
-    processor = WhisperProcessor.from_pretrained(args.model, language=args.language, task="transcribe")
+    model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype="float32")  # some are stored in half
+    prompt = {"language": args.language, "task": "transcribe"} if model.generation_config.is_multilingual else {}
+    processor = WhisperProcessor.from_pretrained(args.model, **prompt)
     variables = {
         "manifest": args.manifest,
         "model": args.model,
@@ -32,5 +33,6 @@ def load(args):
 
 
 def transcribe(model, processor, input_features):
-    tokens = model.generate(input_features.to(model.device), language=processor.tokenizer.language, task="transcribe")
+    tokenizer = processor.tokenizer
+    tokens = model.generate(input_features.to(model.device), language=tokenizer.language, task=tokenizer.task)
     return processor.batch_decode(tokens, skip_special_tokens=True)
