@@ -14,10 +14,10 @@ import torch
 from torch.utils.data import get_worker_info
 
 from asrdata.audio.wav import Unconverted
-from asrdata.checks import check_choice, check_number
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, place
 from asrdata.shared_memory import SMALL_BYTES, allocate
+from asrdata.validation import check_choice, check_number
 
 # For each padded tensor: the attribute that holds its lengths, and the axis along which it is padded.
 _PADDED = {

@@ -11,7 +11,7 @@ from asrdata.checking.metadata import missing_shards
 from asrdata.context import Context, Survey
 from asrdata.engine.chain import Corpus, Link, Links
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.reading import Reader
+from asrdata.engine.plan.reading import Reader
 from asrdata.errors import DataError, StorageError
 from asrdata.parallel import Workers
 from asrdata.sample import Origin, RowBlock, Shard

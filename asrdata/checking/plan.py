@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from asrdata.engine.chain import first
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark
+from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.resume.position import Mark
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
 from asrdata.stage import Scope

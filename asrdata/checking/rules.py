@@ -11,9 +11,9 @@ import numpy as np
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.audio.recording import Floats, Recording
-from asrdata.checks import check_choice, check_number
 from asrdata.context import Finding
 from asrdata.sample import Sample
+from asrdata.validation import check_choice, check_number
 
 Verdicts = Iterator[tuple[str, str]]
 """The kind and the message of each fault."""

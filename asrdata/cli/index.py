@@ -8,9 +8,9 @@ import typer
 
 from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import out, printable, reporting_errors
-from asrdata.engine.catalog import Catalog
-from asrdata.engine.indexing import IndexedTar, build_indexes
-from asrdata.engine.reading import Reader
+from asrdata.engine.plan.catalog import Catalog
+from asrdata.engine.plan.reading import Reader
+from asrdata.engine.stored.indexing import IndexedTar, build_indexes
 from asrdata.parallel import Workers
 from asrdata.stages.table.loose import TableBlock
 from asrdata.stages.table.tar_index import TarIndex

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from asrdata.checks import check_choice, check_integer, check_number
 from asrdata.codec import yue
 from asrdata.errors import ConfigError, DataError
+from asrdata.validation import check_choice, check_integer, check_number
 
 Integers = NDArray[np.int64]
 _MAX_ID = 2**31 - 1

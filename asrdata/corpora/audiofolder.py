@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.checks import check_choice, check_text
 from asrdata.corpora.loose import local_paths, loose
 from asrdata.corpora.splits import several
 from asrdata.engine.pipeline import Pipeline
@@ -24,6 +23,7 @@ from asrdata.storage.locations import beside
 from asrdata.storage.parquet import open_parquet
 from asrdata.storage.patterns import Paths
 from asrdata.storage.table import AUDIO_NAME, check_encoding, malformed, unsupported
+from asrdata.validation import check_choice, check_text
 
 METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.I)
 _FILE_NAME = re.compile("file_name$")

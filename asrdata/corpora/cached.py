@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 
 from asrdata.corpora.deepspeech import deepspeech_cache
-from asrdata.engine.contents import contents_hash
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.shares import load_shards
+from asrdata.engine.stored.contents import contents_hash
+from asrdata.engine.stored.shares import load_shards
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.parallel import Workers
 from asrdata.report import Report

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from asrdata.checks import check_number
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.errors import ConfigError
 from asrdata.stages.codec.files import FileBlocks, ReadCodes
@@ -12,6 +11,7 @@ from asrdata.stages.nemo.join import SkipMarked
 from asrdata.stages.nemo.plain import ManifestBlocks
 from asrdata.storage.locations import nominal_path
 from asrdata.storage.patterns import Paths, expand_distinct
+from asrdata.validation import check_number
 
 
 def codec_files(paths: Paths, *, frame_rate: float | None = None) -> Pipeline:

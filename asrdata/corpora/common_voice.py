@@ -8,7 +8,6 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.checks import check_choice
 from asrdata.corpora.loose import local_paths, loose
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
@@ -18,6 +17,7 @@ from asrdata.stages.table.rows import Fault, TableFormat, read_table
 from asrdata.storage.locations import beside
 from asrdata.storage.patterns import Paths
 from asrdata.storage.table import unescaped
+from asrdata.validation import check_choice
 
 _DURATIONS = "clip_durations.tsv"
 _NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")

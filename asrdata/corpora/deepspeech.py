@@ -6,13 +6,13 @@ import os
 import sqlite3
 from dataclasses import dataclass
 
-from asrdata.checks import check_integer, check_path
 from asrdata.corpora.loose import loose
 from asrdata.engine.pipeline import Pipeline, from_shards
 from asrdata.stages.stored import FeatureBlocks, ReadFeatures
 from asrdata.stages.table.listing import BadRow, Listed, Listing, Utterance
 from asrdata.stages.table.rows import Fault, TableFormat, read_table
 from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
+from asrdata.validation import check_integer, check_path
 
 
 def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:

@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from asrdata.checks import check_choice, check_number
 from asrdata.engine.chain import Corpus, Mixture, Part, merged
 from asrdata.engine.options import combined
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.size import estimate_size
+from asrdata.engine.plan.size import estimate_size
 from asrdata.errors import ConfigError
 from asrdata.stages.attach import Tag
 from asrdata.stages.duration import FindDuration
+from asrdata.validation import check_choice, check_number
 
 Unit = Literal["examples", "hours"]
 _UNITS = ("examples", "hours")

@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-from asrdata.checks import check_choice, check_path
 from asrdata.corpora.tar_table import tar_table
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.validation import check_choice, check_path
 
 SIZES = {"tiny": 1, "small": 12, "medium": 116, "large": 579, "all": 4096}
 """Each is the first so many of the same tars."""

@@ -7,7 +7,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.checks import check_text
 from asrdata.context import current
 from asrdata.corpora.splits import one_split
 from asrdata.engine.pipeline import Pipeline, from_shards
@@ -19,6 +18,7 @@ from asrdata.stages.tar import OpenTar
 from asrdata.storage.folders import short_names
 from asrdata.storage.locations import is_streamed
 from asrdata.storage.patterns import Paths, expand_distinct
+from asrdata.validation import check_text
 
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrdata.engine.chain import Part
-from asrdata.engine.fingerprint import Fingerprint, fingerprint
-from asrdata.engine.lanes import choose_lanes, is_stream
 from asrdata.engine.options import Options
-from asrdata.engine.position import Position
+from asrdata.engine.plan.lanes import choose_lanes, is_stream
+from asrdata.engine.resume.fingerprint import Fingerprint, fingerprint
+from asrdata.engine.resume.position import Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Topology
 from asrdata.pickling import WithLambdas

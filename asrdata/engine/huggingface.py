@@ -19,10 +19,10 @@ import soundfile
 from datasets.iterable_dataset import ExamplesIterable
 
 from asrdata.engine.chain import Links, first
-from asrdata.engine.channel import Accounts
 from asrdata.engine.definition import Definition
-from asrdata.engine.run import Run
+from asrdata.engine.peers.channel import Accounts
 from asrdata.engine.topology import Topology
+from asrdata.engine.worker.run import Run
 from asrdata.errors import ConfigError, DataError
 from asrdata.randomness import keyed, shuffled
 from asrdata.sample import TENSORS, Sample, place

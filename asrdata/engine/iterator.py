@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from asrdata.engine.agreement import check_with_ranks
 from asrdata.engine.callers import check_pipeline_caller, refuse_lightning
-from asrdata.engine.channel import Accounts
 from asrdata.engine.definition import Definition
-from asrdata.engine.position import Position
-from asrdata.engine.run import Delivery, Run
-from asrdata.engine.state import from_state, to_state
+from asrdata.engine.peers.agreement import check_with_ranks
+from asrdata.engine.peers.channel import Accounts
+from asrdata.engine.resume.position import Position
+from asrdata.engine.resume.state import from_state, to_state
 from asrdata.engine.topology import Topology
+from asrdata.engine.worker.run import Delivery, Run
 from asrdata.errors import ConfigError
 
 

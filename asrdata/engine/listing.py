@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.planning import Planner
-from asrdata.engine.position import Mark
+from asrdata.engine.plan.planning import Planner
+from asrdata.engine.resume.position import Mark
 from asrdata.engine.topology import Topology
 from asrdata.sample import Sample
 from asrdata.stage import Stage

@@ -10,21 +10,21 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from asrdata.batch import Batch
-from asrdata.checks import check_integer
-from asrdata.engine import exchange
-from asrdata.engine.agreement import check_start_with_ranks
 from asrdata.engine.callers import refuse_accelerate, refuse_lightning
-from asrdata.engine.channel import Accounts, Orders
 from asrdata.engine.definition import Definition
+from asrdata.engine.peers import exchange
+from asrdata.engine.peers.agreement import check_start_with_ranks
+from asrdata.engine.peers.channel import Accounts, Orders
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.position import Position
-from asrdata.engine.progress import Progress
-from asrdata.engine.run import Delivery, Run, check_runnable
-from asrdata.engine.state import from_state, to_state
+from asrdata.engine.resume.position import Position
+from asrdata.engine.resume.progress import Progress
+from asrdata.engine.resume.state import from_state, to_state
 from asrdata.engine.topology import Topology
+from asrdata.engine.worker.run import Delivery, Run, check_runnable
 from asrdata.errors import ConfigError
 from asrdata.report import Report
 from asrdata.stages.batching import BatchBySize
+from asrdata.validation import check_integer
 
 _numbers = itertools.count()
 _REFUSED = {

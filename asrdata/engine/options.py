@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from asrdata.batch import check_pad_values
-from asrdata.checks import check_choice, check_flag, check_integer, check_number
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
 from asrdata.storage.settings import StorageSettings
+from asrdata.validation import check_choice, check_flag, check_integer, check_number
 
 MAX_LANES = 1 << 16
 

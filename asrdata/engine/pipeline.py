@@ -9,24 +9,24 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from asrdata.checks import check_integer
 from asrdata.engine.callers import check_pipeline_caller
 from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
-from asrdata.engine.channel import Accounts, Orders
-from asrdata.engine.counting import Counts, count_epoch
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.listing import Listing
 from asrdata.engine.memory import ReadSamples, SampleBlocks
 from asrdata.engine.options import changed, combined
-from asrdata.engine.reading import Reader
+from asrdata.engine.peers.channel import Accounts, Orders
+from asrdata.engine.plan.reading import Reader
 from asrdata.engine.seed import RandomSeed
+from asrdata.engine.stored.counting import Counts, count_epoch
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
 from asrdata.extras import require
 from asrdata.report import Report
 from asrdata.sample import Sample, Shard
 from asrdata.stage import Scope, StageLike, as_stage
+from asrdata.validation import check_integer
 
 
 class Pipeline(IterableDataset[Any]):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import secrets
 
-from asrdata.engine import exchange
-from asrdata.engine.handover import HandedToWorkers
+from asrdata.engine.peers import exchange
+from asrdata.engine.peers.handover import HandedToWorkers
 from asrdata.errors import ConfigError
 
 _numbers = itertools.count()

@@ -11,10 +11,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from asrdata.checks import check_choice
-from asrdata.engine.contents import contents_hash
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.shares import load_shards
+from asrdata.engine.stored.contents import contents_hash
+from asrdata.engine.stored.shares import load_shards
 from asrdata.errors import ConfigError, DataError
 from asrdata.exporting.formats import FORMATS, Format, Record
 from asrdata.exporting.work import Piece, emptied, work_folder
@@ -24,6 +23,7 @@ from asrdata.sample import Sample
 from asrdata.stages.codec.files import STEM_KEYS
 from asrdata.stages.codec.tokens import PackTokens, Tokenizing
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
+from asrdata.validation import check_choice
 
 _SAMPLES_AT_A_TIME = 4
 

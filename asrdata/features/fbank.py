@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from asrdata.checks import check_choice, check_flag, check_integer, check_number
 from asrdata.features.framing import Ends, Framing
 from asrdata.features.spectrum import (
     WINDOWS,
@@ -18,6 +17,7 @@ from asrdata.features.spectrum import (
     check_cepstrum,
     triangles,
 )
+from asrdata.validation import check_choice, check_flag, check_integer, check_number
 
 _FLOOR = float(np.finfo(np.float32).eps)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from asrdata.audio.decode import to_frames
-from asrdata.checks import check_choice, check_integer, check_number
 from asrdata.features.framing import Framing
 from asrdata.features.spectrum import (
     WINDOWS,
@@ -18,6 +17,7 @@ from asrdata.features.spectrum import (
     check_cepstrum,
     triangles,
 )
+from asrdata.validation import check_choice, check_integer, check_number
 
 VARIANTS: dict[str, dict[str, object]] = {
     "0.4": {"window_ms": 32.0, "step_ms": 20.0, "window": "hamming", "stride": 1},

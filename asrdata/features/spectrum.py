@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
-from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.framing import Framing
 from asrdata.features.tables import fft_table, sparse_table
+from asrdata.validation import check_flag, check_integer, check_number
 
 Doubles = NDArray[np.float64]
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from asrdata.audio.decode import to_frames
 from asrdata.audio.recording import Floats
-from asrdata.checks import check_integer, check_number
 from asrdata.errors import ConfigError
 from asrdata.features.framing import Ends, Framing
 from asrdata.features.spectrum import FrontEnd, Spectrum, spectrum_of, triangles
+from asrdata.validation import check_integer, check_number
 
 _RATE, _LENGTH, _STEP = 16_000, 400, 160
 _FLOOR = 1e-10

@@ -12,9 +12,8 @@ from typing import Literal
 
 import yaml
 
-from asrdata.checks import check_flag, check_integer
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.shares import check_error_rate
+from asrdata.engine.stored.shares import check_error_rate
 from asrdata.errors import ConfigError, DataError
 from asrdata.exporting.work import Piece, concatenate, emptied, link, replacing_folder, work_folder
 from asrdata.packing.dealing import deal
@@ -24,6 +23,7 @@ from asrdata.packing.rows import for_packing
 from asrdata.packing.tars import MANIFEST, TAR, write_shard
 from asrdata.parallel import Workers
 from asrdata.report import Report
+from asrdata.validation import check_flag, check_integer
 
 
 def pack(

@@ -17,10 +17,10 @@ import soxr
 
 from asrdata.audio.decode import open_recording
 from asrdata.audio.recording import Floats, Recording, damaged, empty, opened
-from asrdata.checks import check_choice, check_integer
 from asrdata.errors import ConfigError, DataError
 from asrdata.packing.names import HEAD_BYTES, format_of
 from asrdata.storage.blob import Blob, FileBlob
+from asrdata.validation import check_choice, check_integer
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_FRAMES = 1 << 21

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from asrdata.engine.contents import contents_hash
 from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.stored.contents import contents_hash
 from asrdata.errors import ConfigError, StorageError
 from asrdata.exporting.work import Piece
 from asrdata.packing.encoding import Encoding, chunks

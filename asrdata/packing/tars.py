@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from asrdata.engine.account import Account
 from asrdata.engine.options import Options
+from asrdata.engine.worker.account import Account
 from asrdata.errors import DataError, StorageError
 from asrdata.exporting.work import Piece
 from asrdata.packing.dealing import Dealt, read_plan

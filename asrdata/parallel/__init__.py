@@ -8,12 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
-from asrdata.checks import check_integer, check_text
 from asrdata.errors import ConfigError
 from asrdata.parallel.cluster import Cluster, count_cores
 from asrdata.parallel.pool import in_order
 from asrdata.parallel.processes import Processes
 from asrdata.progress import tracked
+from asrdata.validation import check_integer, check_text
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")

@@ -8,7 +8,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from asrdata.checks import check_choice, check_flag
 from asrdata.corpora.cached import cached
 from asrdata.corpora.recognise import corpus
 from asrdata.engine.pipeline import Pipeline
@@ -16,6 +15,7 @@ from asrdata.errors import ConfigError
 from asrdata.recipe.names import BUILT_IN, SOURCES, Cache, Table, registered
 from asrdata.recipe.variables import Variables
 from asrdata.storage.yaml_file import read_yaml
+from asrdata.validation import check_choice, check_flag
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
 _PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "alphabet", "sentencepiece")

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from asrdata.checks import check_path
 from asrdata.corpora.audiofolder import audiofolder
 from asrdata.corpora.codec_files import codec_files
 from asrdata.corpora.common_voice import common_voice
@@ -46,6 +45,7 @@ from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.table.join import JoinTable
 from asrdata.stages.tar import OpenTar
 from asrdata.stages.text import EncodeText, RequireCtcFit
+from asrdata.validation import check_path
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 Table = dict[str, Callable[..., Any]]

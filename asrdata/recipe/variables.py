@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from asrdata.checks import check_choice
 from asrdata.errors import ConfigError
 from asrdata.storage.patterns import rooted
+from asrdata.validation import check_choice
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 

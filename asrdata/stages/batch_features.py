@@ -7,7 +7,6 @@ import math
 import torch
 from torch import Tensor
 
-from asrdata.checks import check_integer
 from asrdata.errors import ConfigError
 from asrdata.features.batched import batch_spectra
 from asrdata.features.frames import masked, neighbours, padded
@@ -15,6 +14,7 @@ from asrdata.features.spectrum import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, spectrum
 from asrdata.features.whisper import compressed
 from asrdata.stages.features import FeatureStage, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import FrameStage
+from asrdata.validation import check_integer
 
 
 class BatchFeatures(torch.nn.Module):

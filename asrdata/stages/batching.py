@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
 from asrdata.randomness import random_order, shuffled, uniform
@@ -20,6 +19,7 @@ from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.repeats import apart, has_repeats, in_groups
+from asrdata.validation import check_flag, check_integer, check_number
 
 _LEAST_JITTER = 8
 """How many places a sample may move from sorted order, however small the batches."""

@@ -10,7 +10,6 @@ import torch
 from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import check_size
 from asrdata.audio.wav import Pcm16
-from asrdata.checks import check_integer, check_text
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Edits, Sample, Span, place
@@ -18,6 +17,7 @@ from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.augment.base import SoundAugmentation
 from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob
+from asrdata.validation import check_integer, check_text
 
 OWN_CHANNEL = "_channel"
 """The field of a sample that is one channel of its file. It takes the place of the mean."""

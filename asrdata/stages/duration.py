@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
-from asrdata.checks import check_choice, check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.sample import Sample
@@ -16,6 +15,7 @@ from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.edits import Cut, edited
 from asrdata.storage.blob import Blob
 from asrdata.storage.sources import as_blob
+from asrdata.validation import check_choice, check_number
 
 KEEP = ("start", "end", "random")
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import torch
 
 from asrdata.audio.recording import empty
-from asrdata.checks import check_flag, check_integer
 from asrdata.errors import ConfigError
 from asrdata.features.fbank import FbankSettings, KaldiMfccSettings
 from asrdata.features.frames import neighbours, padded
@@ -16,6 +15,7 @@ from asrdata.features.spectrum import FrontEnd, load_kernel
 from asrdata.features.whisper import WhisperSettings
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
+from asrdata.validation import check_flag, check_integer
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from asrdata.checks import check_flag, check_integer
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.batched import on_device
 from asrdata.features.frames import deltas, inverse_deviation, padded, stacked, standardized
@@ -19,6 +18,7 @@ from asrdata.features.statistics import Statistics, read_statistics
 from asrdata.sample import Sample
 from asrdata.stage import FILES, SampleStage, Scope
 from asrdata.stages.features import features_of
+from asrdata.validation import check_flag, check_integer
 
 
 class FrameStage(SampleStage):

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrdata.checks import check_text
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.sample import Origin, RowBlock, Sample, Shard
@@ -26,6 +25,7 @@ from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
 from asrdata.storage.sources import as_blob
+from asrdata.validation import check_text
 
 _Clip = tuple[int | None, int, float | None, int | None]
 """Its place in the file, its size, its duration and its sample rate."""

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from asrdata.checks import check_number, check_text
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, name_of
 from asrdata.stages.duration import with_duration
+from asrdata.validation import check_number, check_text
 
 
 @dataclass(frozen=True)

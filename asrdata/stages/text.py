@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import torch
 
-from asrdata.checks import check_choice, check_flag, check_integer, check_path
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
 from asrdata.stage import FILES, SampleStage, Scope
 from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
+from asrdata.validation import check_choice, check_flag, check_integer, check_path
 
 _Path = str | os.PathLike[str]
 

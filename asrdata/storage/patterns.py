@@ -14,10 +14,10 @@ from typing import Any
 
 from braceexpand import braceexpand
 
-from asrdata.checks import check_characters
 from asrdata.errors import ConfigError, listing
 from asrdata.storage.locations import is_http, is_local, is_pipe, protocol
 from asrdata.storage.remote import matching
+from asrdata.validation import check_characters
 
 Paths = str | os.PathLike[str] | Iterable["Paths"]
 

@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from asrdata.checks import check_flag, check_integer, check_number
 from asrdata.errors import ConfigError
+from asrdata.validation import check_flag, check_integer, check_number
 
 
 @dataclass(frozen=True)

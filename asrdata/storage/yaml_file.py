@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from asrdata.checks import check_characters
 from asrdata.errors import ConfigError
+from asrdata.validation import check_characters
 
 MAX_VALUES = 1_000_000
 """Counting every use of an alias."""

@@ -14,7 +14,7 @@ import torch
 from asrdata.batch import Batch
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.position import Position
+from asrdata.engine.resume.position import Position
 from asrdata.errors import ConfigError
 from asrdata.extras import require
 from asrdata.sample import Sample

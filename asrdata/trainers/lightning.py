@@ -10,7 +10,7 @@ from typing import Any
 from asrdata.batch import Batch
 from asrdata.engine.loader import Loader
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.position import Position
+from asrdata.engine.resume.position import Position
 from asrdata.errors import ConfigError
 
 

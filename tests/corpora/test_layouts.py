@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import asrdata as ad
-from asrdata.engine.indexing import build_indexes
+from asrdata.engine.stored.indexing import build_indexes
 from asrdata.parallel import Workers
 from tests.corpus import ids, wav, write_tar
 from tests.engine.simulate import in_step_order, loaders, run_job, take

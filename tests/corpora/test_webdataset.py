@@ -8,7 +8,7 @@ import pytest
 import webdataset
 
 import asrdata as ad
-from asrdata.engine.indexing import build_indexes
+from asrdata.engine.stored.indexing import build_indexes
 from asrdata.parallel import Workers
 from tests.corpus import ids, noise, wav, write_manifest, write_tar
 from tests.layouts import CLIPS, assert_clips, decoded, skipping, write, written

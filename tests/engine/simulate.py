@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import asrdata as ad
-from asrdata.engine.channel import Accounts, Orders
+from asrdata.engine.peers.channel import Accounts, Orders
 from asrdata.engine.pipeline import from_shards
 
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from asrdata.checks import check_choice, check_integer, check_number
 from asrdata.corpora.nemo_config.document import read_section
 from asrdata.corpora.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.corpora.nemo_config.sources import Sources
@@ -22,6 +21,7 @@ from asrdata.stages.decode import Decode
 from asrdata.stages.duration import KEEP, Truncate
 from asrdata.stages.select import FilterDuration
 from asrdata.stages.shuffle import Shuffle
+from asrdata.validation import check_choice, check_integer, check_number
 
 _NOISE_FILES = {"input_cfg": (".yaml", ".yml"), "cuts_path": (".jsonl", ".jsonl.gz")}
 

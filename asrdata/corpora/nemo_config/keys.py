@@ -6,8 +6,8 @@ import difflib
 import math
 from typing import Any
 
-from asrdata.checks import check_flag, check_number
 from asrdata.errors import ConfigError
+from asrdata.validation import check_flag, check_number
 
 Config = dict[str, Any]
 

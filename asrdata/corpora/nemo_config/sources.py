@@ -8,7 +8,6 @@ import os
 import warnings
 from typing import Any, NamedTuple
 
-from asrdata.checks import check_choice, check_number
 from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.corpora.mix import mix
 from asrdata.corpora.nemo import nemo, nemo_tarred
@@ -22,6 +21,7 @@ from asrdata.stages.shuffle import Shuffle
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.patterns import expand_shards, rooted, split_at_commas
 from asrdata.storage.yaml_file import read_yaml
+from asrdata.validation import check_choice, check_number
 
 _MAX_DEPTH = 20
 _TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")

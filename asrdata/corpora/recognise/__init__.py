@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from asrdata.checks import check_path
 from asrdata.corpora.recognise.layouts import LAYOUTS, refuse_uncut
 from asrdata.corpora.recognise.peek import matches
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
+from asrdata.validation import check_path
 
 _MOST_FOLDERS = 100
 """How many subfolders are looked into, to suggest one."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from asrdata.checks import check_number
 from asrdata.context import current
 from asrdata.errors import ConfigError
 from asrdata.randomness import keyed
@@ -16,6 +15,7 @@ from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.edits import audio_of
+from asrdata.validation import check_number
 
 _MOST_DECIBELS = 200
 

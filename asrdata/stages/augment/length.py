@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from asrdata.checks import check_choice, check_flag, check_number, check_text
 from asrdata.context import current
 from asrdata.errors import ConfigError
 from asrdata.sample import Edits, Sample
@@ -16,6 +15,7 @@ from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.batching import BatchByBucket, BatchByDuration
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
+from asrdata.validation import check_choice, check_flag, check_number, check_text
 
 _MOST_SECONDS = 86_400
 _SHARE_BEFORE = {"right": 0.0, "both": 0.5, "left": 1.0}

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from asrdata.audio.recording import Floats
-from asrdata.checks import check_integer, check_number
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import Scope, Stage
 from asrdata.stages.augment.base import Augmentation, whole_number
 from asrdata.stages.features import StackContext, features_of
+from asrdata.validation import check_integer, check_number
 
 
 @dataclass(frozen=True)

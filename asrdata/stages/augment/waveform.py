@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from asrdata.checks import check_number
 from asrdata.context import Survey
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import FILES
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
+from asrdata.validation import check_number
 
 _LONGEST_RESPONSE = 30
 """Seconds. No room rings for longer."""

@@ -15,12 +15,12 @@ from torch.nn.utils.rnn import pad_sequence
 from asrdata.audio.decode import resample
 from asrdata.audio.recording import damaged
 from asrdata.batch import Batch
-from asrdata.checks import check_integer, check_number
 from asrdata.codec.encoders import Encoder, load_encoder
 from asrdata.codec.layout import CodecLayout
 from asrdata.errors import ConfigError
 from asrdata.sample import Sample
 from asrdata.stage import SampleStage, Scope
+from asrdata.validation import check_integer, check_number
 
 _MAX_CODEBOOKS = 64
 """More rows than this are frames, in a transposed array."""

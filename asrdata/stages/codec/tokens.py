@@ -14,7 +14,6 @@ import torch
 from cytoolz import partition_all
 
 from asrdata.batch import Batch, collate
-from asrdata.checks import check_choice, check_flag, check_integer
 from asrdata.codec.layout import CodecLayout, as_layout
 from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
@@ -24,6 +23,7 @@ from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.duration import KEEP, kept_position
+from asrdata.validation import check_choice, check_flag, check_integer
 
 Token = bool | int | str
 

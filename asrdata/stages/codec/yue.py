@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from asrdata.checks import check_choice, check_flag, check_number
 from asrdata.codec import sequences
 from asrdata.codec.layout import Integers
 from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
@@ -28,6 +27,7 @@ from asrdata.storage.npy import read_codes
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import malformed
 from asrdata.text.labels import HuggingFace, Labels, SentencePiece
+from asrdata.validation import check_choice, check_flag, check_number
 
 SEQUENCE_LENGTHS = "sequence_lengths"
 

@@ -11,7 +11,6 @@ from cytoolz import groupby, isdistinct
 from msgspec.structs import replace
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
-from asrdata.checks import check_flag, check_text
 from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample, Shard, place
@@ -22,6 +21,7 @@ from asrdata.stages.nemo.rows import RowReader, is_marked
 from asrdata.stages.tar import OpenTar, as_samples, members_of
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.tar_format import TarError
+from asrdata.validation import check_flag, check_text
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from asrdata.checks import check_text
 from asrdata.sample import RowBlock, Sample, Shard
 from asrdata.stage import BlockReader
 from asrdata.stages.nemo.rows import RowReader, is_marked, read_manifest
@@ -15,6 +14,7 @@ from asrdata.storage.line_index import row_blocks
 from asrdata.storage.lines import Block
 from asrdata.storage.locations import beside, is_local, relative_folders
 from asrdata.storage.sources import RemoteFile, locate
+from asrdata.validation import check_text
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asrdata.checks import check_flag, check_integer, check_text
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.stages.table.header import (
     NAME_HEADINGS,
@@ -27,6 +26,7 @@ from asrdata.storage.table import (
     malformed,
     read_text,
 )
+from asrdata.validation import check_flag, check_integer, check_text
 
 Column = str | int | None
 

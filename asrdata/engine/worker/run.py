@@ -7,18 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from asrdata.engine.account import Account
-from asrdata.engine.agreement import disagreement, repeatable, window_key
 from asrdata.engine.chain import first
-from asrdata.engine.channel import Accounts
-from asrdata.engine.dealing import Planned, deal, plans_first
 from asrdata.engine.definition import Definition
-from asrdata.engine.fetching import Fetcher
-from asrdata.engine.lanes import planners
-from asrdata.engine.loading import load, load_filler
-from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark, Position
+from asrdata.engine.peers.agreement import disagreement, repeatable, window_key
+from asrdata.engine.peers.channel import Accounts
+from asrdata.engine.plan.dealing import Planned, deal, plans_first
+from asrdata.engine.plan.lanes import planners
+from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.resume.position import Mark, Position
 from asrdata.engine.topology import Topology
+from asrdata.engine.worker.account import Account
+from asrdata.engine.worker.fetching import Fetcher
+from asrdata.engine.worker.loading import load, load_filler
 from asrdata.errors import ConfigError, DataError
 from asrdata.sample import Sample
 from asrdata.stage import Scope

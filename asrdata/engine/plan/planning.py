@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.context import Context
-from asrdata.engine.catalog import open_reader
 from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
-from asrdata.engine.mixing import Draw
-from asrdata.engine.position import Cursor, Mark, Position
-from asrdata.engine.reading import read_window, shard_order
+from asrdata.engine.plan.catalog import open_reader
+from asrdata.engine.plan.mixing import Draw
+from asrdata.engine.plan.reading import read_window, shard_order
+from asrdata.engine.resume.position import Cursor, Mark, Position
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.report import Report

@@ -4,7 +4,7 @@ import re
 import pytest
 import torch
 
-from asrdata.engine.behaviour import behaviour
+from asrdata.engine.stored.behaviour import behaviour
 
 
 class Scale:

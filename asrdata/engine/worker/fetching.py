@@ -10,7 +10,7 @@ import itertools
 from collections import Counter
 from typing import Any
 
-from asrdata.engine.dealing import Planned
+from asrdata.engine.plan.dealing import Planned
 from asrdata.storage.blob import BytesBlob
 from asrdata.storage.ranges import Range, fetch, remote_range
 

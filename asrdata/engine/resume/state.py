@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.fingerprint import Fingerprint
 from asrdata.engine.options import MAX_LANES
-from asrdata.engine.position import Mark, Position
+from asrdata.engine.resume.fingerprint import Fingerprint
+from asrdata.engine.resume.position import Mark, Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
 

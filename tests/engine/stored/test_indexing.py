@@ -11,8 +11,8 @@ from unittest import mock
 import pytest
 
 import asrdata as ad
-from asrdata.engine import planning
-from asrdata.engine.indexing import build_indexes
+from asrdata.engine.plan import planning
+from asrdata.engine.stored.indexing import build_indexes
 from asrdata.parallel import Workers
 from asrdata.storage import lines
 from tests.corpus import ids, row, wav, write_manifest, write_tar, write_tarred
@@ -170,6 +170,8 @@ def test_the_command_notices_a_change_in_any_url(remote, server):
 
 
 def test_the_key_of_a_count_is_the_same_in_every_process():
-    code = "from asrdata.engine.counting import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    code = (
+        "from asrdata.engine.stored.counting import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    )
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     assert len({subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments}) == 1

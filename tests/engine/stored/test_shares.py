@@ -4,7 +4,7 @@ import time
 import pytest
 
 import asrdata as ad
-from asrdata.engine.shares import load_shards
+from asrdata.engine.stored.shares import load_shards
 from asrdata.parallel import Workers
 from tests.corpus import write_tarred
 from tests.test_parallel import wait_for

@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from asrdata.engine.fingerprint import describe
+from asrdata.engine.resume.fingerprint import describe
 
 _MAX_DEPTH = 5
 

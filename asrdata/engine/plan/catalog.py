@@ -17,10 +17,10 @@ import msgspec
 
 from asrdata.context import Context
 from asrdata.engine.chain import Corpus, Links
-from asrdata.engine.fingerprint import describe
 from asrdata.engine.memory import SampleBlocks
 from asrdata.engine.options import Options
-from asrdata.engine.reading import Reader
+from asrdata.engine.plan.reading import Reader
+from asrdata.engine.resume.fingerprint import describe
 from asrdata.engine.running import run_links
 from asrdata.errors import ConfigError, encodable
 from asrdata.parallel import Workers

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from asrdata.context import Context
 from asrdata.engine.options import Options
-from asrdata.engine.planning import Window
+from asrdata.engine.plan.planning import Window
 from asrdata.errors import DataError
 
 logger = logging.getLogger("asrdata")

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch.utils.data import get_worker_info
 
-from asrdata.engine.board import Board
+from asrdata.engine.peers.board import Board
 from asrdata.report import Report
 
 _T = TypeVar("_T")

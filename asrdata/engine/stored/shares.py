@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 from cytoolz import interleave
 
-from asrdata.engine.agreement import disagreement
-from asrdata.engine.channel import Accounts
 from asrdata.engine.loader import _batched
 from asrdata.engine.options import Options
+from asrdata.engine.peers.agreement import disagreement
+from asrdata.engine.peers.channel import Accounts
 from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.run import Run
 from asrdata.engine.topology import Topology
+from asrdata.engine.worker.run import Run
 from asrdata.errors import DataError
 from asrdata.parallel import Workers
 from asrdata.report import Report

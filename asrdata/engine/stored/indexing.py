@@ -6,9 +6,9 @@ import functools
 from typing import NamedTuple
 
 from asrdata.context import Context
-from asrdata.engine.catalog import open_reader
 from asrdata.engine.definition import Definition
-from asrdata.engine.reading import Reader
+from asrdata.engine.plan.catalog import open_reader
+from asrdata.engine.plan.reading import Reader
 from asrdata.parallel import Workers
 from asrdata.storage.index import asking_every_url
 from asrdata.storage.locations import is_pipe

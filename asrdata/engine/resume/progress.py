@@ -6,11 +6,11 @@ import dataclasses
 import json
 from collections import deque
 
-from asrdata.engine import exchange
-from asrdata.engine.agreement import check_with_ranks, name_among_ranks
 from asrdata.engine.definition import Definition
-from asrdata.engine.position import Position
-from asrdata.engine.state import read_mark, write_mark
+from asrdata.engine.peers import exchange
+from asrdata.engine.peers.agreement import check_with_ranks, name_among_ranks
+from asrdata.engine.resume.position import Position
+from asrdata.engine.resume.state import read_mark, write_mark
 from asrdata.engine.topology import Topology
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from asrdata.context import Context
 from asrdata.engine.chain import Link
-from asrdata.engine.dealing import Planned
-from asrdata.engine.planning import Window
+from asrdata.engine.plan.dealing import Planned
+from asrdata.engine.plan.planning import Window
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.randomness import keyed, shuffled

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from asrdata.engine.behaviour import behaviour
 from asrdata.engine.definition import Definition
-from asrdata.engine.fingerprint import describe
-from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark, Position
+from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.resume.fingerprint import describe
+from asrdata.engine.resume.position import Mark, Position
+from asrdata.engine.stored.behaviour import behaviour
 from asrdata.storage.index import CannotStore, Slot, cheap_versions
 from asrdata.storage.locations import is_pipe
 

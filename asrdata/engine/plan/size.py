@@ -10,7 +10,7 @@ import numpy as np
 from asrdata.context import Context
 from asrdata.engine.chain import Corpus
 from asrdata.engine.options import Options
-from asrdata.engine.reading import Reader
+from asrdata.engine.plan.reading import Reader
 from asrdata.randomness import shuffled
 
 MEASURED_SHARDS = 32

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from asrdata.context import Context
 from asrdata.engine.chain import Mixture
-from asrdata.engine.position import Cursor
-from asrdata.engine.reading import Reader, ShardRef, shard_order
+from asrdata.engine.plan.reading import Reader, ShardRef, shard_order
+from asrdata.engine.resume.position import Cursor
 from asrdata.errors import DataError
 from asrdata.randomness import shuffled
 from asrdata.sample import Origin, Sample

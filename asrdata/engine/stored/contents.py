@@ -11,11 +11,11 @@ import hashlib
 import zlib
 from collections.abc import Callable
 
-from asrdata.engine.behaviour import behaviour, checksum
 from asrdata.engine.definition import Definition
-from asrdata.engine.fingerprint import describe
-from asrdata.engine.planning import Planner
-from asrdata.engine.position import Mark
+from asrdata.engine.plan.planning import Planner
+from asrdata.engine.resume.fingerprint import describe
+from asrdata.engine.resume.position import Mark
+from asrdata.engine.stored.behaviour import behaviour, checksum
 from asrdata.engine.topology import Topology
 from asrdata.errors import DataError
 from asrdata.sample import Sample

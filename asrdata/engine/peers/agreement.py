@@ -12,11 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from asrdata.engine import exchange
 from asrdata.engine.definition import Definition
-from asrdata.engine.fingerprint import Fingerprint
-from asrdata.engine.planning import Planner, Window
-from asrdata.engine.position import Mark, Position
+from asrdata.engine.peers import exchange
+from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.resume.fingerprint import Fingerprint
+from asrdata.engine.resume.position import Mark, Position
 from asrdata.errors import ConfigError
 from asrdata.randomness import keyed
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from asrdata.engine.handover import HandedToWorkers, is_spawning
+from asrdata.engine.peers.handover import HandedToWorkers, is_spawning
 from asrdata.errors import ConfigError
 from asrdata.storage.scratch import Scratch, scratch
 

@@ -14,8 +14,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from asrdata.engine.planning import Window
-from asrdata.engine.position import Position
+from asrdata.engine.plan.planning import Window
+from asrdata.engine.resume.position import Position
 from asrdata.engine.topology import Topology
 
 

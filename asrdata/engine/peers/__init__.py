@@ -1,0 +1,1 @@
+"""What a rank's processes, and the ranks, tell each other."""

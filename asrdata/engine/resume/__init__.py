@@ -1,0 +1,1 @@
+"""Where a job stands, and how that is saved and recognised again."""
