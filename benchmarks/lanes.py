@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 import asrdata as ad
+from asrdata.engine.plan.lanes import PLANNERS
 from benchmarks.corpus import build, read_speech
 from benchmarks.measuring import bytes_read
 
@@ -53,7 +54,7 @@ def main(arguments=None):
         corpora = {n: linked(one, Path(folder, str(n)), n * SHARDS_PER_WORKER) for n in options.workers}
         for workers, patterns in corpora.items():
             pipeline = ad.nemo_tarred(*(f"{folder}/{workers}/{pattern}" for pattern in patterns)).then(*stages)
-            for lanes in dict.fromkeys([max(workers // 8, 1), *[1] * (workers <= 64)]):
+            for lanes in dict.fromkeys([max(workers // PLANNERS, 1), *[1] * (workers <= 64)]):
                 simulate(pipeline, workers, lanes)  # which builds the indexes
                 planning, read = simulate(pipeline, workers, lanes)
                 print(f"| {workers:,} | {lanes} | {planning:.1%} | {read / clip_bytes:.2f}x |", flush=True)

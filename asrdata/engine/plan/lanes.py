@@ -11,8 +11,13 @@ from asrdata.engine.topology import Topology
 from asrdata.storage.locations import is_streamed
 from asrdata.storage.tar import is_read_by_ranges
 
-PLANNERS = 8
+PLANNERS = 4
 """How many workers may plan one lane while planning stays under 5% of their time, on FLAC with a filterbank."""
+
+_LOADING_COST = 160
+"""How many rows are planned in the time that loading one takes, on FLAC with a filterbank."""
+_UNWARNED_WORKERS = 16
+"""Up to here one lane costs under a tenth of their time."""
 
 
 def is_stream(parts: Sequence[Part], options: Options) -> bool:
@@ -48,11 +53,11 @@ def choose_lanes(parts: Sequence[Part], options: Options, topology: Topology, on
 
 
 def _too_much_planning(parts: Sequence[Part], workers: int, only_one: bool) -> str | None:
-    if workers <= 2 * PLANNERS or not any(part.load for part in parts):
+    if workers <= _UNWARNED_WORKERS or not any(part.load for part in parts):
         return None
     lanes = _dividing(workers, _count_shards(parts), share=PLANNERS)
     return None if lanes == 1 else (
-        f"Each of the {workers} workers plans every row, which takes about {workers / (workers + 20 * PLANNERS):.0%} "
+        f"Each of the {workers} workers plans every row, which takes about {workers / (workers + _LOADING_COST):.0%} "
         f"of its time on FLAC with a filterbank. To split the planning, set the option lanes={lanes}"
         f"{' and use .repeat()' * only_one}. lanes=1 accepts it."
     )  # fmt: skip

@@ -10,7 +10,7 @@ def start(pipeline, ranks, workers):
     return ad.Loader(pipeline.options(rank=0, world_size=ranks), workers).state_dict()["lanes"]
 
 
-@pytest.mark.parametrize(("ranks", "workers", "lanes"), [(8, 8, 8), (128, 8, 128), (5, 6, 5), (256, 8, 128)])
+@pytest.mark.parametrize(("ranks", "workers", "lanes"), [(8, 8, 16), (64, 8, 128), (5, 6, 10), (256, 8, 128)])
 def test_many_workers_on_one_lane_are_told_what_to_set(ranks, workers, lanes):
     pipeline = in_memory([1] * 200).then(ad.BatchBySize(1), ad.Decode())
     with pytest.warns(UserWarning, match=rf"{ranks * workers} workers plans every row.*lanes={lanes} and use \.repeat"):
