@@ -1,37 +1,42 @@
 """Speech corpora to PyTorch batches. The names here and in `asrdata.testing` are the public ones."""
 
-from asrdata.batch import Batch, collate
+from asrdata.adapters.lightning import LightningLoader
+from asrdata.adapters.transformers import HuggingFaceMixin
 from asrdata.codec.layout import CodecLayout
-from asrdata.context import rng
-from asrdata.corpora.audiofolder import audiofolder
-from asrdata.corpora.cached import cached
-from asrdata.corpora.codec_files import codec_files
-from asrdata.corpora.common_voice import common_voice
-from asrdata.corpora.deepspeech import deepspeech_cache, deepspeech_csv
-from asrdata.corpora.hf_parquet import hf_parquet
-from asrdata.corpora.kaldi import kaldi
-from asrdata.corpora.lhotse import lhotse_cuts, lhotse_shar
-from asrdata.corpora.librispeech import librispeech
-from asrdata.corpora.ljspeech import ljspeech
-from asrdata.corpora.mix import mix
-from asrdata.corpora.nemo import nemo, nemo_tarred
-from asrdata.corpora.nemo_config import from_nemo_config
-from asrdata.corpora.reazonspeech import reazonspeech
-from asrdata.corpora.recognise import corpus
-from asrdata.corpora.shards import shards
-from asrdata.corpora.tar_table import tar_table
-from asrdata.corpora.webdataset import webdataset
-from asrdata.corpora.wenet import wenet
 from asrdata.engine.loader import Loader
+from asrdata.engine.mix import mix
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.exporting import export
-from asrdata.packing import pack
+from asrdata.formats.audiofolder import audiofolder
+from asrdata.formats.codec_files import codec_files
+from asrdata.formats.common_voice import common_voice
+from asrdata.formats.deepspeech import deepspeech_cache, deepspeech_csv
+from asrdata.formats.hf_parquet_ import hf_parquet
+from asrdata.formats.kaldi import kaldi
+from asrdata.formats.lhotse_ import lhotse_cuts, lhotse_shar
+from asrdata.formats.librispeech import librispeech
+from asrdata.formats.ljspeech import ljspeech
+from asrdata.formats.nemo.join import JoinManifest, SkipMarked
+from asrdata.formats.nemo_ import nemo, nemo_tarred
+from asrdata.formats.nemo_config import from_nemo_config
+from asrdata.formats.reazonspeech import reazonspeech
+from asrdata.formats.recognise import corpus
+from asrdata.formats.shards import shards
+from asrdata.formats.shared.tars import OpenTar
+from asrdata.formats.tar_table import tar_table
+from asrdata.formats.tar_table.join import JoinTable
+from asrdata.formats.webdataset import webdataset
+from asrdata.formats.wenet import wenet
+from asrdata.jobs.cache import cached
+from asrdata.jobs.export import export
+from asrdata.jobs.pack import pack
+from asrdata.model.batch import Batch, collate
+from asrdata.model.context import rng
+from asrdata.model.report import Report
+from asrdata.model.sample import Sample, Shard
+from asrdata.model.stage import needs_audio
 from asrdata.recipe import from_yaml
 from asrdata.recipe.names import register_stage
-from asrdata.report import Report
-from asrdata.sample import Sample, Shard
-from asrdata.stage import needs_audio
 from asrdata.stages.attach import AttachLines, AttachRandomLine
 from asrdata.stages.augment.length import CutWindows, JoinClips, PadAudio, SpeedPerturb
 from asrdata.stages.augment.masks import SpecAugment
@@ -45,15 +50,10 @@ from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
-from asrdata.stages.nemo.join import JoinManifest, SkipMarked
 from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map
 from asrdata.stages.shuffle import Shuffle
-from asrdata.stages.table.join import JoinTable
-from asrdata.stages.tar import OpenTar
 from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import expand_shards
-from asrdata.trainers.huggingface import HuggingFaceMixin
-from asrdata.trainers.lightning import LightningLoader
 
 __all__ = [
     "AddNoise",

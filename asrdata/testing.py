@@ -14,9 +14,9 @@ import cloudpickle
 import numpy as np
 import torch
 
-from asrdata.context import Context
-from asrdata.sample import Sample, Shard
-from asrdata.stage import Scope, Stage, StageLike, as_stage
+from asrdata.model.context import Context
+from asrdata.model.sample import Sample, Shard
+from asrdata.model.stage import Scope, Stage, StageLike, as_stage
 from asrdata.storage.blob import Blob
 
 __all__ = ["check_stage"]

@@ -47,7 +47,7 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def ray_address():
-    """A real Ray instance with two cores. It takes seconds to start, so its tests belong in tests/test_ray.py."""
+    """A real Ray instance with two cores. It takes seconds to start, so its tests belong in tests/jobs/test_ray.py."""
     with running_cluster() as address:
         yield address
 

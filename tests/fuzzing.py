@@ -27,7 +27,7 @@ import psutil
 import torch
 
 import asrdata as ad
-from asrdata.stages.table.rows import TableFormat, read_table
+from asrdata.formats.shared.table import TableFormat, read_table
 from tests.audio.encoders import speechlike
 from tests.corpus import encode, write_tar, write_tarred
 

@@ -15,9 +15,9 @@ import soundfile
 from PIL import Image
 
 from asrdata.cli.demo import RECIPE
-from tests.checking.browser import chromium
-from tests.checking.faulty import run
 from tests.corpus import encode, write_manifest, write_tar
+from tests.jobs.check.browser import chromium
+from tests.jobs.check.faulty import run
 
 
 def spoil(folder):

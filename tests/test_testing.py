@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import asrdata as ad
-from asrdata.stage import Stage
+from asrdata.model.stage import Stage
 from asrdata.testing import check_stage
 from tests.corpus import noise, wav
 

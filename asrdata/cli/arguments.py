@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata.corpora.recognise import corpus
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.formats.recognise import corpus
 from asrdata.recipe import read_recipe
 from asrdata.storage.yaml_file import parse_yaml
 

@@ -9,9 +9,9 @@ import typer
 
 from asrdata.cli.arguments import Modules, RayAddress, Variables, WorkerCount, prepare_recipe
 from asrdata.cli.terminal import out, printable, reporting_errors
-from asrdata.corpora.cached import update_cache
 from asrdata.errors import ConfigError
-from asrdata.parallel import Workers
+from asrdata.jobs.cache import update_cache
+from asrdata.jobs.workers import Workers
 from asrdata.recipe import read_recipe
 
 

@@ -11,16 +11,16 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata.checking import open_check, wording
-from asrdata.checking.examples import collect_examples
-from asrdata.checking.marking import plan_copies, write_copy
-from asrdata.checking.outputs import check_targets, writing
-from asrdata.checking.page import render_page
-from asrdata.checking.result import LISTED, Result
-from asrdata.checking.rules import Rules
 from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import err, out, reporting_errors
-from asrdata.parallel import Workers
+from asrdata.jobs.check import open_check, wording
+from asrdata.jobs.check.examples import collect_examples
+from asrdata.jobs.check.marking import plan_copies, write_copy
+from asrdata.jobs.check.outputs import check_targets, writing
+from asrdata.jobs.check.page import render_page
+from asrdata.jobs.check.result import LISTED, Result
+from asrdata.jobs.check.rules import Rules
+from asrdata.jobs.workers import Workers
 from asrdata.text.printable import one_line
 
 _LISTED_IN_A_TERMINAL = 10
@@ -60,7 +60,7 @@ def check(
         list[str] | None, _limit('Only note a kind of fault, such as "empty text". Repeatable.', metavar="KIND")
     ] = None,
 ) -> None:
-    """Read a whole corpus and report its faults. Exits with 0 if it is sound, 1 for faults and 2 for wrong usage."""
+    """Read a whole corpus and report its faults. Exits with 0 if it is good, 1 for faults and 2 for wrong usage."""
     stdout = sys.stdout  # for JSON alone: a user's stage may print, and so does Ray when a worker dies
     with reporting_errors(), redirect_stdout(sys.stderr if as_json else stdout):
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped

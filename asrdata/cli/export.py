@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata import exporting
 from asrdata.cli.arguments import Modules, RayAddress, Variables, prepare_recipe
 from asrdata.cli.terminal import out, printable, reporting_errors
+from asrdata.jobs import export as exporting
 from asrdata.recipe import from_yaml
 
 

@@ -8,12 +8,12 @@ import typer
 
 from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import out, printable, reporting_errors
-from asrdata.engine.plan.catalog import Catalog
+from asrdata.engine.plan.corpus_shuffle import CorpusShuffle
 from asrdata.engine.plan.reading import Reader
-from asrdata.engine.stored.indexing import IndexedTar, build_indexes
-from asrdata.parallel import Workers
-from asrdata.stages.table.loose import TableBlock
-from asrdata.stages.table.tar_index import TarIndex
+from asrdata.formats.shared.loose import TableBlock
+from asrdata.formats.tar_table.index import TarIndex
+from asrdata.jobs.index import IndexedTar, build_indexes
+from asrdata.jobs.workers import Workers
 from asrdata.storage.index import index_folder
 from asrdata.storage.locations import nominal_path
 
@@ -44,7 +44,7 @@ def _about_rows(reader: Reader) -> Iterator[str]:
         for reason, (count, examples) in each.summary.get("losses", {}).items():
             if count:
                 yield f"  {count:,} x {reason}, such as {examples[0]}"
-    if isinstance(reader, Catalog):
+    if isinstance(reader, CorpusShuffle):
         yield f"{reader.rows:,} samples to shuffle across"
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from asrdata.batch import Batch
-from asrdata.sample import Sample
+from asrdata.model.batch import Batch
+from asrdata.model.sample import Sample
 
 
 class Meter:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata import packing
 from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
 from asrdata.cli.terminal import out, printable, reporting_errors
+from asrdata.jobs import pack as packing
 
 
 def pack(

@@ -11,16 +11,16 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from asrdata.batch import Batch
 from asrdata.cli.arguments import Modules, Variables, prepare_recipe
 from asrdata.cli.terminal import out, printable, reporting_errors
 from asrdata.engine.loader import Loader
 from asrdata.errors import DataError
 from asrdata.features.statistics import Statistics, check_replaceable, write_statistics
+from asrdata.model.batch import Batch
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Scope
 from asrdata.progress import tracked
 from asrdata.recipe import read_recipe
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, Scope
 from asrdata.stages.frames import own_frames
 
 _SAMPLES_AT_A_TIME = 16

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asrdata.context import Survey
 from asrdata.errors import ConfigError
-from asrdata.sample import Shard
-from asrdata.stage import Scope, Stage, UserStage
+from asrdata.model.context import Survey
+from asrdata.model.sample import Shard
+from asrdata.model.stage import Scope, Stage, UserStage
 
 
 class Link(NamedTuple):

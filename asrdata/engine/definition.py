@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrdata.engine.chain import Part
+from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint
 from asrdata.engine.options import Options
 from asrdata.engine.plan.lanes import choose_lanes, is_stream
-from asrdata.engine.resume.fingerprint import Fingerprint, fingerprint
 from asrdata.engine.resume.position import Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Topology

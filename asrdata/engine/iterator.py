@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from asrdata.engine.callers import check_pipeline_caller, refuse_lightning
+from asrdata.adapters.callers import check_pipeline_caller, refuse_lightning
 from asrdata.engine.definition import Definition
-from asrdata.engine.peers.agreement import check_with_ranks
-from asrdata.engine.peers.channel import Accounts
+from asrdata.engine.load.run import Delivery, Run
 from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.state import from_state, to_state
+from asrdata.engine.sync.agreement import check_with_ranks
+from asrdata.engine.sync.channel import Accounts
 from asrdata.engine.topology import Topology
-from asrdata.engine.worker.run import Delivery, Run
 from asrdata.errors import ConfigError
 
 
@@ -35,10 +35,12 @@ class PipelineIterator(Iterator[Any]):
     def __next__(self) -> Any:
         while not self._items:
             items, after = next(self._deliveries)
-            for lane, mark in after.marks.items():
-                if self._position.marks.get(lane) != mark:
-                    check_with_ranks(self._definition, self._topology.world_size, after.lanes, after.seed, lane, mark)
-            self._after = dataclasses.replace(after, marks={**self._after.marks, **after.marks})
+            for lane, bookmark in after.bookmarks.items():
+                if self._position.bookmarks.get(lane) != bookmark:
+                    check_with_ranks(
+                        self._definition, self._topology.world_size, after.lanes, after.seed, lane, bookmark
+                    )
+            self._after = dataclasses.replace(after, bookmarks={**self._after.bookmarks, **after.bookmarks})
             self._items.extend(items)
         if len(self._items) == 1:
             self._position, self._turn = self._after, self._topology.workers - 1

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from asrdata.engine.definition import Definition
 from asrdata.engine.plan.planning import Planner
-from asrdata.engine.resume.position import Mark
+from asrdata.engine.resume.position import Bookmark
 from asrdata.engine.topology import Topology
-from asrdata.sample import Sample
-from asrdata.stage import Stage
+from asrdata.model.sample import Sample
+from asrdata.model.stage import Stage
 from asrdata.storage.settings import StorageSettings, settings_in_force
 
 _INHERITED = ("on_error", *(each.name for each in dataclasses.fields(StorageSettings) if each.init))
@@ -33,7 +33,7 @@ class Listing:
         outer = settings_in_force()
         inherited = {name: getattr(outer, name) for name in _INHERITED if hasattr(outer, name)}
         definition = dataclasses.replace(self.definition, settings={**inherited, **self.definition.settings})
-        for window in Planner(definition, definition.start(0, Topology())).epoch(0, Mark(0, 0, 0)):
+        for window in Planner(definition, definition.start(0, Topology())).epoch(0, Bookmark(0, 0, 0)):
             for error in window.context.errors:
                 logging.getLogger("asrdata").warning("skipped: %s", error)
             for batch in window.batches:

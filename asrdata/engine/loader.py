@@ -9,20 +9,20 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from asrdata.batch import Batch
-from asrdata.engine.callers import refuse_accelerate, refuse_lightning
+from asrdata.adapters.callers import refuse_accelerate, refuse_lightning
 from asrdata.engine.definition import Definition
-from asrdata.engine.peers import exchange
-from asrdata.engine.peers.agreement import check_start_with_ranks
-from asrdata.engine.peers.channel import Accounts, Orders
+from asrdata.engine.load.run import Delivery, Run, check_runnable
 from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.progress import Progress
 from asrdata.engine.resume.state import from_state, to_state
+from asrdata.engine.sync import exchange
+from asrdata.engine.sync.agreement import check_start_with_ranks
+from asrdata.engine.sync.channel import Accounts, SharedValue
 from asrdata.engine.topology import Topology
-from asrdata.engine.worker.run import Delivery, Run, check_runnable
 from asrdata.errors import ConfigError
-from asrdata.report import Report
+from asrdata.model.batch import Batch
+from asrdata.model.report import Report
 from asrdata.stages.batching import BatchBySize
 from asrdata.validation import check_integer
 
@@ -129,7 +129,7 @@ class Loader:
         self._follow_pipeline()
         start, topology = self._next_start(), self._topology()
         check_runnable(self._definition, start, topology)
-        self._feed.orders.set((start, topology))
+        self._feed.next_start.set((start, topology))
         self._progress = progress = Progress(self._definition, start, topology)
         self._epoch, self._origin = start.epoch, start
         return self._iterate(iter(self._loader), progress)
@@ -191,15 +191,15 @@ class _Feed(IterableDataset[Delivery]):
     def __init__(
         self, definition: Definition, accounts: Accounts, collate_fn: Callable[[Any], Any] | None, collates: bool
     ) -> None:
-        self.orders: Orders[tuple[Position, Topology] | None] = Orders(None)
+        self.next_start: SharedValue[tuple[Position, Topology] | None] = SharedValue(None)
         self._definition, self._accounts = definition, accounts
         self._collate_fn = collate_fn if collates else None
         self._convert = None if collates else collate_fn
 
     def __iter__(self) -> Iterator[Delivery]:
-        orders = self.orders.take()
-        assert orders is not None
-        start, topology = orders
+        next_start = self.next_start.take()
+        assert next_start is not None
+        start, topology = next_start
         run = Run(self._definition, start, topology.in_this_worker(), self._accounts, self._collate_fn)
         return map(self._converted, run.deliveries())
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from asrdata.errors import ConfigError
-from asrdata.sample import Origin, RowBlock, Sample, Shard, detached, in_blocks
-from asrdata.stage import BlockReader
+from asrdata.model.sample import Origin, RowBlock, Sample, Shard, detached, in_blocks
+from asrdata.model.stage import BlockReader
 
 
 @dataclass(frozen=True)

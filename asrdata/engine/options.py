@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from asrdata.batch import check_pad_values
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
+from asrdata.model.batch import check_pad_values
 from asrdata.storage.settings import StorageSettings
 from asrdata.validation import check_choice, check_flag, check_integer, check_number
 

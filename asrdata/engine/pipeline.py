@@ -9,23 +9,23 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from asrdata.engine.callers import check_pipeline_caller
+from asrdata.adapters.callers import check_pipeline_caller
 from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.listing import Listing
 from asrdata.engine.memory import ReadSamples, SampleBlocks
 from asrdata.engine.options import changed, combined
-from asrdata.engine.peers.channel import Accounts, Orders
+from asrdata.engine.plan.counting import Counts, count_epoch
 from asrdata.engine.plan.reading import Reader
 from asrdata.engine.seed import RandomSeed
-from asrdata.engine.stored.counting import Counts, count_epoch
+from asrdata.engine.sync.channel import Accounts, SharedValue
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
 from asrdata.extras import require
-from asrdata.report import Report
-from asrdata.sample import Sample, Shard
-from asrdata.stage import Scope, StageLike, as_stage
+from asrdata.model.report import Report
+from asrdata.model.sample import Sample, Shard
+from asrdata.model.stage import Scope, StageLike, as_stage
 from asrdata.validation import check_integer
 
 
@@ -93,7 +93,7 @@ class Pipeline(IterableDataset[Any]):
     def to_huggingface(self) -> Any:
         """The whole corpus as a `datasets.IterableDataset`, which deals it to ranks and workers in its own way."""
         require("datasets", "datasets", "to_huggingface")
-        from asrdata.engine.huggingface import to_dataset
+        from asrdata.adapters.datasets import to_dataset
 
         return to_dataset(self)
 
@@ -141,7 +141,7 @@ class Pipeline(IterableDataset[Any]):
         return vars(self) | {"_inherited": ranks_for_workers()}
 
     def _define(self, definition: Definition, epoch: int = 0, inherited: Ranks | None = None) -> Pipeline:
-        self._definition, self._epoch, self._inherited = definition, Orders(epoch), inherited
+        self._definition, self._epoch, self._inherited = definition, SharedValue(epoch), inherited
         self._accounts = Accounts()
         return self
 

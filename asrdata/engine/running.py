@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from asrdata.context import Context
 from asrdata.engine.chain import Link
 from asrdata.errors import ConfigError, DataError
-from asrdata.report import Report
-from asrdata.sample import Origin, Sample, Shard, detached
-from asrdata.stage import Stage, UserStage
+from asrdata.model.context import Context
+from asrdata.model.report import Report
+from asrdata.model.sample import Origin, Sample, Shard, detached
+from asrdata.model.stage import Stage, UserStage
 
 
 def run_links(links: Iterable[Link], items: list[Any], context: Context) -> list[Any]:

@@ -8,10 +8,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from asrdata.corpora.cached import cached
-from asrdata.corpora.recognise import corpus
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.formats.recognise import corpus
+from asrdata.jobs.cache import cached
 from asrdata.recipe.names import BUILT_IN, SOURCES, Cache, Table, registered
 from asrdata.recipe.variables import Variables
 from asrdata.storage.yaml_file import read_yaml

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from asrdata.context import Survey, current
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample, place
-from asrdata.stage import FILES, SampleStage, Stage
+from asrdata.model.context import Survey, current
+from asrdata.model.sample import Sample, place
+from asrdata.model.stage import FILES, SampleStage, Stage
 from asrdata.storage.index import Index
 from asrdata.storage.line_index import all_lines, filled_lines
 from asrdata.validation import check_integer, check_text

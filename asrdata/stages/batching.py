@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.context import current
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Scope, Stage
 from asrdata.randomness import random_order, shuffled, uniform
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.repeats import apart, has_repeats, in_groups
 from asrdata.validation import check_flag, check_integer, check_number

@@ -10,10 +10,10 @@ import torch
 from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import check_size
 from asrdata.audio.wav import Pcm16
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Edits, Sample, Span, place
-from asrdata.stage import SampleStage, Scope, Stage
+from asrdata.model.context import current
+from asrdata.model.sample import Edits, Sample, Span, place
+from asrdata.model.stage import SampleStage, Scope, Stage
 from asrdata.stages.augment.base import SoundAugmentation
 from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob

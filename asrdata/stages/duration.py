@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage
+from asrdata.model.context import current
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.edits import Cut, edited
 from asrdata.storage.blob import Blob

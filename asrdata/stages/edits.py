@@ -15,7 +15,7 @@ import torch
 from asrdata.audio.decode import Frames, crop, resample, to_frames
 from asrdata.audio.recording import Floats, check_size, empty
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Edits, Sample, Span, place
+from asrdata.model.sample import Edits, Sample, Span, place
 
 
 class Cut(NamedTuple):

@@ -13,8 +13,8 @@ from asrdata.features.frames import neighbours, padded
 from asrdata.features.mfcc import MfccSettings
 from asrdata.features.spectrum import FrontEnd, load_kernel
 from asrdata.features.whisper import WhisperSettings
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, Scope
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Scope
 from asrdata.validation import check_flag, check_integer
 
 

@@ -15,8 +15,8 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.features.batched import on_device
 from asrdata.features.frames import deltas, inverse_deviation, padded, stacked, standardized
 from asrdata.features.statistics import Statistics, read_statistics
-from asrdata.sample import Sample
-from asrdata.stage import FILES, SampleStage, Scope
+from asrdata.model.sample import Sample
+from asrdata.model.stage import FILES, SampleStage, Scope
 from asrdata.stages.features import features_of
 from asrdata.validation import check_flag, check_integer
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from cytoolz import groupby, partition_all
 
-from asrdata.sample import Sample
+from asrdata.model.sample import Sample
 
 
 def apart(samples: list[Sample], batches: float) -> list[list[Sample]]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from asrdata.errors import ConfigError
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, name_of
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, name_of
 from asrdata.stages.duration import with_duration
 from asrdata.validation import check_number, check_text
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from asrdata.context import current
 from asrdata.errors import ConfigError
+from asrdata.model.context import current
+from asrdata.model.stage import Scope, Stage
 from asrdata.randomness import shuffled
-from asrdata.stage import Scope, Stage
 from asrdata.validation import check_choice, check_flag
 
 _T = TypeVar("_T")

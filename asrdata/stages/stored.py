@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
-from asrdata.stage import BlockReader
+from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.model.stage import BlockReader
 from asrdata.storage.feature_file import Described, FeatureFile
 
 

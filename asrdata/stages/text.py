@@ -11,8 +11,8 @@ from typing import Any, Literal
 import torch
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample
-from asrdata.stage import FILES, SampleStage, Scope
+from asrdata.model.sample import Sample
+from asrdata.model.stage import FILES, SampleStage, Scope
 from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
 from asrdata.validation import check_choice, check_flag, check_integer, check_path
 

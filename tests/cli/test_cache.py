@@ -3,8 +3,8 @@ from typer.testing import CliRunner
 import asrdata as ad
 from asrdata.cli import app
 from tests.cli.test_run import RECIPES
-from tests.corpora.test_cached import CLIPS, version
-from tests.corpora.test_deepspeech import write_csv
+from tests.formats.test_deepspeech import write_csv
+from tests.jobs.test_cache import CLIPS, version
 
 
 def command(*arguments):

@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 from asrdata.cli import app
 from asrdata.cli.demo import RECIPE
-from tests.checking.faulty import FAULTS, ROWS, as_json, counts, run, write_faulty
-from tests.corpora.test_deepspeech import write_csv
 from tests.corpus import row, wav, write_manifest, write_tarred
+from tests.formats.test_deepspeech import write_csv
+from tests.jobs.check.faulty import FAULTS, ROWS, as_json, counts, run, write_faulty
 
 
 def test_a_sound_recipe():

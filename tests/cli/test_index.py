@@ -2,8 +2,8 @@ from unittest import mock
 
 from tests.cli.test_cache import command
 from tests.cli.test_run import RECIPES
-from tests.corpora.test_deepspeech import write_csv
-from tests.corpora.test_recognise import write_reazon
+from tests.formats.test_deepspeech import write_csv
+from tests.formats.test_recognise import write_reazon
 
 
 def test_an_index_built_ahead_serves_the_recipes(tmp_path):
@@ -11,7 +11,7 @@ def test_an_index_built_ahead_serves_the_recipes(tmp_path):
     output = command("index", tmp_path)
     assert "20 rows: 3 samples" in output
     assert "17 x row without a member, such as line 7 ('003/clip.flac')" in output
-    with mock.patch("asrdata.stages.table.tar_index.read_table", None):
+    with mock.patch("asrdata.formats.tar_table.index.read_table", None):
         assert "20 rows: 3 samples delivered" in command(
             "run", RECIPES / "reazonspeech.yaml", f"root={tmp_path}", "size=small"
         )

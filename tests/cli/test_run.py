@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from asrdata.cli import app
-from asrdata.context import current
+from asrdata.model.context import current
 from tests.corpus import row, wav, write_manifest, write_tarred
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -85,7 +85,7 @@ def test_the_profile_names_the_slowest_stage(tmp_path, corpus, workers):
     def clock():  # only the slow stage's calls take time
         return next(ticks) * 1000 if current().stage == "slow" else 0
 
-    with mock.patch("asrdata.context.time", SimpleNamespace(perf_counter=clock)):
+    with mock.patch("asrdata.model.context.time", SimpleNamespace(perf_counter=clock)):
         arguments = "--profile", "--workers", workers, "--import", tmp_path / f"slow_{workers}.py"
         output = CliRunner().invoke(app, ["run", *map(str, (tmp_path / "recipe.yaml", *arguments))]).output
     assert re.search(r"^slow +5000\.00 .* 100\.0% █+$", output, re.M)

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 import asrdata as ad
-from asrdata.engine.peers.channel import Accounts, Orders
 from asrdata.engine.pipeline import from_shards
+from asrdata.engine.sync.channel import Accounts, SharedValue
 
 
 def in_memory(sizes, durations=lambda number: 1 + number * 7 % 10):
@@ -63,7 +63,7 @@ class InProcessDataLoader:
         running = deque()
         for worker in range(self.workers):
             feed = copy.copy(self.feed)
-            feed.orders, feed._accounts = Orders(feed.orders.value), Accounts()
+            feed.next_start, feed._accounts = SharedValue(feed.next_start.value), Accounts()
             with as_worker(worker, self.workers):
                 running.append((worker, iter(feed)))
         return self._in_turn(running)

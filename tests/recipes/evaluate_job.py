@@ -6,7 +6,7 @@ import sys
 import torch
 
 import asrdata as ad
-from tests.trainers.test_huggingface import trainer_of
+from tests.adapters.test_transformers import trainer_of
 
 if __name__ == "__main__":
     trainer, scored = trainer_of(sys.argv[1], None), {}

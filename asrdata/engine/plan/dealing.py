@@ -38,12 +38,12 @@ class Lane:
 
     def batch(self, number: int) -> Planned | None:
         """None past the end. Numbers must not go back."""
-        while self._window is None or number >= self._window.mark.first + len(self._window.batches):
+        while self._window is None or number >= self._window.bookmark.first + len(self._window.batches):
             self._window = None  # freed before the next is read
             self._window = next(self._windows, None)
             if self._window is None:
                 return None
-        place = number - self._window.mark.first
+        place = number - self._window.bookmark.first
         return Planned(self._window.batches[place], self._window, place)
 
 
@@ -64,7 +64,7 @@ def _from_one_lane(lane: Lane, steps: Iterator[int], start: Position, topology: 
         step = list(filter(None, map(lane.batch, range(first, first + topology.world_size))))
         if not step:
             return None
-        position = dataclasses.replace(start, batches=first + len(step), marks={0: step[-1].window.mark})
+        position = dataclasses.replace(start, batches=first + len(step), bookmarks={0: step[-1].window.bookmark})
         if even and len(step) < topology.world_size:
             step = recut(step, topology.world_size)
         return step[topology.rank] if topology.rank < len(step) else None, position
@@ -85,8 +85,8 @@ def _from_lanes(
             lanes[lane] = Lane(windows_of(lane))
         if (planned := lanes[lane].batch(number)) is None:
             ended.add(lane)
-        marks = {lane: planned.window.mark} if planned else {}
-        yield planned, dataclasses.replace(start, batches=first + topology.world_size, marks=marks)
+        bookmarks = {lane: planned.window.bookmark} if planned else {}
+        yield planned, dataclasses.replace(start, batches=first + topology.world_size, bookmarks=bookmarks)
         del planned
 
 

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from cytoolz import groupby
 from msgspec.structs import replace
 
-from asrdata.context import Context
 from asrdata.engine.chain import Mixture
 from asrdata.engine.plan.reading import Reader, ShardRef, shard_order
 from asrdata.engine.resume.position import Cursor
 from asrdata.errors import DataError
+from asrdata.model.context import Context
+from asrdata.model.sample import Origin, Sample
 from asrdata.randomness import shuffled
-from asrdata.sample import Origin, Sample
 
 _TURNS = 200
 _EMPTY_SHARDS = 20

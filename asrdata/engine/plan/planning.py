@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.context import Context
 from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
-from asrdata.engine.plan.catalog import open_reader
+from asrdata.engine.plan.corpus_shuffle import open_reader
 from asrdata.engine.plan.mixing import Draw
 from asrdata.engine.plan.reading import read_window, shard_order
-from asrdata.engine.resume.position import Cursor, Mark, Position
+from asrdata.engine.resume.position import Bookmark, Cursor, Position
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
-from asrdata.report import Report
-from asrdata.stage import Scope
+from asrdata.model.context import Context
+from asrdata.model.report import Report
+from asrdata.model.stage import Scope
 
 _BARREN_ROUNDS = 20
 """How many epochs in a row, or windows of a mix, may leave a lane empty before that is an error."""
@@ -32,7 +32,7 @@ _Read = Iterator[tuple[Cursor, list[Any], Context]]
 class Window:
     part: Part
     lane: int
-    mark: Mark
+    bookmark: Bookmark
     batches: list[list[Any]]
     """Without a batching stage, each sample is a batch of its own."""
     context: Context
@@ -50,13 +50,13 @@ class Planner:
         with self._options.in_force():
             self.readers = [[open_reader(each, part.links) for each in part.corpora] for part in definition.parts]
 
-    def lane(self, lane: int, mark: Mark | None = None) -> Iterator[Window]:
-        """A lane's windows from `mark` on, to the end of the epoch or for ever."""
-        mark = mark or Mark(0, self._start.epoch, 0)
+    def lane(self, lane: int, bookmark: Bookmark | None = None) -> Iterator[Window]:
+        """A lane's windows from `bookmark` on, to the end of the epoch or for ever."""
+        bookmark = bookmark or Bookmark(0, self._start.epoch, 0)
         barren, dropped = 0, Report()
         while True:
-            number = mark.first
-            for window in self.epoch(lane, mark):
+            number = bookmark.first
+            for window in self.epoch(lane, bookmark):
                 number += len(window.batches)
                 barren, dropped = (0, Report()) if window.batches else (barren, dropped + window.context.report)
                 barren += bool(window.part.mixture and not window.batches)
@@ -66,21 +66,23 @@ class Planner:
                 del window  # a stream's audio is freed before more is read
             if not self._definition.endless:
                 return
-            barren += number == mark.first
+            barren += number == bookmark.first
             if barren > (_BARREN_ROUNDS + self._start.lanes if self._start.lanes > 1 else 0):
                 raise DataError(f"there is nothing to repeat: {dropped}")
-            mark = Mark(number, mark.epoch + 1, 0)
+            bookmark = Bookmark(number, bookmark.epoch + 1, 0)
 
-    def epoch(self, lane: int, mark: Mark) -> Iterator[Window]:
-        """A lane's windows from `mark` to the end of its epoch, which a mix never reaches."""
-        number = mark.first
-        for index, part in itertools.islice(enumerate(self._definition.parts), mark.part, None):
+    def epoch(self, lane: int, bookmark: Bookmark) -> Iterator[Window]:
+        """A lane's windows from `bookmark` to the end of its epoch, which a mix never reaches."""
+        number = bookmark.first
+        for index, part in itertools.islice(enumerate(self._definition.parts), bookmark.part, None):
             read = self._mixed if part.mixture else self._in_order
-            windows = read(index, lane, mark.epoch, mark.cursor if index == mark.part else ())
+            windows = read(index, lane, bookmark.epoch, bookmark.cursor if index == bookmark.part else ())
             while planned := _plan_next(part.plan, windows):
                 cursor, batches, context = planned
                 begin, number = number, number + len(batches)
-                yield Window(part, lane, Mark(begin, mark.epoch, index, cursor, _digest(batches)), batches, context)
+                yield Window(
+                    part, lane, Bookmark(begin, bookmark.epoch, index, cursor, _digest(batches)), batches, context
+                )
                 del planned, batches
 
     def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from asrdata.context import Context, Survey
 from asrdata.engine.chain import Corpus, Link, Links, first
 from asrdata.engine.running import run_links
-from asrdata.parallel import Workers
+from asrdata.formats.shared.tars import OpenTar
+from asrdata.jobs.workers import Workers
+from asrdata.model.context import Context, Survey
+from asrdata.model.stage import Scope
 from asrdata.randomness import shuffled
-from asrdata.stage import Scope
-from asrdata.stages.tar import OpenTar
 
 
 class Reader:

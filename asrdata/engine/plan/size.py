@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrdata.context import Context
 from asrdata.engine.chain import Corpus
 from asrdata.engine.options import Options
 from asrdata.engine.plan.reading import Reader
+from asrdata.model.context import Context
 from asrdata.randomness import shuffled
 
 MEASURED_SHARDS = 32

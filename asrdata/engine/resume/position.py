@@ -10,7 +10,7 @@ Cursor = tuple[int, ...]
 """Where reading stands in a part: a shard's place in the order, or the counters of a mix."""
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """The start of a window: all that it takes to plan that window again, and those after it."""
 
     first: int
@@ -31,7 +31,7 @@ class Position:
     lanes: int
     epoch: int
     batches: int = 0
-    marks: Mapping[int, Mark] = field(default_factory=dict, repr=False)
+    bookmarks: Mapping[int, Bookmark] = field(default_factory=dict, repr=False)
     """For any of the lanes, a window at or before its next batch. They only save work."""
     only_rank: tuple[int, int] | None = None
     """Set to a rank and world size if the ranks have drifted apart, so that no other may resume from here."""

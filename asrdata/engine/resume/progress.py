@@ -7,10 +7,10 @@ import json
 from collections import deque
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.peers import exchange
-from asrdata.engine.peers.agreement import check_with_ranks, name_among_ranks
 from asrdata.engine.resume.position import Position
-from asrdata.engine.resume.state import read_mark, write_mark
+from asrdata.engine.resume.state import read_bookmark, write_bookmark
+from asrdata.engine.sync import exchange
+from asrdata.engine.sync.agreement import check_with_ranks, name_among_ranks
 from asrdata.engine.topology import Topology
 
 
@@ -18,20 +18,22 @@ class Progress:
     def __init__(self, definition: Definition, start: Position, topology: Topology) -> None:
         self._definition, self._topology = definition, topology
         self.start = self.position = start
-        self._recent = {lane: deque([write_mark(lane, mark)], maxlen=3) for lane, mark in start.marks.items()}
+        self._recent = {
+            lane: deque([write_bookmark(lane, bookmark)], maxlen=3) for lane, bookmark in start.bookmarks.items()
+        }
 
     def advance(self, after: Position) -> None:
         """Note that a batch has been handed out."""
         before, topology = self.position, self._topology
-        new = {lane: mark for lane, mark in after.marks.items() if before.marks.get(lane) != mark}
-        for lane, mark in new.items():
-            check_with_ranks(self._definition, topology.world_size, after.lanes, after.seed, lane, mark)
-            self._recent.setdefault(lane, deque(maxlen=3)).append(write_mark(lane, mark))
+        new = {lane: bookmark for lane, bookmark in after.bookmarks.items() if before.bookmarks.get(lane) != bookmark}
+        for lane, bookmark in new.items():
+            check_with_ranks(self._definition, topology.world_size, after.lanes, after.seed, lane, bookmark)
+            self._recent.setdefault(lane, deque(maxlen=3)).append(write_bookmark(lane, bookmark))
         # With even=False a rank goes past a step that has nothing for it, and is then ahead of the others.
         drifted = topology.world_size > 1 and after.batches > before.batches + topology.world_size
         only_rank = (topology.rank, topology.world_size) if drifted else before.only_rank
-        marks = {**before.marks, **new} if new else before.marks
-        self.position = dataclasses.replace(after, marks=marks, only_rank=only_rank)
+        bookmarks = {**before.bookmarks, **new} if new else before.bookmarks
+        self.position = dataclasses.replace(after, bookmarks=bookmarks, only_rank=only_rank)
         if (new or only_rank != before.only_rank) and self._is_shared():
             # Earlier windows too: this rank may be a batch ahead of the one that saves.
             recent = [text for texts in self._recent.values() for text in texts]
@@ -39,14 +41,14 @@ class Progress:
 
     def gathered(self, position: Position) -> Position:
         """With the lanes that other ranks have posted. Any that is missing costs only time on resuming."""
-        marks, only_rank = dict(position.marks), position.only_rank
+        bookmarks, only_rank = dict(position.bookmarks), position.only_rank
         for rank in range(self._topology.world_size) if self._is_shared() and position.batches else ():
             drifted, texts = json.loads(exchange.posted(self._key(rank, position)) or "[false, []]")
             only_rank = (self._topology.rank, self._topology.world_size) if drifted else only_rank
-            for lane, mark in map(read_mark, texts):
-                if marks.get(lane, mark).first <= mark.first <= position.next_in(lane):
-                    marks[lane] = mark
-        return dataclasses.replace(position, marks=marks, only_rank=only_rank)
+            for lane, bookmark in map(read_bookmark, texts):
+                if bookmarks.get(lane, bookmark).first <= bookmark.first <= position.next_in(lane):
+                    bookmarks[lane] = bookmark
+        return dataclasses.replace(position, bookmarks=bookmarks, only_rank=only_rank)
 
     def _is_shared(self) -> bool:
         alike = self.start.lanes == 1 and self._definition.options().even

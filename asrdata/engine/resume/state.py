@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 
 from asrdata.engine.definition import Definition
+from asrdata.engine.identity.fingerprint import Fingerprint
 from asrdata.engine.options import MAX_LANES
-from asrdata.engine.resume.fingerprint import Fingerprint
-from asrdata.engine.resume.position import Mark, Position
+from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
 
@@ -39,7 +39,7 @@ def to_state(position: Position, definition: Definition) -> dict[str, Any]:
     data, stages = definition.fingerprint
     state = _State(
         *(VERSION, position.epoch, position.batches, position.seed, position.window_rows, position.lanes),
-        windows=[write_mark(lane, mark) for lane, mark in sorted(position.marks.items())],
+        windows=[write_bookmark(lane, bookmark) for lane, bookmark in sorted(position.bookmarks.items())],
         only_rank=position.only_rank,
         data=data,
         stages=list(stages),
@@ -51,21 +51,23 @@ def from_state(saved: object, definition: Definition) -> Position:
     state = _parse(saved)
     if changes := _changes(state, definition):
         raise ConfigError(f"the saved state is from another pipeline: {'; '.join(changes)}")
-    marks = dict(map(read_mark, state.windows))
-    position = Position(state.seed, state.window_rows, state.lanes, state.epoch, state.batches, marks, state.only_rank)
-    for lane, mark in marks.items():
-        if lane >= position.lanes or mark.part >= len(definition.parts) or mark.first > position.next_in(lane):
+    bookmarks = dict(map(read_bookmark, state.windows))
+    position = Position(
+        state.seed, state.window_rows, state.lanes, state.epoch, state.batches, bookmarks, state.only_rank
+    )
+    for lane, bookmark in bookmarks.items():
+        if lane >= position.lanes or bookmark.part >= len(definition.parts) or bookmark.first > position.next_in(lane):
             raise ConfigError(f"the saved state is damaged: its window for lane {lane} does not fit its position")
     return position
 
 
-def write_mark(lane: int, mark: Mark) -> str:
-    return " ".join(map(str, (lane, mark.first, mark.epoch, mark.part, mark.digest, *mark.cursor)))
+def write_bookmark(lane: int, bookmark: Bookmark) -> str:
+    return " ".join(map(str, (lane, bookmark.first, bookmark.epoch, bookmark.part, bookmark.digest, *bookmark.cursor)))
 
 
-def read_mark(text: str) -> tuple[int, Mark]:
+def read_bookmark(text: str) -> tuple[int, Bookmark]:
     lane, first, epoch, part, digest, *cursor = map(int, text.split())
-    return lane, Mark(first, epoch, part, tuple(cursor), digest)
+    return lane, Bookmark(first, epoch, part, tuple(cursor), digest)
 
 
 def _parse(saved: object) -> _State:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from asrdata.context import current
 from asrdata.errors import ConfigError
+from asrdata.model.context import current
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Scope
 from asrdata.randomness import keyed
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, Scope
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.edits import audio_of
 from asrdata.validation import check_number

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from asrdata.context import current
 from asrdata.errors import ConfigError
-from asrdata.sample import Edits, Sample
-from asrdata.stage import Scope, Stage
+from asrdata.model.context import current
+from asrdata.model.sample import Edits, Sample
+from asrdata.model.stage import Scope, Stage
 from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.batching import BatchByBucket, BatchByDuration
 from asrdata.stages.duration import FindDuration, with_duration

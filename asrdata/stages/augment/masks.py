@@ -9,8 +9,8 @@ import torch
 
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
-from asrdata.sample import Sample
-from asrdata.stage import Scope, Stage
+from asrdata.model.sample import Sample
+from asrdata.model.stage import Scope, Stage
 from asrdata.stages.augment.base import Augmentation, whole_number
 from asrdata.stages.features import StackContext, features_of
 from asrdata.validation import check_integer, check_number

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.context import current
+from asrdata.model.sample import Sample, place
 from asrdata.randomness import keyed
-from asrdata.sample import Sample, place
 from asrdata.stages.augment.base import fraction, whole_number
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import with_duration

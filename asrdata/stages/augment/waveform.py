@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from asrdata.context import Survey
 from asrdata.errors import ConfigError
-from asrdata.sample import Sample
-from asrdata.stage import FILES
+from asrdata.model.context import Survey
+from asrdata.model.sample import Sample
+from asrdata.model.stage import FILES
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
 from asrdata.validation import check_number

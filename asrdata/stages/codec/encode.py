@@ -14,12 +14,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.audio.decode import resample
 from asrdata.audio.recording import damaged
-from asrdata.batch import Batch
 from asrdata.codec.encoders import Encoder, load_encoder
 from asrdata.codec.layout import CodecLayout
 from asrdata.errors import ConfigError
-from asrdata.sample import Sample
-from asrdata.stage import SampleStage, Scope
+from asrdata.model.batch import Batch
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Scope
 from asrdata.validation import check_integer, check_number
 
 _MAX_CODEBOOKS = 64

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from asrdata.context import current
 from asrdata.errors import DataError, listing
-from asrdata.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
-from asrdata.stage import BlockReader
-from asrdata.stages.nemo.plain import ManifestBlock
-from asrdata.stages.nemo.rows import is_marked, parse_row
+from asrdata.formats.nemo.plain import ManifestBlock
+from asrdata.formats.nemo.rows import is_marked, parse_row
+from asrdata.model.context import current
+from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.model.stage import BlockReader
 from asrdata.storage.blob import Blob
 from asrdata.storage.lines import read_rows
 from asrdata.storage.locations import beside, is_local, nominal_path, relative_folders

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from asrdata.sample import LazySample, Sample
+from asrdata.model.sample import LazySample, Sample
 
 
 def shape_of(sample: Sample) -> tuple[int, int] | None:

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from cytoolz import partition_all
 
-from asrdata.batch import Batch, collate
 from asrdata.codec.layout import CodecLayout, as_layout
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.batch import Batch, collate
+from asrdata.model.context import current
+from asrdata.model.sample import Sample, place
+from asrdata.model.stage import SampleStage, Scope, Stage
 from asrdata.randomness import shuffled
-from asrdata.sample import Sample, place
-from asrdata.stage import SampleStage, Scope, Stage
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.duration import KEEP, kept_position

@@ -16,10 +16,10 @@ from asrdata.codec import sequences
 from asrdata.codec.layout import Integers
 from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
 from asrdata.codec.yue import TEXT_IDS
-from asrdata.context import current
 from asrdata.errors import ConfigError, DataError
-from asrdata.sample import Sample
-from asrdata.stage import FILES, SampleStage, Scope
+from asrdata.model.context import current
+from asrdata.model.sample import Sample
+from asrdata.model.stage import FILES, SampleStage, Scope
 from asrdata.stages.codec.files import STEM_KEYS
 from asrdata.stages.codec.frames import cut_frames
 from asrdata.stages.codec.tokens import Tokenizing

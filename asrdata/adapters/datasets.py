@@ -1,0 +1,151 @@
+"""A pipeline as a `datasets.IterableDataset`.
+
+Code written against `load_dataset` splits a dataset among ranks and workers itself, by shard. So each shard runs
+alone here, as if its process were the whole job.
+"""
+
+from __future__ import annotations
+
+import copy
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import datasets
+import msgspec
+import numpy as np
+import soundfile
+from datasets.iterable_dataset import ExamplesIterable
+
+from asrdata.engine.chain import Links, first
+from asrdata.engine.definition import Definition
+from asrdata.engine.load.run import Run
+from asrdata.engine.sync.channel import Accounts
+from asrdata.engine.topology import Topology
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.sample import TENSORS, Sample, place
+from asrdata.model.stage import SampleStage, Scope
+from asrdata.randomness import keyed, shuffled
+from asrdata.stages.decode import Decode
+from asrdata.stages.edits import has_source
+
+if TYPE_CHECKING:
+    from asrdata.engine.pipeline import Pipeline
+
+
+def to_dataset(pipeline: Pipeline) -> Any:
+    pipeline._refuse_mix("to_huggingface")
+    if pipeline._definition.endless:
+        raise ConfigError("to_huggingface takes a finite pipeline: leave out .repeat(), and repeat the dataset")
+    start = pipeline._definition.start(pipeline._epoch.value, pipeline._topology())
+    pipeline = pipeline.then(_DecodeUnloaded()).options(seed=start.seed, rank=0, world_size=1, even=False, lanes=1)
+    shards = [shard._definition for shard in pipeline.to_shards()]
+    sample = next(_samples(shards, start.epoch), Sample(""))
+    tensors = {name: value for name in TENSORS if (value := getattr(sample, name)) is not None}
+    if any(first(_links(shard), Scope.SHUFFLE) for shard in shards):
+        shards = shuffled(shards, start.seed, start.epoch)
+
+    text = datasets.Value("string")
+    columns = {"id": text, "text": text, "language": text, "duration": datasets.Value("float64")}
+    for name, tensor in tensors.items():
+        columns[name] = _Audio(_common_rate(shards)) if name == "audio" else _nested_list(np.asarray(tensor))
+    info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": _Fields()}))
+    return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": start.epoch}), info)
+
+
+@dataclass(frozen=True)
+class _DecodeUnloaded(SampleStage):
+    """`Decode`, for a sample that has nothing yet in place of its audio."""
+
+    scope = Scope.LOAD
+
+    @property
+    def label(self) -> str:
+        return "Decode"
+
+    def apply(self, sample: Sample) -> Sample:
+        is_loaded = sample._tensors().keys() - {"labels"}
+        return Decode().apply(sample) if has_source(sample) and not is_loaded else sample
+
+
+class _Rows(ExamplesIterable):  # type: ignore[misc]
+    """`set_epoch` and `shuffle` give a dataset's source only a generator, so the epoch is drawn from that."""
+
+    def shuffle_data_sources(self, generator: np.random.Generator) -> _Rows:
+        epoch = keyed(self.kwargs["epoch"], int(copy.deepcopy(generator).integers(2**31))) % 2**31
+        return _Rows(_rows, super().shuffle_data_sources(generator).kwargs | {"epoch": epoch})
+
+    def shard_data_sources(self, *args: Any, **options: Any) -> _Rows:
+        return _Rows(_rows, super().shard_data_sources(*args, **options).kwargs)
+
+    def reshard_data_sources(self) -> _Rows:
+        return self
+
+
+class _Audio(datasets.Audio):  # type: ignore[misc]
+    """The same column in Arrow, but it needs no torchcodec and rounds nothing to 16 bits."""
+
+    def encode_example(self, value: dict[str, Any]) -> dict[str, Any]:
+        if "array" not in value:
+            return value
+        wav = io.BytesIO()
+        soundfile.write(wav, np.asarray(value["array"]).T, value["sampling_rate"], "FLOAT", format="WAV")
+        return {"bytes": wav.getvalue(), "path": value.get("path")}
+
+    def decode_example(self, value: dict[str, Any], token_per_repo_id: object = None) -> dict[str, Any]:
+        array, rate = soundfile.read(io.BytesIO(value["bytes"]), dtype="float32")
+        return {"path": value["path"], "array": array.T, "sampling_rate": rate}
+
+
+class _Fields(datasets.Json):  # type: ignore[misc]
+    """Its own encoder rounds numbers to ten digits, and fails on bytes and tensors."""
+
+    def encode_example(self, value: object) -> str:
+        return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_plain).decode()
+
+    def decode_example(self, value: str, token_per_repo_id: object = None) -> Any:
+        return msgspec.json.decode(value)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _samples(shards: list[Definition], epoch: int) -> Iterator[Sample]:
+    for shard in shards:
+        for items, _ in Run(shard, shard.start(epoch, Topology()), Topology(), Accounts(), list).deliveries():
+            yield from items[0] if items and shard.batched else items
+
+
+def _rows(shards: list[Definition], epoch: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Encoded, since the way to Arrow passes over the features."""
+    for sample in _samples(shards, epoch):
+        row = {name: getattr(sample, name) for name in ("id", "text", "language", "duration")}
+        row["fields"] = _Fields().encode_example(sample.fields)
+        row |= {name: np.asarray(value) for name in TENSORS if (value := getattr(sample, name)) is not None}
+        if "audio" in row:
+            if sample.sample_rate is None:
+                raise DataError(f"{place(sample)}: it has audio, but no sample_rate")
+            path = sample.origin.member if sample.origin else None
+            audio = {"path": path, "array": row["audio"], "sampling_rate": sample.sample_rate}
+            row["audio"] = _Audio().encode_example(audio)
+        yield sample.id, row
+
+
+def _links(shard: Definition) -> Links:
+    return shard.parts[0].corpora[0].links + shard.parts[0].links
+
+
+def _common_rate(shards: list[Definition]) -> int | None:
+    """The rate that every shard is decoded to, if there is one."""
+    decoders = ([link.stage for link in _links(shard) if isinstance(link.stage, Decode)] for shard in shards)
+    rates = {stages[-1].sample_rate if stages else None for stages in decoders}
+    return rates.pop() if len(rates) == 1 else None
+
+
+def _nested_list(array: np.ndarray[Any, Any]) -> Any:
+    feature = datasets.Value(str(array.dtype))
+    for _ in array.shape:
+        feature = datasets.List(feature)
+    return feature

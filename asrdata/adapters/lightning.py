@@ -1,0 +1,123 @@
+"""PyTorch Lightning."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from asrdata.engine.loader import Loader
+from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.resume.position import Position
+from asrdata.errors import ConfigError
+from asrdata.model.batch import Batch
+
+
+class LightningLoader(Loader):
+    """A `Loader` that stands where a Lightning trainer has got to, however far that has read ahead.
+
+    For validation, testing and prediction, it starts from the beginning each time.
+    """
+
+    def __init__(self, trainer: Any, pipeline: Pipeline, num_workers: int = 0, **options: Any) -> None:
+        if not hasattr(trainer, "fit_loop"):
+            raise ConfigError(
+                f"LightningLoader takes the Trainer first, not {type(trainer).__name__}. "
+                "In a hook such as train_dataloader, that is self.trainer"
+            )
+        super().__init__(pipeline, num_workers, **options)
+        self._trainer = trainer
+        self._trail: _Trail | None = None
+        self._is_loaded = False
+
+    def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
+        """The position after the last optimiser step. A checkpoint holds no gradients of the batches since."""
+        if after is None and self._trail:
+            return self._state_at(self._trail.caught_up().stepped)
+        return super().state_dict(after)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._trail, self._is_loaded = None, True
+
+    def __iter__(self) -> Iterator[Any]:
+        """A generator, as Lightning also calls `iter` just to see whether it can, which would start the workers."""
+        if self._trainer.state.status != "running":
+            raise ConfigError("a LightningLoader works only within the trainer that it was given, which is not running")
+        validation = self._trainer.fit_loop.epoch_loop.val_loop._combined_loader  # opened in training, on resuming
+        if self._trainer.training and (validation is None or self not in validation.flattened):
+            yield from self._train()
+        else:
+            self.set_epoch(self.pipeline._epoch.value)
+            yield from map(_without_position, self._rest_of_epoch())
+
+    def _train(self) -> Iterator[Any]:
+        trainer = self._trainer
+        if trainer.train_dataloader is not self:
+            raise ConfigError(
+                "a LightningLoader must be the only training loader: join several corpora with + or asrdata.mix"
+            )
+        if self._trail and self._trail.is_undone():
+            self.set_epoch(self.pipeline._epoch.value)
+            self._join(trainer.fit_loop)
+        elif self._trail:  # Lightning has thrown away what it had read ahead
+            self.load_state_dict(self._state_at(self._trail.caught_up().trained))
+        elif not self._is_loaded:
+            self._join(trainer.fit_loop)
+        self._trail = trail = _Trail(trainer, self._position())
+        is_new_epoch = not trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        for item in self._rest_or_next_epoch() if is_new_epoch else self._rest_of_epoch():
+            trail.caught_up().ahead.append(self._position())
+            yield _without_position(item)
+        trail.end_at(self._position())
+
+    def _join(self, loop: Any) -> None:
+        """Lightning does not load the state in a checkpoint from an epoch's end, where ours may be part-way."""
+        if loop._combined_loader_states_to_load and not self._trainer.reload_dataloaders_every_n_epochs:
+            self.load_state_dict(loop._combined_loader_states_to_load.pop())
+        elif epoch := loop.epoch_progress.current.processed:
+            self.set_epoch(epoch)
+
+
+class _Trail:
+    """Matches the batches handed out with Lightning's count of those that it has trained on."""
+
+    def __init__(self, trainer: Any, start: Position) -> None:
+        self._trainer = trainer
+        self.ahead: deque[Position] = deque()
+        self.trained = self.stepped = start
+        self._batches, self._steps = self._counts()
+        # Such a step fetches its own batches, as many as it likes, and nothing reads ahead of it.
+        self._step_fetches = "dataloader_iter" in inspect.signature(trainer.lightning_module.training_step).parameters
+
+    def caught_up(self) -> _Trail:
+        batches, steps = self._counts()
+        if batches > self._batches:
+            for _ in range(len(self.ahead) if self._step_fetches else batches - self._batches):
+                self.trained = self.ahead.popleft()
+            if steps > self._steps or self._trainer.accumulate_grad_batches == 1:
+                self.stepped = self.trained
+            self._batches, self._steps = batches, steps
+        return self
+
+    def is_undone(self) -> bool:
+        """Whether the trainer has been wound back, as after a search for a learning rate."""
+        return self._counts()[0] < self._batches
+
+    def end_at(self, next_epoch: Position) -> None:
+        """Lightning resumes from an epoch's last batch in the next epoch, so we must too."""
+        if self.caught_up().ahead:
+            self.ahead[-1] = next_epoch
+        else:
+            self.trained = self.stepped = next_epoch
+
+    def _counts(self) -> tuple[int, int]:
+        return self._trainer.fit_loop.epoch_loop.batch_progress.total.processed, self._trainer.global_step
+
+
+def _without_position(item: Any) -> Any:
+    """Lightning rebuilds a batch to change its precision, and fails on a frozen dataclass within."""
+    if isinstance(item, Batch):
+        item.position = None
+    return item

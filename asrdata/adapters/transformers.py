@@ -1,0 +1,163 @@
+"""The Hugging Face `Trainer`."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from asrdata.engine.loader import Loader
+from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.resume.position import Position
+from asrdata.errors import ConfigError
+from asrdata.extras import require
+from asrdata.model.batch import Batch
+from asrdata.model.sample import Sample
+
+if TYPE_CHECKING:
+    _Trainer = Any
+else:
+    _Trainer = object
+
+_STATE_FILE = "asrdata_state.json"
+
+
+class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
+    """Lets a trainer take pipelines as datasets: `class Trainer(HuggingFaceMixin, transformers.Trainer): ...`.
+
+    `data_collator` gets each `Batch` or, if the pipeline has no batching stage, a list of samples.
+    """
+
+    _training: _Batches | None = None
+    _before_step: tuple[int, Position] | None = None
+    """The step in progress, and the position before its batches."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        earlier = cls.__mro__[: cls.__mro__.index(HuggingFaceMixin)]
+        if any(base.__module__.startswith("transformers.") for base in earlier):
+            raise ConfigError(f"HuggingFaceMixin must come first among the bases of {cls.__name__}")
+
+    def get_train_dataloader(self) -> Any:
+        self._training = self._batches(self.train_dataset, self.args.train_batch_size, is_training=True)
+        self._before_step = None
+        if self._training is None:
+            return super().get_train_dataloader()
+        return self._training
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
+        dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        return self._batches(dataset, self.args.eval_batch_size) or super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self._batches(test_dataset, self.args.eval_batch_size) or super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """The trainer would decode and discard every batch since the first step."""
+        return dataloader if self._training else super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(self, *args: Any, **options: Any) -> Any:
+        if self._training:
+            self._before_step = self.state.global_step, self._training.loader._position()
+        return super().get_batch_samples(*args, **options)
+
+    def training_step(self, *args: Any, **options: Any) -> Any:
+        if not (self._training and self._training.fillers.popleft()):
+            return super().training_step(*args, **options)
+        # On the instance, so that it also covers a subclass's own loss.
+        compute_loss = self.compute_loss  # type: ignore[has-type]
+        self.compute_loss = lambda *args, **options: compute_loss(*args, **options) * 0
+        try:
+            return super().training_step(*args, **options)
+        finally:
+            del self.compute_loss
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(dataloader, _Batches):
+            if self.args.batch_eval_metrics:
+                raise ConfigError("batch_eval_metrics would never learn which batch of a pipeline is the last")
+            self.gather_function = functools.partial(_gather, self.accelerator, dataloader)
+        return super().evaluation_loop(dataloader, *args, **options)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """The last thing saved before `trainer_state.json`, and only in a checkpoint that can be resumed."""
+        super()._save_rng_state(output_dir)
+        if self._training and self.args.should_save:
+            loader = self._training.loader
+            # A checkpoint on SIGTERM comes between fetching a step's batches and the optimiser.
+            step, before = self._before_step or (None, loader._position())
+            position = before if step == self.state.global_step else loader._position()
+            Path(output_dir, _STATE_FILE).write_text(json.dumps(loader._state_at(position)))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is None or not self._training or self.args.ignore_data_skip:
+            return
+        if not (path := Path(checkpoint, _STATE_FILE)).exists():
+            raise ConfigError(f"{path} is missing, so the data cannot resume. ignore_data_skip=True starts it afresh")
+        self._training.loader.load_state_dict(json.loads(path.read_text()))
+
+    def _batches(self, dataset: Any, batch_size: int, is_training: bool = False) -> _Batches | None:
+        if isinstance(dataset, Loader):
+            raise ConfigError("give the trainer the pipeline itself, and dataloader_num_workers among its arguments")
+        if not isinstance(dataset, Pipeline):
+            return None
+        if dataset._definition.endless and not is_training:
+            raise ConfigError(
+                "evaluation would never end on a mix or a repeated pipeline. Chain corpora with +, "
+                "or give a NeMo config force_finite"
+            )
+        if getattr(self.data_collator, "__module__", "").startswith("transformers."):
+            raise ConfigError(
+                "give the trainer a data_collator that turns a Batch, or samples, into the model's arguments"
+            )
+        args = self.args
+        loader = Loader(
+            dataset.options(even=True),  # the trainer's ranks meet at every step, also in evaluation
+            args.dataloader_num_workers,
+            batch_size=None if dataset._definition.batched else batch_size,
+            collate_fn=functools.partial(_collate, self.data_collator),
+            pin_memory=args.dataloader_pin_memory,
+            persistent_workers=args.dataloader_persistent_workers and is_training,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            multiprocessing_context=args.dataloader_multiprocessing_context,
+            # Otherwise starting the workers draws from the global generator, and dropout differs after resuming.
+            generator=torch.Generator().manual_seed(args.seed + args.process_index),
+        )
+        return _Batches(loader)
+
+
+class _Batches:
+    """A loader without `set_epoch`, since the trainer counts epochs from 0 again on resuming."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self.fillers: deque[bool] = deque()
+        """For each batch that has been fetched and not trained on, whether it is a filler."""
+
+    def __iter__(self) -> Iterator[Any]:
+        self.fillers.clear()
+        for inputs, is_filler in self.loader._rest_or_next_epoch():
+            self.fillers.append(is_filler)
+            yield inputs
+
+
+def _collate(collator: Callable[[Any], Any], batch: Batch | list[Sample]) -> tuple[Any, bool]:
+    return collator(batch), batch.is_filler if isinstance(batch, Batch) else batch[0].is_filler
+
+
+def _gather(accelerator: Any, batches: _Batches, tensors: Any) -> Any:
+    """Accelerate's own needs the same number of rows from each rank."""
+
+    def gather(tensor: torch.Tensor) -> torch.Tensor:
+        counts = accelerator.gather(torch.tensor([0 if batches.fillers[-1] else len(tensor)], device=tensor.device))
+        ranks = accelerator.gather(accelerator.pad_across_processes(tensor)).chunk(len(counts))
+        return torch.cat([rows[:count] for rows, count in zip(ranks, counts.tolist(), strict=True)])
+
+    return require("accelerate.utils", "accelerate", "evaluation").recursively_apply(gather, tensors)

@@ -1,1 +1,0 @@
-"""One module per corpus layout, each a preset of stages."""

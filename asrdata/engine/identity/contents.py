@@ -1,0 +1,70 @@
+"""A hash of all that a pipeline would deliver, as far as that can be known without loading it.
+
+A fingerprint must not read the corpus, and lets it move. This makes a pass over the metadata instead, and
+errs the other way: a stored result that matches it can be trusted.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import zlib
+from collections.abc import Callable
+
+from asrdata.engine.definition import Definition
+from asrdata.engine.identity.code_hash import checksum, code_hash
+from asrdata.engine.identity.fingerprint import describe
+from asrdata.engine.plan.planning import Planner
+from asrdata.engine.resume.position import Bookmark
+from asrdata.engine.topology import Topology
+from asrdata.errors import DataError
+from asrdata.model.sample import Sample
+from asrdata.stages.edits import Join, edits_of
+from asrdata.storage.blob import Blob, FileBlob, Slice
+from asrdata.storage.files import version_of
+from asrdata.storage.ranges import remote_range
+from asrdata.storage.sources import RemoteFile
+
+
+def contents_hash(definition: Definition, epoch: int) -> tuple[str, int]:
+    """The hash, and the number of samples planned."""
+    digest, count, options = hashlib.blake2b(digest_size=16), 0, definition.options()
+    start, version = definition.start(epoch, Topology()), functools.lru_cache(1024)(_version)
+    stages = [link.stage for part in definition.parts for corpus in part.per_shard() for link in corpus.links]
+    with options.in_force():
+        later = [version(file) for part in definition.parts for link in part.load for file in link.stage.files]
+        later += [_audio(s, version) for stage in stages for s in stage.draws_from]
+        code = [list(code_hash(each)) for stage in stages for each in stage.callables]
+        digest.update(ascii((start.seed, epoch, options.on_error, list(map(describe, stages)), code, later)).encode())
+        for window in Planner(definition, start).epoch(0, Bookmark(0, epoch, 0)):
+            for s in (sample for batch in window.batches for sample in batch):
+                known = s.id, s.text, s.language, s.offset, s.duration, describe(s.fields)
+                files = [version(file) for link in window.part.load for file in link.stage.files_of(s)]
+                digest.update(ascii((known, files, _audio(s, version))).encode())
+                count += 1
+    return digest.hexdigest(), count
+
+
+def _audio(sample: Sample, version: Callable[[str], object]) -> object:
+    whole, steps, _ = edits_of(sample)
+    edits = [([_audio(c, version) for c in e.clips], e.gap_seconds) if isinstance(e, Join) else e for e in steps]
+    return list(map(checksum, sample._tensors().values())), _source(sample.source, version), whole, edits
+
+
+def _source(blob: Blob | None, version: Callable[[str], object]) -> object:
+    if isinstance(blob, FileBlob):
+        return version(blob.path) or (blob.fallback and version(blob.fallback))
+    if isinstance(blob, Slice) and isinstance(blob.whole, FileBlob):
+        return version(blob.whole.path), blob.start, blob.length
+    if found := remote_range(blob):
+        return tuple(found.file.status), found.start, found.length
+    if isinstance(blob, RemoteFile):
+        return blob.location
+    return blob and zlib.crc32(blob.read())
+
+
+def _version(location: str) -> object:
+    try:
+        return version_of(location)
+    except DataError:
+        return None

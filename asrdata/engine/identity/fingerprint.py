@@ -1,0 +1,133 @@
+"""Recognising a pipeline again, without reading its corpus and wherever that has moved.
+
+Files count by their names below a shared folder, and their sizes. A stage counts by its class and the arguments
+that differ from their defaults, so that a release may add arguments. A function counts by its qualified name.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import NamedTuple
+
+from asrdata.engine.chain import Corpus, Part
+from asrdata.engine.memory import SampleBlocks
+from asrdata.errors import DataError
+from asrdata.model.stage import FILES, Stage, UserStage
+from asrdata.storage.blob import FileBlob
+from asrdata.storage.locations import is_local, is_pipe, nominal_path, relative_folders
+from asrdata.storage.remote import status
+
+_STAGE_CHARACTERS = 600
+_MOST_STAGES = 30
+_UNKNOWN = "?"
+
+
+class Fingerprint(NamedTuple):
+    """Readable, so that an error can say what changed, and short. Each entry ends in a hash of its whole."""
+
+    data: str
+    stages: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return _hash((self.data.split()[:3], self.stages))
+
+    def changes_since(self, old: Fingerprint) -> list[str]:
+        """Sizes are compared only where both know them, so a corpus may move between kinds of storage."""
+        changes, now, was = [], self.data.split(), old.data.split()
+        if len(now) != len(was) or any(a != b and _UNKNOWN not in (a, b) for a, b in zip(now, was, strict=True)):
+            what = "sizes" if now[:3] == was[:3] else "names or number"
+            changes.append(f"the data changed, in the {what} of its files (was {old.data}, is {self.data})")
+        if self.stages != old.stages:
+            before, after = ({t.rpartition(" #")[2]: t.rpartition(" #")[0] for t in f.stages} for f in (old, self))
+            gone, new = (
+                [text for key, text in a.items() if key not in b] for a, b in ((before, after), (after, before))
+            )
+            detail = [f"{word} {', '.join(texts)}" for word, texts in (("had", gone), ("now have", new)) if texts]
+            changes.append(f"the stages {' and '.join(detail) or 'changed in order or number'}")
+        return changes
+
+
+def fingerprint(parts: Sequence[Part], endless: bool) -> Fingerprint:
+    stages = [text for part in parts for text in _stages(part)] + ["repeat()"] * endless
+    if len(stages) > _MOST_STAGES:
+        stages[_MOST_STAGES - 1 :] = [f"and more: {stages[_MOST_STAGES - 1 :]}"]
+    shown = _STAGE_CHARACTERS // max(len(stages), 1)
+    short = (f"{text.encode('ascii', 'replace').decode()[:shown]} #{_hash(text)}" for text in stages)
+    return Fingerprint(_data(parts), tuple(short))
+
+
+def _data(parts: Sequence[Part]) -> str:
+    """The count of files, a hash of their names, and hashes of the sizes of the shards and of the other files."""
+    corpora = [corpus for part in parts for corpus in part.per_shard()]
+    shards = [corpus.files for corpus in corpora if corpus.files]
+    others = [link.stage.files for corpus in corpora for link in corpus.links if link.stage.files]
+    names = [*map(_names, shards + others), *map(_selection, corpora)]
+    return " ".join([f"{sum(map(len, shards + others))} files #{_hash(names)}", *_sizes(shards), *_sizes(others)])
+
+
+def _selection(corpus: Corpus) -> object:
+    samples = corpus.list_shards.samples if isinstance(corpus.list_shards, SampleBlocks) else ()
+    return corpus.pin and corpus.pin.number, [sample.id for sample in samples]
+
+
+def _names(locations: Sequence[str]) -> list[str]:
+    folders = relative_folders(locations)
+    return [folders[path] + os.path.basename(nominal_path(path)) for path in locations]
+
+
+def _sizes(groups: list[tuple[str, ...]]) -> list[str]:
+    """Of each group's first and last file, which is all that remote storage is asked; and of all, if they are local."""
+    ends = [_size(path) for group in groups for path in dict.fromkeys((group[0], group[-1]))]
+    every = [_size(path) if is_local(path) else None for group in groups for path in group]
+    return [_UNKNOWN if None in sizes else _hash(sizes) for sizes in (ends, every)]
+
+
+def _size(location: str) -> int | None:
+    if is_pipe(location):
+        return None
+    if not is_local(location):
+        return status(location).size
+    try:
+        return FileBlob(location).size
+    except DataError:  # reading will report it, if it is needed at all
+        return -1
+
+
+def _stages(part: Part) -> list[str]:
+    own = [[describe(link.stage) for link in corpus.links] for corpus in part.corpora]
+    texts = own[0] if len(own) == 1 else [f"the own stages of {len(own)} corpora: {own}"]
+    if part.mixture:
+        texts.append(f"mix(weights={describe(part.mixture.weights)}) {describe(part.mixture)}")
+    return texts + [describe(link.stage) for link in part.links]
+
+
+def describe(value: object) -> str:
+    if isinstance(value, UserStage):
+        return describe(value.fn)
+    if isinstance(value, functools.partial):
+        return f"{describe(value.func)}{describe(value.args)}{describe(value.keywords)}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        given = ((f, describe(getattr(value, f.name))) for f in dataclasses.fields(value) if f.metadata != FILES)
+        arguments = (f"{f.name}={text}" for f, text in given if f.compare and text != describe(f.default))
+        identity = value.identity if isinstance(value, Stage) else ""
+        return f"{type(value).__name__}({', '.join(filter(None, (*arguments, identity)))})"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{describe(key)}: {describe(item)}' for key, item in value.items()))}}}"
+    if isinstance(value, list | tuple | set | frozenset):
+        items = list(map(describe, value))
+        return f"[{', '.join(items if isinstance(value, list | tuple) else sorted(items))}]"
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return f"{float(value):.15g}"
+    if isinstance(value, str | bytes | bool | range | None):
+        return repr(value)
+    return str(getattr(value, "__qualname__", type(value).__qualname__))
+
+
+def _hash(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=5).hexdigest()

@@ -1,0 +1,67 @@
+"""Running the load stages on a planned batch, and finding a filler when nothing of it is left."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from asrdata.engine.chain import Link
+from asrdata.engine.plan.dealing import Planned
+from asrdata.engine.plan.planning import Window
+from asrdata.engine.running import run_links
+from asrdata.errors import DataError
+from asrdata.model.context import Context
+from asrdata.model.sample import LazySample, Sample, detached
+from asrdata.model.stage import SampleStage
+from asrdata.randomness import keyed, shuffled
+
+_TRIES_IN_A_WINDOW = 1000
+_TRIES = 5000
+
+# glibc would return the memory of each batch to the system, and faulting it in again takes as long as decoding WAV.
+# But it keeps up to twice the largest block under 32 MiB that it has seen freed. This one is never touched.
+np.empty(31 << 20, np.uint8)
+
+
+class _LoadStored(SampleStage):
+    def apply(self, sample: Sample) -> Sample:
+        return sample.loaded() if isinstance(sample, LazySample) else sample
+
+
+def load(samples: list[Any], window: Window, context: Context, *, collated: bool = False) -> list[Any]:
+    """The plan stays as it was, since a filler may be taken from it later."""
+    context.epoch, context.survey = window.context.epoch, window.context.survey
+    copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
+    stored = (Link(_LoadStored(), "loading"),) if any(isinstance(copy, LazySample) for copy in copies) else ()
+    links = [*stored, *window.part.load]
+    if collated and links:
+        links[-1] = Link(links[-1].stage.before_collate(), links[-1].key)
+    return run_links(links, copies, context)
+
+
+def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
+    """One sample that loads, marked. Its own batch accounts for it, so nothing is counted here."""
+    context = Context(planned.window.context.seed, skip_errors=True, storage=planned.window.context.storage)
+    key = keyed(context.seed, getattr(planned.samples[0], "id", None))
+    candidates = itertools.chain(
+        [(planned.samples[0], planned.window)] if planned.is_filler else [],
+        _candidates(itertools.chain([planned.window], other_windows), key),
+    )
+    for sample, window in itertools.islice(candidates, _TRIES):
+        if loaded := load([sample], window, context):
+            return dataclasses.replace(loaded[0], is_filler=True)
+    report = context.report
+    cause = context.errors[0] if context.errors else f"{next(iter(report.filtered or report.skipped))} drops all"
+    raise DataError(f"no sample could be loaded to fill an empty batch, which keeps the ranks in step: {cause}")
+
+
+def _candidates(windows: Iterable[Window], key: int) -> Iterator[tuple[Any, Window]]:
+    """In random order, because bad samples lie together."""
+    for window in windows:
+        samples = list(itertools.chain.from_iterable(window.batches))
+        for sample in shuffled(samples, key)[:_TRIES_IN_A_WINDOW]:
+            yield sample, window

@@ -1,0 +1,147 @@
+"""One worker's pass over a pipeline."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from asrdata.engine.chain import first
+from asrdata.engine.definition import Definition
+from asrdata.engine.load.account import Account
+from asrdata.engine.load.fetching import Fetcher
+from asrdata.engine.load.loading import load, load_filler
+from asrdata.engine.plan.dealing import Planned, deal, plans_first
+from asrdata.engine.plan.lanes import planners
+from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.resume.position import Bookmark, Position
+from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
+from asrdata.engine.sync.channel import Accounts
+from asrdata.engine.topology import Topology
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.sample import Sample
+from asrdata.model.stage import Scope
+
+_MOST_DROPPED = 10_000
+"""How many samples in a row the load stages may drop before an endless pipeline gives up."""
+
+
+class Delivery(NamedTuple):
+    """What one step gives this rank: a batch, or samples if nothing batches, or nothing."""
+
+    items: list[Any]
+    position: Position
+
+
+def check_runnable(definition: Definition, start: Position, topology: Topology) -> None:
+    options = definition.options()
+    if options.even and topology.world_size > 1 and not definition.batched and options.on_error == "skip":
+        raise _needs_batching('on_error="skip"')
+    if start.lanes > 1 and definition.needs_one_lane(topology):
+        raise ConfigError(
+            f"the saved state is part-way through a finite epoch on {start.lanes} lanes, which several ranks "
+            "cannot finish in step: finish it on one rank, or with even=False"
+        )
+    if start.only_rank not in (None, (topology.rank, topology.world_size)):
+        raise ConfigError(
+            f"the state was saved by (rank, world size) {start.only_rank}, and holds for that rank alone, "
+            "because with even=False the ranks had drifted apart: give each rank its own state"
+        )
+
+
+class Run:
+    def __init__(
+        self,
+        definition: Definition,
+        start: Position,
+        topology: Topology,
+        accounts: Accounts,
+        collate_fn: Callable[[list[Sample]], Any] | None = None,
+    ) -> None:
+        check_runnable(definition, start, topology)
+        self._definition, self._start, self._topology, self._accounts = definition, start, topology, accounts
+        self._options, self._collate_fn = definition.options(), collate_fn
+        self._in_step = self._options.even and topology.world_size > 1
+        self._account = Account(self._options, start.seed)
+        stride = planners(start.lanes, topology)
+        own_lanes = start.lanes * stride // topology.consumers
+        self._fetchers = defaultdict[int, Fetcher](lambda: Fetcher(stride, self._options.buffer_bytes / own_lanes))
+        self._dropped = 0
+        accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
+
+    def deliveries(self, turn: int | None = None) -> Iterator[Delivery]:
+        """`turn` is how many steps pass before this worker's first, if not as many as its number."""
+        topology = self._topology if turn is None else dataclasses.replace(self._topology, worker=turn)
+        try:
+            with self._account.context.timed("opening"):
+                planner = Planner(self._definition, self._start, topology.world_size)
+            turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
+            for planned, position in turns:
+                items = self._deliver(self._load(planned, planner), planned.window, position) if planned else []
+                self._publish()
+                del planned
+                yield Delivery(items, position)
+        except Exception:
+            self._publish()
+            raise
+        self._publish()
+
+    def _publish(self) -> None:
+        self._accounts.publish(self._account.context.report, self._account.context.seconds)
+
+    def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
+        saved, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
+        windows = planner.lane(lane, saved)
+        if self._topology.consumers > 1:
+            windows = repeatable(planner, windows)
+        for window in windows:
+            if saved and window.bookmark != saved:
+                break
+            if not self._accounts.agrees(window_key(lane, window.bookmark), window.bookmark.digest):
+                raise disagreement("Workers")
+            saved, is_new = None, window.bookmark.first >= consumed
+            self._account.planned(window, ours=is_new and plans_first(self._start.lanes, self._topology))
+            yield window
+            del window
+        if saved:
+            raise ConfigError(
+                "the batches at the saved position are not those that were saved: the data has changed, "
+                "or what a stage's function does"
+            )
+
+    def _load(self, planned: Planned, planner: Planner) -> list[Any]:
+        account, window, samples = self._account, planned.window, []
+        if not planned.is_filler:
+            with account.context.timed("fetching"):
+                samples = self._fetchers[window.lane].samples(planned)
+            samples = load(samples, window, account.context, collated=window.part.batched and not self._collate_fn)
+            account.loaded(len(planned.samples))
+            account.context.report.delivered += len(samples)
+        if self._in_step and not self._definition.batched and len(samples) > 1:
+            raise _needs_batching("a load stage that makes several samples of one")
+        if not samples and self._options.even and (self._definition.batched or self._in_step):
+            others = planner.epoch(window.lane, Bookmark(0, window.bookmark.epoch, 0))
+            samples = [load_filler(planned, others)]
+            account.context.report.fillers += 1
+        self._dropped = 0 if samples else self._dropped + len(planned.samples)
+        if self._definition.endless and self._dropped >= _MOST_DROPPED:
+            raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.context.report}")
+        return samples
+
+    def _deliver(self, samples: list[Any], window: Window, position: Position) -> list[Any]:
+        if not samples or not (batching := first(window.part.links, Scope.BATCH)):
+            return samples
+        if self._collate_fn:
+            return [self._collate_fn(samples)]
+        with self._account.context.timed("collating"):
+            batch = batching.stage.collate(samples, self._options.pad_values)
+        batch.position = position
+        return [batch]
+
+
+def _needs_batching(cause: str) -> ConfigError:
+    return ConfigError(
+        f"without a batching stage, {cause} could put the ranks out of step: "
+        "add BatchBySize before the load stages, or set even=False"
+    )

@@ -1,0 +1,1 @@
+"""One module or folder for each corpus layout: its function, its source and its recogniser."""

@@ -1,0 +1,157 @@
+"""Hugging Face's audiofolder."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats.nemo.rows import parse_row
+from asrdata.formats.shared.columns import as_name, as_text, describe_row, json_rows
+from asrdata.formats.shared.header import heading
+from asrdata.formats.shared.listing import BadRow, FolderListing, Listed, Listing, Note, Utterance
+from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.splits import several
+from asrdata.formats.shared.table import read_named
+from asrdata.storage.folders import walk
+from asrdata.storage.locations import beside
+from asrdata.storage.parquet import open_parquet
+from asrdata.storage.patterns import Paths
+from asrdata.storage.table import AUDIO_NAME, check_encoding, malformed, unsupported
+from asrdata.validation import check_choice, check_text
+
+METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.I)
+_FILE_NAME = re.compile("file_name$")
+_SPLIT = re.compile(r"(?:^|/)(train|training|dev|val|valid|validation|test|testing|eval|evaluation)/", re.I)
+
+
+def audiofolder(
+    path: Paths, split: str | None = None, *, text_column: str | None = None, encoding: str = "utf-8"
+) -> Pipeline:
+    """Audio files that a `metadata.csv`, `.jsonl` or `.parquet` names. Without one, all of them, with no text.
+
+    `split` is the name of a subfolder such as `train`.
+    """
+    if text_column is not None:
+        check_text("text_column", text_column)
+    check_encoding(encoding)
+    listings: list[Listing] = []
+    for given in local_paths(path):
+        if split is not None and not os.path.isdir(given):
+            raise ConfigError(f"split chooses within a folder, and {given} is a file")
+        folder, tables = _find(given, split) if os.path.isdir(given) else (given, [given])
+        listings += [_Metadata(table, split, text_column, encoding) for table in tables] or [_Bare(folder, ())]
+    return loose(listings, encoding, text_column, split)
+
+
+def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
+    """The folder to read, and its tables."""
+    tables, with_audio = [], set()
+    for name in walk(folder):
+        if METADATA.search(name):
+            tables.append(name)
+        elif AUDIO_NAME.search(name):
+            with_audio.add(beside(name))
+    if not tables and not with_audio:
+        raise ConfigError(f"{folder} has no audio file, and no metadata.csv, metadata.jsonl or metadata.parquet")
+    splits = {each[: match.end(1)]: match[1] for each in sorted(with_audio) if (match := _SPLIT.search(each))}
+    if split is not None:
+        check_choice("split", split, set(splits.values()))
+        splits = {place: name for place, name in splits.items() if name == split}
+    if top := [name for name in tables if "/" not in name]:
+        if len(names := sorted(set(splits.values()))) > 1:
+            raise ConfigError(
+                f"{folder} has the splits {', '.join(names)}: choose one with split=, or name {top[0]} for all its rows"
+            )
+        tables = top
+    elif len(splits) > 1:
+        raise several(folder, splits)
+    elif split is not None:
+        return _find(os.path.join(folder, *splits), None)
+    elif tables and (bare := _outside(with_audio, set(map(beside, tables)))):
+        raise ConfigError(f"{folder} has audio without metadata, in {listing(bare)}: name the metadata files to read")
+    if len(set(map(beside, tables))) < len(tables):
+        raise several(folder, tables)
+    return folder, [os.path.join(folder, name) for name in tables]
+
+
+def _outside(folders: set[str], others: set[str]) -> list[str]:
+    """Those that are neither among the others nor below one."""
+    return sorted(
+        each for each in folders if others.isdisjoint(each[: slash.end()] for slash in re.finditer("/", each))
+    )
+
+
+@dataclass(frozen=True)
+class _Metadata(Listing):
+    split: str | None
+    text_column: str | None
+    encoding: str
+
+    @property
+    def audio_folder(self) -> str:
+        return self.folder
+
+    def audio_files(self) -> Iterable[str]:
+        return filter(self._belongs, super().audio_files())
+
+    def _belongs(self, name: str) -> bool:
+        """A file that is in no split's folder is kept."""
+        if self.split is None:
+            return True
+        match = _SPLIT.search(os.path.relpath(name, self.folder) if os.path.isabs(name) else name)
+        return not match or match[1] == self.split
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for line, row in self._read():
+            try:
+                if isinstance(row, DataError):
+                    raise row
+                row = parse_row(row) if isinstance(row, bytes) else row
+                if not self._belongs(name := _pop_name(row)):
+                    continue
+                text, language, fields = describe_row(row, self.text_column)
+            except DataError as error:
+                yield BadRow.of(error, line)
+                continue
+            if text is None:
+                yield Note("row without text", f"line {line}, which has {listing(fields) or 'only a name'}")
+            yield Utterance(line, name, name, text, fields, language)
+
+    def _read(self) -> Iterator[tuple[int, dict[str, Any] | bytes | DataError]]:
+        if self.path.lower().endswith(".parquet"):
+            with open_parquet(self.path) as file:
+                yield from enumerate((row for batch in file.iter_batches(1000) for row in batch.to_pylist()), 1)
+        elif self.path.lower().endswith((".jsonl", ".json")):
+            yield from json_rows(self.path)
+        else:
+            yield from read_named(self.path, _FILE_NAME, self.encoding)
+
+
+def _pop_name(row: dict[str, Any]) -> str:
+    keys = [key for key in row if _FILE_NAME.search(heading(key))]
+    if len(keys) > 1:
+        keys = [key for key in keys if AUDIO_NAME.search(str(row[key]))] or keys
+    if len(keys) > 1:
+        raise unsupported(f"a row with several audio files, in {listing(keys)},")
+    if not keys:
+        raise malformed(f"it has no file_name; its keys are {listing(row) or 'none'}")
+    return as_name(keys[0], (as_text(keys[0], row.pop(keys[0])) or "").strip()).replace("\\", "/")
+
+
+@dataclass(frozen=True)
+class _Bare(FolderListing):
+    @property
+    def audio_folder(self) -> str:
+        return self.path
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for name in self.audio_files():
+            label = os.path.basename(os.path.dirname(name))
+            path = f"./{name}" if ":" in name or name[0] == "~" else name
+            yield Utterance(None, name, path, None, {"label": label} if label else {})

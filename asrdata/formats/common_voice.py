@@ -1,0 +1,83 @@
+"""Common Voice releases."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError
+from asrdata.formats.shared.columns import as_seconds, describe_row
+from asrdata.formats.shared.listing import BadRow, Listed, Listing, Lookup, Utterance
+from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.table import Fault, TableFormat, read_table
+from asrdata.storage.locations import beside
+from asrdata.storage.patterns import Paths
+from asrdata.storage.table import unescaped
+from asrdata.validation import check_choice
+
+_DURATIONS = "clip_durations.tsv"
+_NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")
+
+
+def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-8") -> Pipeline:
+    """The `<split>.tsv` of one or more locale folders, each with its `clips/`. `path` may also name that table."""
+    format, listings = TableFormat(name_column="path", text_column="sentence", encoding=encoding), []
+    for given in local_paths(path):
+        table = os.path.join(given, f"{_chosen(given, split)}.tsv") if os.path.isdir(given) else given
+        if split not in (None, Path(table).stem):
+            raise ConfigError(f"{table} is not the split {split!r}: name its folder, or leave split out")
+        listings.append(_Split(table, format, os.path.isfile(beside(table) + _DURATIONS)))
+    return loose(listings, encoding, integers=("up_votes", "down_votes"))
+
+
+def find_splits(folder: Path) -> list[str]:
+    return sorted(table.stem for table in folder.glob("*.tsv") if not _NO_SPLIT.fullmatch(table.stem))
+
+
+def _chosen(folder: str, split: str | None) -> str:
+    if not (splits := find_splits(Path(folder))):
+        raise ConfigError(f"{folder} has no table such as train.tsv: name a locale's folder, which holds clips/")
+    if split is None and len(splits) > 1:
+        raise ConfigError(f"{folder} has the splits {', '.join(splits)}: choose one with split=, or name its table")
+    check_choice("split", split := splits[0] if split is None else split, splits)
+    return split
+
+
+@dataclass(frozen=True)
+class _Split(Listing):
+    format: TableFormat
+    has_durations: bool
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.path, beside(self.path) + _DURATIONS)[: 1 + self.has_durations]
+
+    @property
+    def folder(self) -> str:
+        return beside(self.path) + "clips/"
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        milliseconds = Lookup(database)
+        for row in read_table(self.files[1], TableFormat(name_column=0, text_column=1)) if self.has_durations else ():
+            if not isinstance(row, Fault):
+                milliseconds.add(row.name, row.line, row.text)
+        for row in read_table(self.path, self.format):
+            if isinstance(row, Fault):
+                yield BadRow(*row)
+                continue
+            _, language, fields = describe_row(row.fields | {"sentence": row.text}, "sentence")
+            name = row.name if "." in row.name else f"{row.name}.mp3"  # the first releases left it out
+            duration = _seconds(milliseconds.get(name))
+            yield Utterance(row.line, row.name, name, unescaped(row.text), fields, language, duration=duration)
+
+
+def _seconds(stated: tuple[int, str] | None) -> float | None:
+    """Where the table of durations fails, the clip's header is read."""
+    try:
+        return as_seconds("duration", stated and stated[1]) / 1000 or None
+    except DataError:
+        return None

@@ -1,0 +1,139 @@
+"""From a cut to an utterance."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from asrdata.errors import DataError
+from asrdata.formats.nemo.rows import parse_row
+from asrdata.formats.shared.columns import as_name, as_seconds, json_rows
+from asrdata.formats.shared.listing import BadRow, Listed, Listing, Note, Utterance
+from asrdata.stages.decode import OWN_CHANNEL
+from asrdata.storage.locations import PIPE
+from asrdata.storage.table import malformed, unsupported
+
+OVERHANG = "supervision beyond its cut"
+_SAME_SECONDS = 1e-5
+_OVERHANG_SECONDS = 0.02
+"""More than rounding explains."""
+
+
+class _Source(msgspec.Struct):
+    type: str
+    channels: list[int]
+    source: str
+
+
+class _Recording(msgspec.Struct):
+    id: str | int
+    sources: list[_Source]
+    sampling_rate: int
+    duration: float
+    transforms: list[dict[str, Any]] | None = None
+
+
+class _Supervision(msgspec.Struct):
+    start: float
+    duration: float
+    text: str | None = None
+    language: str | None = None
+    speaker: str | int | None = None
+    gender: str | None = None
+    custom: dict[str, Any] | None = None
+    alignment: Any = None
+
+
+class _Cut(msgspec.Struct):
+    id: str | int
+    start: float
+    duration: float
+    channel: int | list[int]
+    supervisions: list[_Supervision] = []
+    recording: _Recording | None = None
+    custom: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class CutList(Listing):
+    searches = True
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for line, content in json_rows(self.path):
+            try:
+                cut, overhangs = read_cut(line, content)
+            except DataError as error:
+                yield BadRow.of(error, line)
+                continue
+            if overhangs:
+                yield Note(OVERHANG, f"line {line} ({cut.id!r})")
+            yield cut
+
+
+def read_cut(line: int, content: bytes, *, in_shar: bool = False) -> tuple[Utterance, bool]:
+    """The cut, and whether some of its text is spoken outside it.
+
+    In Shar the audio has been cut, transformed and reduced to the cut's channels already.
+    """
+    row = parse_row(content)
+    cut = _checked(row)
+    if (recording := cut.recording) is None:
+        raise unsupported(f"the cut {cut.id!r} has no recording, and reading Lhotse's features")
+    if not (duration := as_seconds("duration", cut.duration)):
+        raise malformed("duration is 0")
+    text, language, fields = _said(cut, row)
+    fields["recording_id"] = recording.id
+    name, offset, key = "", None, as_name("id", cut.id)
+    if not in_shar:
+        name, start = _audio(cut, recording, fields), as_seconds("start", cut.start)
+        offset = start if start or abs(duration - recording.duration) > _SAME_SECONDS else None
+    beyond = (max(-each.start, each.start + each.duration - duration) for each in cut.supervisions if each.text)
+    utterance = Utterance(line, key, name, text, fields, language, offset, duration, recording.sampling_rate)
+    return utterance, max(beyond, default=0) > _OVERHANG_SECONDS
+
+
+def _checked(row: dict[str, Any]) -> _Cut:
+    if (kind := row.get("type", "MonoCut")) not in ("MonoCut", "MultiCut", "Cut"):
+        raise unsupported(f"a cut of type {kind!r:.40}", "only MonoCut and MultiCut are")
+    if "sources" in row or "recording_id" in row:
+        raise unsupported("a manifest of recordings or supervisions", "make cuts with CutSet.from_manifests")
+    try:
+        return msgspec.convert(row, _Cut, strict=False)
+    except msgspec.ValidationError as error:
+        raise malformed(f"it is not a cut: {error}") from None
+
+
+def _said(cut: _Cut, row: dict[str, Any]) -> tuple[str | None, str | None, dict[str, Any]]:
+    """Texts are joined in order of time. A language, speaker or gender counts if all supervisions agree on it."""
+    parts = sorted(cut.supervisions, key=lambda each: each.start)
+
+    def shared(name: str) -> str | None:
+        values = {getattr(each, name) for each in parts}
+        return str(*values) if len(values) == 1 and None not in values else None
+
+    only = parts[0] if len(parts) == 1 else None
+    fields = ((only and only.custom) or {}) | (cut.custom or {})
+    fields |= {name: value for name in ("speaker", "gender") if (value := shared(name))}
+    is_plain = only and not only.alignment and abs(only.start) + abs(only.duration - cut.duration) < _SAME_SECONDS
+    if parts and not is_plain:
+        fields["supervisions"] = row["supervisions"]
+    texts = [each.text for each in parts if each.text is not None]
+    return " ".join(texts) if texts else None, shared("language"), fields
+
+
+def _audio(cut: _Cut, recording: _Recording, fields: dict[str, Any]) -> str:
+    if recording.transforms:
+        names = ", ".join(str(each.get("name")) for each in recording.transforms)
+        raise unsupported(f"a recording with transforms ({names})", "save the cuts without them, or as Shar")
+    channels = cut.channel if isinstance(cut.channel, list) else [cut.channel]
+    source = next((each for each in recording.sources if set(channels) <= set(each.channels)), None)
+    if source is None or (len(channels) != 1 and channels != source.channels):
+        raise unsupported(f"a cut of the channels {channels}, which are neither one nor all of one source's,")
+    if len(channels) < len(source.channels):
+        fields[OWN_CHANNEL] = source.channels.index(channels[0])
+    if source.type not in ("file", "url", "command"):
+        raise unsupported(f"a source of type {source.type!r:.40}", "use lhotse_shar" * (source.type == "shar"))
+    return PIPE * (source.type == "command") + as_name("source", source.source)

@@ -1,0 +1,48 @@
+"""LibriSpeech, and corpora in its layout."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+from dataclasses import dataclass
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.formats.shared.listing import FolderListing, Listed, Utterance
+from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.splits import several
+from asrdata.storage.folders import audio_named, walk
+from asrdata.storage.patterns import Paths
+from asrdata.storage.table import check_encoding, read_keyed
+
+TRANSCRIPTS = ".trans.txt"
+
+
+def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
+    """One or more subsets, such as `LibriSpeech/train-*`: each `*.trans.txt` below them, with the audio beside it."""
+    check_encoding(encoding)
+    listings = []
+    for folder in local_paths(root):
+        if not (names := tuple(name for name in walk(folder) if name.endswith(TRANSCRIPTS))):
+            raise ConfigError(f"there is no *{TRANSCRIPTS} in or below the folder {folder}")
+        if len(subsets := sorted({"/".join(name.split("/")[:-3]) or "." for name in names})) > 1:
+            raise several(folder, subsets)
+        listings.append(_Subset(folder, names, encoding))
+    return loose(listings, encoding)
+
+
+@dataclass(frozen=True)
+class _Subset(FolderListing):
+    encoding: str
+
+    @property
+    def audio_folder(self) -> str:
+        return self.path
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        for file, name in enumerate(self.names):
+            for line, key, text in read_keyed(self.folder + name, self.encoding):
+                parts = re.fullmatch(r"(?P<speaker>[^-]+)-(?P<chapter>[^-]+)-[^-]+", key)
+                audio = audio_named(self.folder, os.path.join(os.path.dirname(name), key), ".flac")
+                yield Utterance(line, key, audio, text, parts.groupdict() if parts else {}, file=file)

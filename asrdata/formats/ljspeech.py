@@ -1,0 +1,56 @@
+"""LJ Speech, and corpora in its layout."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from dataclasses import dataclass
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import DataError
+from asrdata.formats.shared.header import NAME_HEADINGS, heading
+from asrdata.formats.shared.listing import BadRow, Listed, Listing, Utterance
+from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.storage.folders import audio_named
+from asrdata.storage.locations import beside
+from asrdata.storage.patterns import Paths
+from asrdata.storage.table import check_encoding, malformed, read_text, unescaped
+
+
+def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
+    """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it."""
+    check_encoding(encoding)
+    tables = (os.path.join(path, "metadata.csv") if os.path.isdir(path) else path for path in local_paths(root))
+    return loose((_Metadata(table, encoding) for table in tables), encoding)
+
+
+@dataclass(frozen=True)
+class _Metadata(Listing):
+    encoding: str
+
+    @property
+    def folder(self) -> str:
+        return wavs if os.path.isdir(wavs := beside(self.path) + "wavs/") else beside(self.path)
+
+    @property
+    def audio_folder(self) -> str:
+        return self.folder
+
+    def rows(self, database: sqlite3.Connection) -> Listed:
+        """It is no CSV: quotes are text, and many are left open."""
+        folder, started = self.folder, False
+        for number, line in read_text(self.path, self.encoding):
+            key, *texts = map(unescaped, line.rstrip("\r\n").split("|"))
+            if not line.strip("| \t\r\n"):
+                continue
+            name = audio_named(folder, key := key.strip(), ".wav")
+            if not started and (not any(texts) or heading(key) in NAME_HEADINGS) and not os.path.isfile(folder + name):
+                continue  # a title or a header
+            started = True
+            if key and texts and not any(texts[2:]):
+                fields = {"normalized_text": texts[1]} if len(texts) > 1 else {}
+                yield Utterance(number, key, name, texts[0], fields)
+            else:
+                yield BadRow.of(malformed(f"it is not id|text or id|text|normalized: {line.strip()!r:.80}"), number)
+        if not started:
+            raise DataError(f"{self.path} has no line of id|text. For a table with a header, use audiofolder")

@@ -1,0 +1,157 @@
+"""Which rows of which manifest belong to each tar."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Generator, Sequence
+
+from cytoolz import groupby, isdistinct
+
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats.nemo.rows import Lines, read_manifest
+from asrdata.formats.nemo.whole import whole_manifest
+from asrdata.storage.files import require_files
+from asrdata.storage.line_index import count_rows
+from asrdata.storage.locations import folder_of, nominal_path, relative_folders
+
+_AFTER_UNDERSCORE = re.compile(r".*_([0-9]+)", re.S)
+_LAST_NUMBER = re.compile(r".*(?<![0-9])([0-9]+)", re.S)
+_VERSIONED = re.compile(r"_version_[0-9]+")
+
+
+class UnpairedError(ConfigError):
+    """Some shards have only rows, or only a tar."""
+
+    def __init__(self, message: str = "", absent: Sequence[str] = (), spare: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.absent, self.spare = absent, spare
+        """The tars that the rows would need, and those that have no rows."""
+
+
+class Pairing:
+    """The manifests of a tarred corpus, matched to its tars.
+
+    A corpus may hold several sets, such as buckets, whose shard ids each start afresh.
+    A set has one manifest per tar, matched by the number in their names, or one manifest for all.
+    """
+
+    def __init__(self, manifests: Sequence[str], tars: Sequence[str], *, partial: bool = False) -> None:
+        """`partial` allows rows whose tars are not listed."""
+        require_files("manifest", manifests)
+        self._manifests, self._partial = manifests, partial
+        self._first_rows: dict[str, int] = {manifests[0]: 0}
+        self._rows_of: dict[str, tuple[str, int | None]] = {}
+        """Each tar's manifest and, if that serves several, the `shard_id` of its rows."""
+        self.id_prefixes = relative_folders(tars)
+        for set_manifests, set_tars in _sets(manifests, tars):
+            if len(set_manifests) == 1:
+                self._pair_by_row(set_manifests[0], set_tars)
+            else:
+                self._pair_by_name(set_manifests, set_tars)
+
+    def count(self) -> int:
+        *firsts, total = itertools.accumulate(count_rows(self._manifests), initial=0)
+        self._first_rows = dict(zip(self._manifests, firsts, strict=True))
+        return total
+
+    def manifest_of(self, tar: str) -> str:
+        if tar not in self._rows_of:
+            raise ConfigError(f"JoinManifest has no manifest for {tar}, which is not one of the pipeline's tars")
+        return self._rows_of[tar][0]
+
+    def lines_of(self, tar: str) -> Generator[Lines, None, None]:
+        manifest, owner = self._rows_of[tar]
+        first = self._first_rows.get(manifest)
+        if owner is None:
+            yield from read_manifest(manifest, first)
+        else:
+            rows, numbers, contents = whole_manifest(manifest).rows_of(owner)
+            yield Lines([None if first is None else first + row for row in rows], numbers, contents)
+
+    def _pair_by_name(self, manifests: Sequence[str], tars: Sequence[str]) -> None:
+        manifest_of, tar_of = _by_id(manifests), _by_id(tars)
+        self._require_same_ids(set(manifest_of), tar_of, _template(manifests[0]), _template(tars[0]))
+        self._rows_of |= {tar: (manifest_of[number], None) for number, tar in tar_of.items()}
+
+    def _pair_by_row(self, manifest: str, tars: Sequence[str]) -> None:
+        if len(tars) == 1 and shard_id(tars[0]) in (None, shard_id(manifest)):
+            self._rows_of[tars[0]] = manifest, None
+            return
+        whole, tar_of = whole_manifest(manifest), _by_id(tars)
+        if whole.fault and not set(tar_of) <= whole.ids and (whole.ids or len(tars) > 1):
+            raise DataError(whole.fault)
+        if whole.ids:
+            self._require_same_ids(whole.ids, tar_of, manifest, _template(tars[0]))
+            self._rows_of |= {tar: (manifest, number) for number, tar in tar_of.items()}
+        elif shard_id(manifest) is not None:
+            self._pair_by_name([manifest], tars)
+        elif len(tars) == 1:
+            self._rows_of[tars[0]] = manifest, None
+        else:
+            raise ConfigError(f"no row of {manifest} has a shard_id, which one manifest for several tars needs")
+
+    def _require_same_ids(self, in_manifests: set[int], tar_of: dict[int, str], manifests: str, tars: str) -> None:
+        in_tars = set(tar_of)
+        sides = {"manifests": set() if self._partial else in_manifests - in_tars, "tars": in_tars - in_manifests}
+        if found := [f"only the {side} have {listing(sorted(ids), 20)}" for side, ids in sides.items() if ids]:
+            raise UnpairedError(
+                f"shard ids differ between {manifests} and {tars}: {'; '.join(found)}",
+                absent=[str(number).join(tars.rsplit("*", 1)) for number in sorted(sides["manifests"])],
+                spare=[tar_of[number] for number in sorted(sides["tars"])],
+            )
+
+
+def shard_id(path: str) -> int | None:
+    """As in NeMo, the last number that follows an underscore in the file's name; failing that, the last number."""
+    return _parsed(path)[0]
+
+
+def _template(path: str) -> str:
+    """What the files of one set have in common."""
+    return _parsed(path)[1]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _parsed(path: str) -> tuple[int | None, str]:
+    start = (path := nominal_path(path)).rfind("/") + 1
+    match = _AFTER_UNDERSCORE.match(path, start) or _LAST_NUMBER.match(path, start)
+    if not match or ("manifest" in path[start:] and _VERSIONED.search(path, start)):
+        return None, path
+    return int(match[1]), f"{path[: match.start(1)]}*{path[match.end() :]}"
+
+
+def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
+    manifest_sets, tar_sets = (list(groupby(_template, paths).values()) for paths in (manifests, tars))
+    tar_ids, manifest_ids = list(map(shard_id, tars)), list(map(shard_id, manifests))
+    one_for_each = None not in manifest_ids and isdistinct(manifest_ids) and len(manifests) > len(tar_sets)
+    if isdistinct(tar_ids) and (len(manifests) == 1 or one_for_each or Counter(manifest_ids) == Counter(tar_ids)):
+        return [(manifests, tars)]
+    if len(manifest_sets) != len(tar_sets) and len(manifests) == len(tar_sets):
+        manifest_sets = [[manifest] for manifest in manifests]
+    if len(manifest_sets) != len(tar_sets):
+        raise ConfigError(
+            f"cannot pair {len(manifest_sets)} set(s) of manifests ({listing(_template(s[0]) for s in manifest_sets)}) "
+            f"with {len(tar_sets)} of tars ({listing(_template(s[0]) for s in tar_sets)}): "
+            "each set of tars needs one manifest, or one for each tar"
+        )
+    return list(zip(_by_location(manifest_sets, tar_sets) or manifest_sets, tar_sets, strict=True))
+
+
+def _by_location(manifest_sets: list[list[str]], tar_sets: list[list[str]]) -> list[list[str]] | None:
+    """The manifests that lie with each set of tars, if they all do, so that the lists' order does not matter."""
+    homes = {folder_of(paths[0]).removesuffix("/sharded_manifests"): paths for paths in manifest_sets}
+    folders = [folder_of(paths[0]) for paths in tar_sets]
+    return [homes[folder] for folder in folders] if sorted(homes) == sorted(folders) else None
+
+
+def _by_id(paths: Sequence[str]) -> dict[int, str]:
+    by_id: dict[int, str] = {}
+    for path in paths:
+        if (number := shard_id(path)) is None:
+            raise ConfigError(f"{path} has no shard id in its name, as audio_7.tar and manifest_7.json do")
+        if by_id.setdefault(number, path) != path:
+            raise ConfigError(f"{by_id[number]} and {path} have the same shard id, {number}")
+    return by_id

@@ -1,0 +1,125 @@
+"""A pipeline from an existing NeMo config."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.formats.nemo_config.document import read_section
+from asrdata.formats.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
+from asrdata.formats.nemo_config.sources import Sources
+from asrdata.model.stage import Stage
+from asrdata.stages.augment.base import checked_decibels
+from asrdata.stages.augment.length import CutWindows, PadAudio, SpeedPerturb
+from asrdata.stages.augment.waveform import AddNoise
+from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
+from asrdata.stages.decode import Decode
+from asrdata.stages.duration import KEEP, Truncate
+from asrdata.stages.select import FilterDuration
+from asrdata.stages.shuffle import Shuffle
+from asrdata.validation import check_choice, check_integer, check_number
+
+_NOISE_FILES = {"input_cfg": (".yaml", ".yml"), "cuts_path": (".jsonl", ".jsonl.gz")}
+
+
+def from_nemo_config(
+    path: str | PathLike[str] | Mapping[str, Any] | Sequence[Any],
+    section: str = "train_ds",
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    allow_pipes: bool = False,
+) -> Pipeline:
+    """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
+
+    `section` is looked for at the top and under `model`. `overrides` replace its keys, and None removes one.
+    An `input_cfg` with no key for batches or audio is not decoded, so that stages of your own can batch it.
+    A `pipe:` in a config file runs only with `allow_pipes`.
+    """
+    file = path if isinstance(path, str | PathLike) else None
+    try:
+        config = checked(read_section(path, section, overrides or {}), SOURCE_KEYS | LOADER_KEYS)
+        pipeline = Sources(config, file, allow_pipes).pipeline()
+        pipeline = pipeline.then(*_plan_stages(config), *(batching := _batching(config)))
+        if batching or "input_cfg" not in config or {"sample_rate", "channel_selector", "noise_path"} & set(config):
+            pipeline = pipeline.then(*_load_stages(config), *_noise(config, file, allow_pipes))
+        return pipeline.options(**_seed(config))
+    except ConfigError as error:
+        raise ConfigError(f"{file or 'NeMo config'}: {error}") from None
+
+
+def _plan_stages(config: Config) -> list[Stage]:
+    """In NeMo's order, where the duration limits see the changed length."""
+    stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
+    keep_text = config.get("keep_excessive_supervisions", True)
+    if "truncate_duration" in config:
+        if not keep_text:
+            raise ConfigError("keep_excessive_supervisions: false is not supported with truncate_duration")
+        check_choice("truncate_offset_type", keep := config.get("truncate_offset_type", "random"), KEEP)
+        stages.append(Truncate(config["truncate_duration"], keep))
+    if "cut_into_windows_duration" in config:
+        seconds, hop = config["cut_into_windows_duration"], config.get("cut_into_windows_hop")
+        stages.append(CutWindows(seconds, hop, 0, keep_text=keep_text))
+    if "pad_min_duration" in config:
+        check_number("pad_min_duration", config["pad_min_duration"], least=0)
+        check_choice("pad_direction", side := config.get("pad_direction", "right"), ("right", "left", "both"))
+        stages.append(PadAudio(config["pad_min_duration"], side))
+    shortest, longest = config.get("min_duration", -1), config.get("max_duration", math.inf)
+    check_number("min_duration", shortest)
+    check_number("max_duration", longest)
+    if shortest > 0 or longest < math.inf:
+        stages.append(FilterDuration(shortest if shortest > 0 else None, longest if longest < math.inf else None))
+    return stages + ([Shuffle()] if config.get("shuffle") else [])
+
+
+def _batching(config: Config) -> list[Stage]:
+    edges, sizes = config.get("bucket_duration_bins") or (), config.get("bucket_batch_size")
+    if isinstance(edges, list) and any(isinstance(edge, list) for edge in edges):
+        raise ConfigError("bucket_duration_bins with [seconds, tokens] pairs is not supported")
+    if sizes is not None:
+        if not edges:
+            raise ConfigError("bucket_batch_size needs bucket_duration_bins")
+        return [BatchByBucket(edges, sizes)]
+    seconds, count = config.get("batch_duration"), config.get("batch_size")
+    bucketing = config.get("use_bucketing", bool(edges))
+    if seconds is None and not (bucketing and count):
+        return [] if count is None else [BatchBySize(count)]
+    budget = math.inf if seconds is None else seconds
+    return [BatchByDuration(budget, count, config.get("quadratic_duration"), bucketing, edges if bucketing else ())]
+
+
+def _load_stages(config: Config) -> list[Stage]:
+    if config.get("metadata_only"):
+        return []
+    if isinstance(channel := config.get("channel_selector", "mean"), list):
+        if len(channel) != 1:
+            raise ConfigError("channel_selector with several channels is not supported")
+        (channel,) = channel
+    return [Decode(config.get("sample_rate", 16_000), "mean" if channel == "average" else channel)]
+
+
+def _noise(config: Config, file: str | PathLike[str] | None, allow_pipes: bool) -> list[Stage]:
+    """`noise_path` is the keys of a source, or a file whose ending tells its kind."""
+    if not (source := config.get("noise_path")) or config.get("metadata_only"):
+        return []
+    if not isinstance(source, dict):
+        keys = (key for key, endings in _NOISE_FILES.items() if str(source).endswith(endings))
+        source = {next(keys, "manifest_filepath"): source}
+    source = checked({key: value for key, value in source.items() if value is not None}, SOURCE_KEYS, "noise_path")
+    noise = Sources(source | {"force_finite": True}, file, allow_pipes).pipeline()
+    check_number("noise_mix_prob", probability := config.get("noise_mix_prob", 0.5), least=0, most=1)
+    return [AddNoise(noise, checked_decibels("noise_snr", config.get("noise_snr", (10, 20))), probability=probability)]
+
+
+def _seed(config: Config) -> dict[str, Any]:
+    """`randomized` gives NeMo's workers different orders, which dealing makes unnecessary."""
+    seeds = {key: config[key] for key in ("seed", "shard_seed") if config.get(key, "randomized") != "randomized"}
+    if "trng" in seeds.values():
+        return {"seed": "random"}
+    for key, value in seeds.items():
+        check_integer(f"{key}, unless it is trng or randomized,", value)
+    distinct = [value for value in dict.fromkeys(seeds.values()) if value]
+    return {"seed": sum(value << 32 * place for place, value in enumerate(distinct))} if seeds else {}

@@ -1,0 +1,205 @@
+"""The corpora of a NeMo config: manifests, bucket lists and `input_cfg` trees."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import warnings
+from typing import Any, NamedTuple
+
+from asrdata.engine.mix import mix
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, listing
+from asrdata.formats.lhotse_ import lhotse_cuts, lhotse_shar
+from asrdata.formats.nemo_ import nemo, nemo_tarred
+from asrdata.formats.nemo_config.document import resolved
+from asrdata.formats.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked
+from asrdata.model.stage import Stage
+from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
+from asrdata.stages.shuffle import Shuffle
+from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.patterns import expand_shards, rooted, split_at_commas
+from asrdata.storage.yaml_file import read_yaml
+from asrdata.validation import check_choice, check_number
+
+_MAX_DEPTH = 20
+_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
+_PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
+_LHOTSE_KEYS = {
+    "input_cfg",
+    "cuts_path",
+    "shar_path",
+    "batch_duration",
+    "use_bucketing",
+    "bucket_duration_bins",
+    "shard_seed",
+    "extra_fields",
+}
+
+
+class _Place(NamedTuple):
+    """What an entry takes from above."""
+
+    file: str | None
+    inherited: Config
+    depth: int = 0
+
+
+class Sources:
+    def __init__(self, section: Config, file: str | os.PathLike[str] | None, allow_pipes: bool) -> None:
+        self._section, self._file, self._allow_pipes = section, file and os.fspath(file), allow_pipes
+        manifests = section.get("manifest_filepath")
+        weighted = isinstance(manifests, list) and any(map(_has_weight, manifests))
+        lhotse_only = weighted or not _LHOTSE_KEYS.isdisjoint(section)
+        self._classic = not section.get("use_lhotse", lhotse_only or "is_tarred" not in section)
+        self._finite = self._classic or section.get("force_finite", False)
+        self._has_tars = False
+
+    def pipeline(self) -> Pipeline:
+        section = {key: value for key, value in self._section.items() if key in SOURCE_KEYS}
+        if self._section.get("is_tarred") and not {"tarred_audio_filepaths", "input_cfg", "shar_path"} & set(section):
+            raise ConfigError("is_tarred is true, but there are no tarred_audio_filepaths")
+        if self._classic and self._section.get("is_tarred") is False:
+            section.pop("tarred_audio_filepaths", None)
+        pipeline = self._entry(section, _Place(self._file or None, {}))
+        pipeline = pipeline.options(allow_pipes=True) if self._allow_pipes else pipeline
+        return pipeline.repeat() if self._has_tars and not self._finite else pipeline
+
+    def _entry(self, entry: Config, above: _Place) -> Pipeline:
+        if above.depth > _MAX_DEPTH:
+            raise ConfigError(f"input_cfg includes itself, or is nested beyond the limit of {_MAX_DEPTH}")
+        if above.depth and entry.get("metadata_only", False) > self._section.get("metadata_only", False):
+            raise ConfigError("metadata_only is not supported on a single source; set it for the whole section")
+        inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
+        place = _Place(above.file, inherited, above.depth + 1)
+        pipeline = self._group(entry["input_cfg"], place) if "input_cfg" in entry else self._manifests(entry, place)
+        pipeline = pipeline.then(*(self._extra_field(field, place) for field in _listed(entry, "extra_fields")))
+        return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
+
+    def _group(self, entries: Any, place: _Place) -> Pipeline:
+        if isinstance(entries, str):
+            place = place._replace(file=(file := self._paths(entries, place)))
+            entries = resolved(document := read_yaml(file), (document,))
+            entries = entries.get("input_cfg") if isinstance(entries, dict) else entries
+        if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
+            raise ConfigError("input_cfg must be a list of sources, or the path of a YAML file that holds one")
+        for entry in entries:
+            if (kind := entry.get("type", "nemo")) not in _TYPES:
+                raise ConfigError(f"sources of type {kind!r} are not supported; {', '.join(_TYPES)} are")
+        names = (next(filter(None, map(entry.get, _PATH_KEYS)), "a group") for entry in entries)
+        entries = [
+            checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
+        ]
+        weights = [entry["weight"] for entry in entries if "weight" in entry]
+        if 0 < len(weights) < len(entries):
+            raise ConfigError("in one input_cfg list, either every source has a weight or none has")
+        if all(entry.get("force_finite") for entry in entries) and place.depth == 1:
+            self._finite = True
+        if not self._finite and any(entry.get("force_finite") for entry in entries):
+            raise ConfigError("force_finite is not supported on only some sources; set it for the whole section")
+        return self._together([self._entry(entry, place) for entry in entries], weights or None)
+
+    def _manifests(self, entry: Config, place: _Place) -> Pipeline:
+        if entry.get("shar_path"):
+            return self._shar(entry["shar_path"], place)
+        if entry.get("cuts_path"):
+            return self._finished(lhotse_cuts(self._paths(entry["cuts_path"], place)), place)
+        if "manifest_filepath" not in entry:
+            raise ConfigError("a source needs manifest_filepath, cuts_path, shar_path or input_cfg")
+        manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
+        if not (isinstance(manifests, list) and manifests and all(isinstance(item, list) for item in manifests)):
+            return self._corpus(manifests, tars, place)
+        if tars is not None and not (isinstance(tars, list) and len(tars) == len(manifests)):
+            raise ConfigError(f"tarred_audio_filepaths must list {len(manifests)} buckets, as manifest_filepath does")
+        weights = [item[1] for item in manifests if _has_weight(item)]
+        if 0 < len(weights) < len(manifests):
+            raise ConfigError("in manifest_filepath, either every bucket has a weight or none has")
+        pairs = zip(manifests, tars or [None] * len(manifests), strict=True)
+        buckets = [self._corpus(item[:1] if weights else item, item_tars, place) for item, item_tars in pairs]
+        return self._together(buckets, weights or "examples")
+
+    def _corpus(self, manifests: Any, tars: Any, place: _Place) -> Pipeline:
+        settings = place.inherited
+        names = {key: settings[key] for key in ("text_field", "lang_field") if key in settings}
+        manifests = self._paths(split_at_commas(manifests, ".json"), place)
+        if tars is None:
+            corpus = nemo(manifests, **names)
+        else:
+            self._has_tars = True
+            lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
+            corpus = nemo_tarred(manifests, self._paths(tars, place), strict=not lenient, **names)
+        return self._finished(corpus, place)
+
+    def _shar(self, path: Any, place: _Place) -> Pipeline:
+        """A folder, the patterns of its fields, or a list of folders that may have weights."""
+        self._has_tars = True
+        if isinstance(path, dict):
+            if set(path) != {"cuts", "recording"}:
+                raise ConfigError(f"as a mapping, shar_path supports cuts with recording, not {listing(path)}")
+            return self._finished(lhotse_shar(*(self._paths(path[key], place) for key in ("cuts", "recording"))), place)
+        if not isinstance(path, list):
+            return self._finished(lhotse_shar(self._paths(path, place)), place)
+        weights = [item[1] for item in path if _has_weight(item)]
+        if 0 < len(weights) < len(path):
+            raise ConfigError("in shar_path, either every folder has a weight or none has")
+        return self._together([self._shar(item[0] if weights else item, place) for item in path], weights or "examples")
+
+    def _finished(self, corpus: Pipeline, place: _Place) -> Pipeline:
+        corpus = corpus.options(allow_pipes=True) if self._allow_pipes else corpus
+        shuffles_alone = place.inherited.get("shuffle") and not self._section.get("shuffle")
+        return corpus.then(Shuffle()) if shuffles_alone else corpus
+
+    def _together(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
+        """Where NeMo makes one pass over all, weights decide only the order."""
+        if isinstance(weights, list):
+            for weight in weights:
+                check_number("weight", weight, least=0)
+            if self._finite and any(weights):
+                pipelines = list(itertools.compress(pipelines, weights))
+            if self._finite and len(set(filter(None, weights))) > 1:
+                warnings.warn(
+                    "This NeMo config is finite, so each source is read once, whatever its weight.", stacklevel=2
+                )
+        if self._finite or len(pipelines) == 1:
+            return functools.reduce(Pipeline.__add__, pipelines)
+        return mix(pipelines, weights)
+
+    def _extra_field(self, field: Any, place: _Place) -> Stage:
+        if not isinstance(field, dict) or not {"type", "name", "path"} <= set(field):
+            raise ConfigError(f"each of extra_fields needs a type, a name and a path; got {field!r:.200}")
+        check_choice("type of extra field", field["type"], ("text_iter", "text_sample"))
+        for key in field:
+            check_choice("key of an extra field", key, ("type", "name", "path", "seed"))
+        name, path, seed = field["name"], self._paths(field["path"], place), field.get("seed")
+        if field["type"] == "text_iter":
+            return AttachLines(name, path)
+        return AttachRandomLine(name, path, None if seed in ("trng", "randomized") else seed)
+
+    def _paths(self, pattern: Any, place: _Place) -> Any:
+        """Beside the config's file if it is there, and otherwise, as in NeMo, from the working directory."""
+        if isinstance(pattern, list):
+            return [self._paths(item, place) for item in pattern]
+        if not isinstance(pattern, str) or place.file is None:
+            return pattern
+        if is_pipe(pattern) and not self._allow_pipes:
+            raise ConfigError(f"{pattern!r} is a shell command. If you trust the file, pass allow_pipes=True")
+        beside = rooted(os.path.dirname(place.file), pattern)
+        return beside if is_local(pattern) and _exists(beside) else pattern
+
+
+def _has_weight(bucket: Any) -> bool:
+    return isinstance(bucket, list) and len(bucket) == 2 and not isinstance(bucket[1], str)
+
+
+def _exists(pattern: str) -> bool:
+    try:
+        return os.path.exists(expand_shards(pattern)[0])
+    except ConfigError:  # a glob with no match
+        return False
+
+
+def _listed(entry: Config, key: str) -> list[Any]:
+    if not isinstance(value := entry.get(key, []), list):
+        raise ConfigError(f"{key} must be a list")
+    return value

@@ -1,0 +1,51 @@
+"""ReazonSpeech, version 2."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.formats.tar_table import tar_table
+from asrdata.validation import check_choice, check_path
+
+SIZES = {"tiny": 1, "small": 12, "medium": 116, "large": 579, "all": 4096}
+"""Each is the first so many of the same tars."""
+
+_DOWNLOADS = "~/.cache/reazon_manual_download"
+
+
+def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = None) -> Pipeline:
+    """`v2/` beside `v2-tsv/`, a folder for each size, or one such folder. Tars that are not there are left out."""
+    check_path("root", root)
+    root = Path(root).expanduser()
+    if size is not None:
+        check_choice("size", size, SIZES)
+    found = find_sizes(root)
+    if not found:
+        raise ConfigError(f"no ReazonSpeech in {root}: looked for v2-tsv/<size>.tsv and [<size>/]<size>.<size>.tsv")
+    if size not in found and (size is not None or len(found) > 1):
+        raise ConfigError(
+            f"{root} has the ReazonSpeech sizes {', '.join(found)}: choose one with size=, or name its table"
+        )
+    size = size or next(iter(found))
+    table, folder = found[size]
+    numbered = {tar: re.fullmatch(rf"(?:{size}\.)?([0-9a-f]{{3}})\.tar", tar.name) for tar in folder.glob("*.tar")}
+    tars = sorted(tar for tar, match in numbered.items() if match and int(match[1], 16) < SIZES[size])
+    if not tars:
+        raise ConfigError(f"{folder} has no tar of ReazonSpeech {size}, such as 000.tar or {size}.000.tar")
+    return tar_table(tars, table, header=False, separator="\t")
+
+
+def find_sizes(root: Path) -> dict[str, tuple[Path, Path]]:
+    """For each size that is there, its table and the folder of its tars."""
+    found: dict[str, tuple[Path, Path]] = {}
+    for size in SIZES:
+        top = root.absolute().parent if root.name == "v2" else root
+        places = [(top / "v2-tsv" / f"{size}.tsv", top / "v2")]
+        places += [(folder / f"{size}.{size}.tsv", folder) for folder in (root, root / size)]
+        if place := next((place for place in places if place[0].is_file()), None):
+            found[size] = place
+    return found

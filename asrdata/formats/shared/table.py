@@ -1,0 +1,182 @@
+"""The rows of a transcript table, by its columns."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats.shared.header import (
+    NAME_HEADINGS,
+    OPENING_LINES,
+    TEXT_HEADINGS,
+    find_header,
+    heading,
+    records_of,
+    trimmed,
+)
+from asrdata.storage.table import (
+    check_encoding,
+    malformed,
+    read_text,
+)
+from asrdata.validation import check_flag, check_integer, check_text
+
+Column = str | int | None
+
+_OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
+
+
+class Row(NamedTuple):
+    line: int
+    name: str
+    text: str
+    duration: float | None
+    fields: dict[str, str]
+
+
+class Fault(NamedTuple):
+    line: int
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFormat:
+    """What is left at None is found from the content. A column is a heading, or a number from 0."""
+
+    name_column: Column = None
+    text_column: Column = None
+    duration_column: Column = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for name in "name_column", "text_column", "duration_column":
+            if isinstance(column := getattr(self, name), str):
+                check_text(name, column)
+                if self.header is False:
+                    raise ConfigError(f"{name} is a heading, but header is false: give the column's number")
+            elif column is not None:
+                check_integer(name, column, least=0)
+        if self.header is not None:
+            check_flag("header", self.header)
+        if self.separator is not None and (not isinstance(self.separator, str) or len(self.separator) != 1):
+            raise ConfigError(f"separator must be one character, not {self.separator!r}")
+        check_encoding(self.encoding)
+
+
+def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, None, None]:
+    with closing(read_text(location, format.encoding)) as lines:
+        separator, records = records_of(lines, format.separator)
+        named = format.name_column, format.text_column, format.duration_column
+        wanted = {heading(column) for column in named if isinstance(column, str)}
+        headings, first = find_header(location, list(itertools.islice(records, OPENING_LINES)), wanted, format.header)
+        columns = _Columns(
+            location, headings, [cells for _, cells in first if isinstance(cells, list)], separator, format
+        )
+        records = (record for record in itertools.chain(first, records) if record[1] != headings)  # files were joined
+        for number, cells in records:
+            try:
+                yield columns.row(number, cells)
+            except DataError as error:
+                yield Fault(number, str(error))
+
+
+def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[tuple[int, dict[str, str] | DataError]]:
+    """The lines and rows of a table whose header has a heading that matches `key`. No column need hold text."""
+    with closing(read_text(location, encoding)) as lines:
+        separator, records = records_of(lines, None)
+        opening = (cells for _, cells in itertools.islice(records, OPENING_LINES) if isinstance(cells, list))
+        if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
+            raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
+        names = list(map(heading, trimmed(header, 0)))
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise DataError(f"{location} has several columns called {listing(repeated)}")
+        for number, cells in records:
+            if isinstance(cells, DataError):
+                yield number, cells
+            elif len(trimmed(cells, 0)) > len(names):
+                yield number, _too_many(len(cells), len(names), separator)
+            elif cells != header:
+                yield number, dict(zip(names, cells, strict=False))
+
+
+def _too_many(cells: int, expected: int, separator: str) -> DataError:
+    fix = "" if separator == "\t" else f". Text that holds {separator!r} needs quotes"
+    return malformed(f"it has {cells} cells where {expected} are expected{fix}")
+
+
+class _Columns:
+    def __init__(
+        self, location: str, header: list[str], first: list[list[str]], separator: str, format: TableFormat
+    ) -> None:
+        """`first` holds the opening rows, which show the table's shape."""
+        headings = trimmed(header, 0)
+        self._separator, self._known = separator, [heading(each) for each in headings]
+        self._name = self._find(format.name_column, NAME_HEADINGS, 0)
+        self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
+        self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
+        self._needed = max(self._name, self._text, self._duration or 0) + 1
+        if format.text_column is None:
+            self._check_text_column(location, headings, first)
+        shortest = 0 if format.text_column is None else min((len(trimmed(cells, 0)) for cells in first), default=0)
+        self._width = len(headings) or max(self._needed, shortest)
+        # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
+        shape = [header] if header else first if len(first) > 1 else []
+        self._padding = min((len(cells) - len(trimmed(cells, self._width)) for cells in shape), default=0)
+        own = self._name, self._text, self._duration
+        self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
+
+    def row(self, line: int, cells: list[str] | DataError) -> Row:
+        if isinstance(cells, DataError):
+            raise cells
+        if self._padding and not any(cells[-self._padding :]):
+            cells = cells[: max(len(cells) - self._padding, self._width)]
+        if len(cells) > self._width:
+            if self._separator == "\t" and self._text == self._width - 1:
+                cells = [*cells[: self._text], "\t".join(cells[self._text :])]
+            elif len(cells := trimmed(cells, self._width)) > self._width:
+                raise _too_many(len(cells), self._width, self._separator)
+        if len(cells) < self._needed or not cells[self._name].strip():
+            raise malformed(
+                f"it lacks a name, or has fewer than {self._needed} cells: {self._separator.join(cells)[:80]!r}"
+            )
+        duration = None if self._duration is None else _seconds(cells[self._duration])
+        fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
+        return Row(line, cells[self._name].strip(), cells[self._text], duration, fields)
+
+    def _check_text_column(self, location: str, headings: list[str], first: list[list[str]]) -> None:
+        """Where the text's column is only a guess, refuse one that is likely to be wrong."""
+        if headings:
+            title = self._known[self._text] if self._text < len(headings) else ""
+            if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
+                raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
+            return
+        wide = len(first) > 1 and all(len(trimmed(row, 0)) > 2 for row in first)
+        if wide and (self._separator != "\t" or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
+            raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
+
+    def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:
+        if isinstance(column, str):
+            return self._known.index(heading(column)) if self._known else otherwise
+        if column is not None:
+            return column
+        return next((self._known.index(name) for name in usual if name in self._known), otherwise)
+
+
+def _seconds(cell: str) -> float | None:
+    try:
+        if not cell.strip():
+            return None
+        if 0 < (seconds := float(cell)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise malformed(f"the duration {cell!r:.40} is not a positive number with a decimal point")

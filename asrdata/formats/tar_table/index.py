@@ -1,0 +1,182 @@
+"""Joining a table to the members of all the tars, once, in bounded memory.
+
+The rows go into a working database, which each tar's members then look themselves up in. The index keeps one
+block per tar, so a worker reads only those of the shards in hand.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from cytoolz import groupby
+
+from asrdata.errors import DataError
+from asrdata.formats.shared.table import Fault, Row, TableFormat, read_table
+from asrdata.jobs.workers import Workers
+from asrdata.progress import tracked
+from asrdata.stages.duration import probe
+from asrdata.storage.index import Index, Store, open_index, scratch_database
+from asrdata.storage.settings import StorageSettings, settings
+from asrdata.storage.tar import read_members
+from asrdata.storage.tar_format import TarError, member_name
+
+_EXAMPLES = 5
+
+
+class Entry(NamedTuple):
+    """A member's row, and what its header says."""
+
+    row: int
+    line: int
+    text: str
+    duration: float | None
+    sample_rate: int | None
+    fields: dict[str, str]
+
+
+class Losses(NamedTuple):
+    """Faults of one kind."""
+
+    number: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class TarIndex:
+    index: Index
+    numbers: dict[str, int]
+
+    def count(self) -> int:
+        return int(self.index.summary["rows"])
+
+    def losses(self, reason: str) -> Losses:
+        return Losses(*self.index.summary["losses"][reason])
+
+    def members(self, tar: str) -> dict[bytes, list[Any]]:
+        """For each name, its members in order: the name, the size, and an entry or else why there is none."""
+        return dict(groupby(0, self.index.block(self.numbers[tar])))
+
+
+def key_of(name: str) -> bytes:
+    return os.fsencode(member_name(name))
+
+
+def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], workers: Workers) -> TarIndex:
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        with scratch_database(work) as database:
+            join = _Join(database, tracked(read_table(table, format), "indexing rows"))
+            list_members = functools.partial(_list_members, settings(), join.lacks_durations)
+            for members, damage in workers.map(list_members, tars, "joining tars"):
+                store(join.members(members, damage))
+            return join.summary(table, tars)
+
+    index = open_index(("tar table", astuple(format)), [table], tars, build)
+    return TarIndex(index, {tar: number for number, tar in enumerate(tars)})
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    duration: float | None = None
+    sample_rate: int | None = None
+
+
+def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[list[_Member], str | None]:
+    """What can be read of a damaged tar is indexed. Its iteration reports the damage."""
+    members = []
+    try:
+        with options.in_force():
+            for name, blob in read_members(tar, whole=probing):
+                members.append(_Member(name, blob.size, *(probe(blob) if probing else ())))
+    except TarError as error:
+        return members, f"{tar}: {error}"
+    return members, None
+
+
+class _Join:
+    def __init__(self, database: sqlite3.Connection, rows: Iterable[Row | Fault]) -> None:
+        self._database, self._faults, self._fault_count = database, list[Fault](), 0
+        self._matched, self._seconds, self._first_member = 0, 0.0, ""
+        self._damage: list[str] = []
+        self.lacks_durations = False
+        database.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, name BLOB, content BLOB)")
+        self._valid = database.executemany("INSERT INTO rows VALUES (?, ?, ?)", self._numbered(rows)).rowcount
+        database.execute("CREATE INDEX by_name ON rows (name, number)")
+        self._taken = bytearray(self._valid + self._fault_count)
+
+    def members(self, members: list[_Member], damage: str | None) -> list[tuple[bytes, int, Entry | str]]:
+        self._first_member = self._first_member or (members[0].name if members else "")
+        self._damage += filter(None, [damage])
+        return [(key_of(member.name), member.size, self._entry(member)) for member in members]
+
+    def summary(self, table: str, tars: Sequence[str]) -> dict[str, Any]:
+        if not self._matched:
+            raise DataError(self._no_match(table, tars))
+        repeats = "SELECT name, count(*) - 1 AS more, min(number), max(number) FROM rows GROUP BY name HAVING more"
+        repeated, duplicates = list[str](), 0
+        for _, more, first, last in self._database.execute(repeats):
+            duplicates += more
+            if len(repeated) < _EXAMPLES:
+                repeated.append(f"{self._place(last)} repeats line {self._row(first).line}")
+        absent = []
+        for _, number in self._database.execute("SELECT name, min(number) FROM rows GROUP BY name"):
+            if not self._taken[number]:
+                absent.append(self._place(number))
+                if len(absent) == _EXAMPLES:
+                    break
+        losses = {
+            "malformed row": Losses(self._fault_count, [f"line {line}: {cause}" for line, cause in self._faults]),
+            "duplicate name": Losses(duplicates, repeated),
+            "row without a member": Losses(self._valid - duplicates - self._matched, absent),
+            "damaged tar": Losses(len(self._damage), self._damage[:_EXAMPLES]),
+        }
+        return {"rows": len(self._taken), "samples": self._matched, "seconds": self._seconds, "losses": losses}
+
+    def _numbered(self, rows: Iterable[Row | Fault]) -> Iterator[tuple[int, bytes, bytes]]:
+        encode = msgspec.msgpack.Encoder().encode
+        for number, row in enumerate(rows):
+            if isinstance(row, Row):
+                self.lacks_durations |= row.duration is None
+                yield number, key_of(row.name), encode(row)
+            else:
+                self._fault_count += 1
+                self._faults += [row] * (len(self._faults) < _EXAMPLES)
+
+    def _entry(self, member: _Member) -> Entry | str:
+        query = "SELECT number FROM rows WHERE name = ? ORDER BY number LIMIT 1"
+        if (found := self._database.execute(query, (key_of(member.name),)).fetchone()) is None:
+            return "member without a row"
+        if self._taken[number := found[0]]:
+            return "member with the name of an earlier one"
+        row = self._row(number)
+        duration, sample_rate = (member.duration, member.sample_rate) if row.duration is None else (row.duration, None)
+        self._taken[number], self._matched, self._seconds = 1, self._matched + 1, self._seconds + (duration or 0)
+        return Entry(number, row.line, row.text, duration, sample_rate, row.fields)
+
+    def _row(self, number: int) -> Row:
+        (content,) = self._database.execute("SELECT content FROM rows WHERE number = ?", (number,)).fetchone()
+        return Row(*msgspec.msgpack.decode(content))
+
+    def _place(self, number: int) -> str:
+        return f"line {(row := self._row(number)).line} ({row.name!r})"
+
+    def _no_match(self, table: str, tars: Sequence[str]) -> str:
+        (first,) = self._database.execute("SELECT min(number) FROM rows").fetchone()
+        if first is None:
+            return (
+                f"{table} line {self._faults[0].line}: {self._faults[0].cause}"
+                if self._faults
+                else f"{table} has no rows"
+            )
+        damage = f" ({self._damage[0]})" if self._damage else ""
+        members = (
+            f"a member is called {self._first_member!r}" if self._first_member else f"{tars[0]} has no readable member"
+        )
+        return f"no row of {table} names a member of the tars: {self._place(first)} is a row, and {members}{damage}"

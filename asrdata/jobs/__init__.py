@@ -1,0 +1,1 @@
+"""Work that passes once over a whole corpus, and the worker processes that it shares."""

@@ -1,0 +1,131 @@
+"""Computing a pipeline's features once."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import shutil
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from asrdata.engine.identity.contents import contents_hash
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.formats.deepspeech import deepspeech_cache
+from asrdata.jobs.parallel_load import parallel_load
+from asrdata.jobs.targets import check_writable
+from asrdata.jobs.workers import Workers
+from asrdata.model.report import Report
+from asrdata.model.sample import Sample, place
+from asrdata.stages.features import PadContext
+from asrdata.stages.text import EncodeText, RequireCtcFit
+from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
+
+_SAMPLES_AT_A_TIME = 16
+_DEEPSPEECH_CONTEXT = 9
+_MOST_WORKERS = 16
+
+
+def cached(
+    pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int | None = None, ray: str | None = None
+) -> Pipeline:
+    """The pipeline's features and labels, read from the HDF5 file at `path`, which is built now unless it is current.
+
+    The cache is in the corpus's order and unpadded, so shuffle, batch and add context after it.
+    By default it is built with a worker for each core, up to 16, or with `ray` on all the cores of that cluster.
+    """
+    if update_cache(pipeline, path, Workers(num_workers, ray)) is None:
+        report = Report.from_dict(FeatureFile(os.path.expanduser(path)).settings["report"])
+        if report.skipped.keys() - {"_skipme"}:
+            logging.getLogger("asrdata").warning("%s was built from %s", path, report)
+    return deepspeech_cache(path)._derive(settings=pipeline._definition.settings)
+
+
+def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Workers) -> Report | None:
+    """The account of the build, or None if the cache was current."""
+    if workers == Workers():
+        workers = Workers(min(workers.at_once(), _MOST_WORKERS))
+    target, (source, context) = Path(path).expanduser(), _for_caching(pipeline)
+    contents, _ = contents_hash(source._definition, source._epoch.value)
+    if _holds(target, fingerprint := f"{contents} {context}"):
+        return None
+    check_writable(target)
+    _check_replaceable(target)
+    try:
+        with sole_writer(target) as part:
+            if _holds(target, fingerprint):  # another rank built it meanwhile
+                return None
+            report = _build(source, part, context, fingerprint, workers)
+            publish(part, target)
+    except OSError as error:
+        raise StorageError(f"cannot write {target}: {error}") from error
+    return report
+
+
+def _build(source: Pipeline, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:
+    total, spare = Report(), path.absolute().with_suffix(".work")
+    with ExitStack() as stack:
+        shutil.rmtree(spare, ignore_errors=True)  # of a killed build
+        spare.mkdir()
+        stack.callback(shutil.rmtree, spare, ignore_errors=True)
+        writer = stack.enter_context(closing(FeatureWriter(path, context)))
+        loads = parallel_load(source.to_shards(), _to_store, _SAMPLES_AT_A_TIME, workers, spare, "caching")
+        for batches, report in stack.enter_context(closing(loads)):
+            for rows in batches:
+                writer.append(rows)
+            total += report
+        if not total.delivered:
+            raise DataError(f"there is nothing to cache: {total}")
+        stages = [repr(link.stage) for part in source._definition.parts for link in part.links]
+        writer.finish(fingerprint, {"stages": stages, "report": total.as_dict()})
+    return total
+
+
+def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:
+    """What to store, and the padding to store it with."""
+    links = [link for part in pipeline._definition.parts for link in part.links]
+    for part in pipeline._definition.parts:
+        for stage, key in itertools.dropwhile(lambda link: not isinstance(link.stage, PadContext), part.links):
+            if not isinstance(stage, PadContext | EncodeText | RequireCtcFit):
+                raise ConfigError(
+                    f"a cache holds features without their context, so {key} must come before that, or after the cache"
+                )
+    context = next((link.stage.n for link in links if isinstance(link.stage, PadContext)), _DEEPSPEECH_CONTEXT)
+    return pipeline._single_pass("a cache", without=(PadContext,)), context
+
+
+def _to_store(samples: list[Sample]) -> list[Stored]:
+    rows = []
+    for sample in samples:
+        if sample.features is None or sample.features.ndim != 2:
+            raise ConfigError(
+                f"{place(sample)} has no features to cache: put Decode and Mfcc or Fbank before the cache"
+            )
+        metadata = {name: getattr(sample, name) for name in ("text", "language", "offset", "sample_rate", "fields")}
+        labels = None if sample.labels is None else torch.as_tensor(sample.labels).int().numpy()
+        rows.append(
+            Stored(sample.id, sample.duration or 0, metadata, sample.features.float().numpy(force=True), labels)
+        )
+    return rows
+
+
+def _holds(target: Path, fingerprint: str) -> bool:
+    try:
+        return FeatureFile(str(target)).fingerprint == fingerprint
+    except DataError:
+        return False
+
+
+def _check_replaceable(target: Path) -> None:
+    if target.is_dir():
+        raise ConfigError(f"{target} is a folder; a cache is one file")
+    if is_other_hdf5(target):
+        raise ConfigError(f"{target} holds other data than a cache, so it is left alone")
+    if target.exists() and target.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+        with open(target, "rb") as file:
+            if not MAGIC.startswith(file.read(len(MAGIC))):
+                raise ConfigError(f"{target} exists and is not a cache, so it is left alone")

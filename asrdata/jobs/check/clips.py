@@ -1,0 +1,93 @@
+"""Examining one sample: its header, its audio and its text."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asrdata.audio.decode import Frames, locate, open_recording, read_frames, select_channel
+from asrdata.audio.recording import Floats, Recording, check_size
+from asrdata.errors import DataError
+from asrdata.jobs.check.rules import Levels, Rules, Verdicts
+from asrdata.model.context import Finding
+from asrdata.model.sample import LazySample, Sample
+from asrdata.randomness import keyed
+from asrdata.stages.codec.frames import shape_of
+from asrdata.stages.decode import OWN_CHANNEL, Decode
+
+_CHUNK_SAMPLES = 1 << 24
+_TASK_FIELDS = "channel", OWN_CHANNEL, "source_lang", "target_lang", "task", "taskname", "pnc"
+"""Rows that differ in one of these use the same audio on purpose."""
+
+
+@dataclass
+class Clip:
+    """What was learnt of a sample."""
+
+    seconds: float | None
+    sample_rate: int | None = None
+    channels: int | None = None
+    digest: int | None = None
+    """The same for duplicates. None if there is no audio to go by."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = False) -> Clip:
+    """`labelled` says that its neighbours have text, so that it should too. What `may_be_cut` later has any length."""
+    has_codes = shape_of(sample) is not None
+    clip = Clip(sample.duration)
+    verdicts: list[tuple[str, str]] = []
+    try:
+        if sample.source is not None and not has_codes:
+            verdicts.extend(_on_source(sample, rules, clip, may_be_cut))
+        elif isinstance(sample, LazySample) and not rules.quick:
+            sample._load()  # not kept, or a shard's arrays would pile up
+    except DataError as error:
+        verdicts.append((error.reason or "read error", str(error)))
+        clip.seconds = clip.digest = None
+    if labelled and not has_codes:  # the text beside codes may be lyrics or tags
+        verdicts += rules.on_text(sample.text or "", clip.seconds)
+    clip.findings += [Finding.at(sample, *verdict) for verdict in verdicts]
+    return clip
+
+
+def span_of(sample: Sample, recording: Recording) -> Frames:
+    """A row that is no segment stands for its whole file, whatever duration it claims."""
+    return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
+
+
+def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Verdicts:
+    assert sample.source is not None
+    recording = open_recording(sample.source, whole=not rules.quick and not sample.offset)
+    frames, rate = span_of(sample, recording), recording.sample_rate
+    clip.seconds, clip.sample_rate, clip.channels = frames.length / rate, rate, recording.channels
+    if sample.sample_rate not in (None, rate):  # no fault: tools disagree on Opus, and some rows name a target
+        message = f"the row says {sample.sample_rate} Hz, and the audio {rate} Hz"
+        clip.findings.append(Finding.at(sample, "other sample rate", message, is_fault=False))
+    yield from rules.on_length(sample, recording)
+    if not may_be_cut:
+        check_size(frames.length * recording.channels)
+
+    content: object
+    if rules.quick:
+        content = (sample.origin and sample.origin.member) or sample.id, recording.frames, frames[:2], sample.text
+    else:
+        digest, levels = hashlib.sha1(usedforsecurity=False), Levels()
+        for samples in _chunks(recording, frames, Decode()._channel(sample)):
+            digest.update(np.ascontiguousarray(samples).data)
+            levels.add(samples)
+        content = digest.hexdigest()
+        yield from rules.on_audio(levels)
+    clip.digest = keyed(content, sample.language, *map(sample.fields.get, _TASK_FIELDS))
+
+
+def _chunks(recording: Recording, frames: Frames, channel: int | str) -> Iterator[Floats]:
+    """Of equal lengths: a header may overstate by a few frames, and a last chunk of only those would be empty."""
+    count = -(-frames.length * recording.channels // _CHUNK_SAMPLES)
+    for start, end in itertools.pairwise(frames.length * number // count for number in range(count + 1)):
+        samples = read_frames(recording, Frames(frames.start + start, end - start))
+        yield select_channel(samples, channel)[:, None] if isinstance(channel, int) else samples

@@ -1,0 +1,55 @@
+"""The files that a check writes: never over what it reads, and whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.jobs.targets import check_writable
+from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.table import AUDIO_NAME
+
+_OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
+"""They may belong to the corpus, which cannot be known before its rows are read."""
+
+
+def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> None:
+    """Before the corpus is read, which may take hours."""
+    corpora = [corpus for part in pipeline._definition.parts for corpus in part.per_shard()]
+    files = [file for corpus in corpora for stage, _ in corpus.links for file in stage.files]
+    inputs = set(map(_identity, [str(source), *files, *(file for corpus in corpora for file in corpus.files)]))
+    seen: set[str] = set()
+    for target in targets:
+        if os.path.isdir(target) or os.path.realpath(target) in seen:
+            raise ConfigError(f"{target} is a folder, or is named twice; give each output a file of its own")
+        if _identity(target) in inputs:
+            raise ConfigError(f"{target} is one of the files being checked, so it is left alone; choose another name")
+        if target.exists() and _OTHER_FILES.search(target.name):
+            raise ConfigError(f"{target} is named as audio, a tar or a configuration is, so it is left alone")
+        check_writable(target)
+        seen.add(os.path.realpath(target))
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[BinaryIO]:
+    try:
+        with sole_writer(target) as part:
+            with open(part, "wb") as file:
+                yield file
+            publish(part, target)
+    except OSError as error:
+        raise ConfigError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def _identity(path: str | Path) -> object:
+    """The same through any link."""
+    try:
+        return (found := os.stat(path)).st_dev, found.st_ino
+    except (OSError, ValueError):
+        return os.path.abspath(path)

@@ -1,0 +1,101 @@
+"""Writing a pipeline's codes or tokens to files, shard by shard, so that a killed export can go on."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+from asrdata.engine.identity.contents import contents_hash
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.export.formats import FORMATS, Format, Record
+from asrdata.jobs.parallel_load import parallel_load
+from asrdata.jobs.work_folder import Piece, emptied, work_folder
+from asrdata.jobs.workers import Workers
+from asrdata.model.report import Report
+from asrdata.model.sample import Sample
+from asrdata.stages.codec.files import STEM_KEYS
+from asrdata.stages.codec.tokens import PackTokens, Tokenizing
+from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
+from asrdata.validation import check_choice
+
+_SAMPLES_AT_A_TIME = 4
+
+
+def export(
+    pipeline: Pipeline,
+    out: str | os.PathLike[str],
+    format: Literal["npy", "jsonl", "megatron"] = "npy",
+    *,
+    num_workers: int | None = None,
+    ray: str | None = None,
+    overwrite: bool = False,
+) -> Report:
+    """Write every sample once, in the corpus's order, and return the account.
+
+    `out` is a folder for "npy", a file for "jsonl", and the prefix of `_text_document.bin` and `.idx` for "megatron".
+    By default it works in this process, or with `ray` on all the cores of that cluster.
+    """
+    workers = Workers(0 if num_workers is None and ray is None else num_workers, ray)
+    check_choice("format", format, FORMATS)
+    if any(isinstance(link.stage, PackTokens) for part in pipeline._definition.parts for link in part.links):
+        raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
+    out, source = Path(out).expanduser().absolute(), pipeline._single_pass("an export")
+    stages = (link.stage for part in source._definition.parts for link in part.load)
+    layouts = [stage.layout for stage in stages if isinstance(stage, Tokenizing)]
+    if format == "jsonl" and len({layout.name for layout in layouts}) > 1:
+        raise ConfigError("the chained pipelines have different codecs: export them one by one")
+    if format == "npy" and layouts:
+        logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
+    vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
+    writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
+    with work_folder("export", out, writer.targets, source, overwrite) as work:
+        shards = {Piece(work / f"{number:05}"): shard for number, shard in enumerate(source.to_shards())}
+        report = _export_shards(shards, writer, workers, emptied(work / "spare"))
+        if not report.delivered:
+            raise DataError(f"there is nothing to export: {report}")
+        writer.join(list(shards), emptied(work / "spare"))
+    return report
+
+
+def _export_shards(shards: dict[Piece, Pipeline], writer: Format, workers: Workers, spare: Path) -> Report:
+    """Those that an earlier run has not finished, from the same input and with the same stages."""
+
+    def key_of(shard: Pipeline) -> str:
+        return f"{writer.settings} {contents_hash(shard._definition, shard._epoch.value)[0]}"
+
+    keys = dict(zip(shards, workers.map(key_of, shards.values(), "planning"), strict=True))
+    kept = {piece: report for piece, key in keys.items() if (report := piece.kept(key))}
+    left, total = [piece for piece in shards if piece not in kept], sum(kept.values(), Report())
+    loads = parallel_load([shards[piece] for piece in left], _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting")
+    with closing(loads):
+        for piece, (batches, report) in zip(left, loads, strict=True):
+            total += piece.make(keys[piece], functools.partial(_write, writer, piece, batches, report))
+    return total
+
+
+def _write(writer: Format, piece: Piece, batches: Iterator[list[Record]], report: Report, folder: Path) -> Report:
+    writer.write(itertools.chain.from_iterable(batches), folder, piece.folder.name)
+    return report
+
+
+def _records(samples: list[Sample]) -> list[Record]:
+    records = []
+    for sample in samples:
+        known = {"id": sample.id, "text": sample.text, "lang": sample.language, "duration": sample.duration}
+        stale = {"codes_filepath", SEQUENCE_LENGTHS}
+        if sample.offset is not None:  # a song's sections and stems do not describe a part of it
+            stale |= {"splitted_lyrics", *STEM_KEYS}
+        row = {key: value for key, value in sample.fields.items() if key not in stale}
+        row |= {key: os.path.abspath(row[key]) for key in STEM_KEYS if os.path.exists(str(row.get(key, "")))}
+        row |= {key: value for key, value in known.items() if value is not None}
+        codes, tokens = (None if each is None else each.numpy(force=True) for each in (sample.codes, sample.tokens))
+        source = (sample.origin and sample.origin.member) or sample.id
+        records.append(Record(row, source, codes, tokens, sample.fields.get(SEQUENCE_LENGTHS)))
+    return records

@@ -1,0 +1,133 @@
+"""The formats of an export. Each writes a shard's samples into a folder, and later joins the folders."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.work_folder import Piece, concatenate, link, replacing_folder
+from asrdata.storage.atomic import publish
+
+MANIFEST = "manifest.jsonl"
+_UINT16_VOCAB = 65_500
+_MEGATRON_DTYPES = {"uint16": 8, "int32": 4}
+
+
+class Record(NamedTuple):
+    """A sample as it leaves a worker."""
+
+    row: dict[str, Any]
+    source: str
+    codes: NDArray[Any] | None
+    tokens: NDArray[Any] | None
+    sequence_lengths: list[int] | None
+
+
+class Format:
+    def __init__(self, out: Path, codec: str, vocab_size: int) -> None:
+        self.targets, self._codec, self._vocab_size = [out], codec, vocab_size
+        self.settings = f"{type(self).__name__} {codec} {vocab_size}"
+
+    def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
+        """`name` is what the folder is called in the result."""
+        raise NotImplementedError
+
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        """Replace the targets. `spare` is an empty folder on their file system."""
+        raise NotImplementedError
+
+
+class Npy(Format):
+    """A folder of `.npy` files with a manifest, which `codec_files` reads."""
+
+    def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
+        with open(folder / MANIFEST, "w") as manifest:
+            for number, record in enumerate(records):
+                if (codes := record.codes) is None:
+                    raise ConfigError("there are no codes to export: add CodecEncode, or start from codec_files")
+                narrow = not codes.size or (codes.min() >= 0 and codes.max() < 2**15)
+                np.save(folder / f"{number:06}.npy", codes.astype(np.int16) if narrow else codes)
+                print(_json({"codes_filepath": f"{name}/{number:06}.npy"} | record.row), file=manifest)
+
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        with replacing_folder("export", self.targets[0], spare) as new:
+            concatenate([piece.files / MANIFEST for piece in pieces], new / MANIFEST)
+            for piece in pieces:
+                (folder := new / piece.folder.name).mkdir()
+                for file in piece.files.glob("*.npy"):
+                    link(file, folder / file.name)
+
+
+class JsonLines(Format):
+    """YuE's: the ids as `text`, with `src` and `codec`."""
+
+    def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
+        with open(folder / "rows", "w") as file:
+            for record in records:
+                print(_json({"text": _tokens(record).tolist(), "src": record.source, "codec": self._codec}), file=file)
+
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        concatenate([piece.files / "rows" for piece in pieces], spare / "new")
+        publish(spare / "new", self.targets[0])
+
+
+class Megatron(Format):
+    """A sample is a document, of one sequence unless it says otherwise."""
+
+    def __init__(self, out: Path, codec: str, vocab_size: int) -> None:
+        super().__init__(out, codec, vocab_size)
+        self.targets = [out.with_name(f"{out.name}_text_document.{suffix}") for suffix in ("bin", "idx")]
+        self._dtype = np.dtype("<u2" if vocab_size < _UINT16_VOCAB else "<i4")
+
+    def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
+        documents = []
+        with open(folder / "bin", "wb") as file:
+            for record in records:
+                stored = (tokens := _tokens(record)).astype(self._dtype)
+                if (stored != tokens).any() or (tokens < 0).any():
+                    raise DataError(f"{record.source} has ids that do not fit a vocabulary of {self._vocab_size:,}")
+                file.write(stored.tobytes())
+                own = record.sequence_lengths
+                documents.append(own if own and sum(own) == len(tokens) else [len(tokens)])
+        np.save(folder / "lengths.npy", np.array([n for lengths in documents for n in lengths], "<i4"))
+        np.save(folder / "counts.npy", np.array(list(map(len, documents)), "<i8"))
+
+    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+        lengths, counts = (
+            np.concatenate([np.load(p.files / f"{name}.npy") for p in pieces]) for name in ("lengths", "counts")
+        )
+        offsets = (np.cumsum(lengths, dtype="<i8") - lengths) * self._dtype.itemsize
+        header = struct.pack(
+            "<9sQBQQ", b"MMIDIDX", 1, _MEGATRON_DTYPES[self._dtype.name], len(lengths), len(counts) + 1
+        )
+        boundaries = np.cumsum(np.append(0, counts), dtype="<i8")
+        (spare / "idx").write_bytes(b"".join([header, lengths.tobytes(), offsets.tobytes(), boundaries.tobytes()]))
+        concatenate([piece.files / "bin" for piece in pieces], spare / "bin")
+        self.targets[1].unlink(missing_ok=True)  # an old index must never describe new data
+        for target in self.targets:
+            publish(spare / target.suffix[1:], target)
+
+
+FORMATS: dict[str, type[Format]] = {"npy": Npy, "jsonl": JsonLines, "megatron": Megatron}
+
+
+def _tokens(record: Record) -> NDArray[Any]:
+    if record.tokens is None:
+        raise ConfigError("there are no tokens to export: add CodecTokenize, YueStage1 or YueStage2")
+    return record.tokens
+
+
+def _json(row: dict[str, Any]) -> str:
+    try:
+        return json.dumps(row)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"the fields of {row.get('id')!r} cannot be exported, as they are not JSON: {error}"
+        ) from None

@@ -1,0 +1,106 @@
+"""What a pack makes of a pipeline's stages, and of each sample."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from cytoolz import dissoc
+
+from asrdata.engine.chain import Link, Part
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.pack.encoding import Decoded, Encoding
+from asrdata.model.context import current
+from asrdata.model.sample import Sample, place
+from asrdata.model.stage import SampleStage, Scope, UserStage
+from asrdata.stages.augment.length import JoinClips, PadAudio, SpeedPerturb
+from asrdata.stages.augment.masks import SpecAugment
+from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
+from asrdata.stages.decode import OWN_CHANNEL, Decode
+from asrdata.stages.duration import Truncate, with_duration
+from asrdata.stages.edits import Cut, edits_of
+from asrdata.stages.features import FeatureStage
+from asrdata.stages.select import Filter, Map
+from asrdata.storage.sources import RemoteFile, as_blob
+
+_FOR_TRAINING = SpeedPerturb, PadAudio, JoinClips, Gain, Telephone, AddNoise, Reverberate, SpecAugment
+_MAY_NEED_AUDIO = Filter, Map, UserStage, Truncate
+_OWN_KEYS = ("audio_filepath", "duration", "offset", "text", "lang", "sampling_rate", "shard_id")
+
+
+def for_packing(pipeline: Pipeline) -> Pipeline:
+    """Load stages make tensors, which a tar does not hold. So they run only for a later stage that may need them."""
+
+    def trimmed(part: Part) -> Part:
+        users = [n for n, (s, _) in enumerate(part.load) if isinstance(s, _MAY_NEED_AUDIO)]
+        end = users[-1] + 1 if users else 0
+        needed = [
+            Link(dataclasses.replace(stage, keep_audio=True) if isinstance(stage, FeatureStage) else stage, key)
+            for stage, key in part.load[:end]
+        ]
+        rest = [link for link in part.load[end:] if link.stage.scope is not Scope.LOAD]
+        return dataclasses.replace(part, links=(*part.plan, *needed, *rest))
+
+    source = pipeline._single_pass("packing", without=_FOR_TRAINING)
+    return source._derive(parts=tuple(map(trimmed, source._definition.parts)))
+
+
+@dataclass(frozen=True)
+class Pack(SampleStage):
+    """Makes `source` the file to store, and `fields` the whole of its manifest row."""
+
+    encoding: Encoding
+
+    scope = Scope.LOAD
+
+    def apply(self, sample: Sample) -> Sample:
+        if sample.audio is None and not all(isinstance(edit, Cut) for edit in edits_of(sample).steps):
+            sample = Decode(channel="all").apply(sample)  # a row can describe no other edit
+        if sample.audio is not None:
+            sample = self._encoded(sample)
+        if sample.source is None:
+            raise DataError("it has no audio to pack", reason="no audio")
+        if not isinstance(source := as_blob(sample.source), RemoteFile) and not source.size:
+            raise DataError("the audio file is empty", reason="empty audio")
+        sample, seconds = with_duration(sample)
+        if not (0 < seconds < math.inf and 0 <= (sample.offset or 0) < math.inf):
+            raise DataError(f"its offset is {sample.offset} and its duration {seconds}", reason="malformed row")
+        return sample.replace(source=source, fields=_row(sample, seconds))
+
+    def _encoded(self, sample: Sample) -> Sample:
+        if sample.audio is None or not sample.sample_rate:
+            raise ConfigError(f"{place(sample)} has audio but no sample_rate")
+        audio = Decoded(torch.atleast_2d(torch.as_tensor(sample.audio)).float().numpy(force=True).T, sample.sample_rate)
+        rate = self.encoding.write(audio, file := io.BytesIO())
+        seconds = audio.frames / audio.sample_rate
+        if audio.channels == 1:  # the channel has been chosen
+            sample = sample.replace(fields=dissoc(sample.fields, OWN_CHANNEL))
+        return sample.replace(source=file.getvalue(), audio=None, offset=None, duration=seconds, sample_rate=rate)
+
+
+def _row(sample: Sample, seconds: float) -> dict[str, Any]:
+    known = {
+        "duration": float(seconds), "offset": None if sample.offset is None else float(sample.offset),
+        "text": sample.text, "lang": sample.language, "sampling_rate": sample.sample_rate and int(sample.sample_rate),
+    }  # fmt: skip
+    own = {key: value for key, value in known.items() if value is not None}
+    row = dict(own)
+    if OWN_CHANNEL in sample.fields:
+        current().note(f"row of one channel, named in {OWN_CHANNEL!r}, which NeMo does not heed")
+    for key, value in sample.fields.items():
+        if key == "shard_id" or (key in own and own[key] == value):
+            continue
+        # A reader takes "Offset" for the offset too, unless the row has that.
+        if key in _OWN_KEYS or ((plain := str(key).strip().lower()) in _OWN_KEYS and plain not in own):
+            renamed = f"source_{key}"
+            while renamed in sample.fields:
+                renamed = f"source_{renamed}"
+            current().report.notes[f"field {key!r} stored as {renamed!r}"] += 1
+            key = renamed
+        row[key] = value
+    return row

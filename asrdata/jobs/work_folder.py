@@ -1,0 +1,121 @@
+"""The hidden folder in which a long job keeps what it has finished, so that it can go on after a kill."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, StorageError
+from asrdata.jobs.targets import check_writable
+from asrdata.model.report import Report
+from asrdata.storage.atomic import sole_writer
+from asrdata.storage.table import AUDIO_NAME
+
+_RECEIPT = "receipt.json"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The files of one shard. They are kept for as long as its key, which covers all that they depend on, is."""
+
+    folder: Path
+
+    @property
+    def files(self) -> Path:
+        """This folder exists only once it is whole."""
+        return self.folder / "done"
+
+    def kept(self, key: str) -> Report | None:
+        try:
+            receipt = json.loads((self.files / _RECEIPT).read_text())
+        except (FileNotFoundError, ValueError):
+            return None
+        return Report.from_dict(receipt["report"]) if receipt["key"] == key else None
+
+    def make(self, key: str | None, write: Callable[[Path], Report]) -> Report:
+        """`write` fills a folder of its own, which a worker that outlives a killed run cannot share."""
+        (self.files / _RECEIPT).unlink(missing_ok=True)  # first, so that a kill cannot leave it vouching for the rest
+        (partial := emptied(self.folder) / uuid.uuid4().hex).mkdir()
+        report = write(partial)
+        (partial / _RECEIPT).write_text(json.dumps({"key": key, "report": report.as_dict()}))
+        partial.rename(self.files)
+        return report
+
+
+@contextmanager
+def work_folder(kind: str, out: Path, targets: Sequence[Path], source: Pipeline, overwrite: bool) -> Iterator[Path]:
+    """Beside `out`, and this run's alone. It is removed when the block ends without an error."""
+    if out in targets and (os.path.ismount(out) or out.resolve() == Path.cwd()):
+        raise ConfigError(
+            f"{out} is a mount point or the working directory, which cannot be replaced: name a path in it"
+        )
+    check_writable(out)
+    work = out.with_name(f".{out.name}.{kind}")
+    try:
+        with sole_writer(work):
+            _check_targets(kind, targets, source, overwrite, resuming=work.exists())
+            yield work
+            shutil.rmtree(work)
+    except OSError as error:
+        raise StorageError(f"cannot write {out}: {error}. Run it again to go on from what is finished") from error
+
+
+@contextmanager
+def replacing_folder(kind: str, out: Path, spare: Path) -> Iterator[Path]:
+    """A new folder in `spare`, which takes the place of `out` when the block ends."""
+    (new := spare / "new").mkdir()
+    _marker(new, kind).touch()
+    yield new
+    if out.exists():
+        out.rename(spare / "old")
+    new.rename(out)
+
+
+def link(file: Path, target: Path) -> None:
+    """Unlike moving, it leaves a piece whole until the result is in place."""
+    try:
+        target.hardlink_to(file)
+    except OSError:  # not every file system has links
+        shutil.copyfile(file, target)
+
+
+def concatenate(files: Iterable[Path], target: Path) -> None:
+    with open(target, "wb") as joined:
+        for file in files:
+            with open(file, "rb") as part:
+                shutil.copyfileobj(part, joined)
+
+
+def emptied(folder: Path) -> Path:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def _marker(folder: Path, kind: str) -> Path:
+    """In a folder that we made, which alone may be replaced."""
+    return folder / f".asrdata-{kind}"
+
+
+def _check_targets(kind: str, targets: Sequence[Path], source: Pipeline, overwrite: bool, resuming: bool) -> None:
+    found = [each for each in targets if each.exists() and not (each.is_dir() and not any(each.iterdir()))]
+    corpora = [corpus for part in source._definition.parts for corpus in part.per_shard()] if found else []
+    inputs = [path for c in corpora for path in itertools.chain(c.files, *(link.stage.files for link in c.links))]
+    for target in found:
+        if target.is_dir() and not _marker(target, kind).exists():
+            raise ConfigError(f"{target} is a folder that no {kind} made, so it is left alone")
+        if clip := next((name for _, _, names in os.walk(target) for name in names if AUDIO_NAME.search(name)), None):
+            raise ConfigError(f"{target} holds audio that no {kind} wrote, such as {clip!r}, so it is left alone")
+        if any(Path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
+            raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
+    if found and not overwrite and not (resuming and len(found) < len(targets)):
+        raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")

@@ -1,0 +1,104 @@
+"""Workers on this machine. They are forked, so they need no `__main__` guard, and nothing is pickled for them."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+
+from asrdata.jobs.workers.pool import outcome
+
+_POLL_SECONDS = 0.1
+
+
+class Processes:
+    def __init__(self, size: int, fn: Callable[[Any], object], jobs: Sequence[object]) -> None:
+        self._fn, self._jobs = fn, jobs
+        self._processes: dict[Connection, BaseProcess] = {}
+        self._busy: dict[Connection, int] = {}
+        try:
+            for _ in range(size):  # now, before the progress bar starts its thread
+                self._fork()
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, number: int) -> None:
+        line = next((each for each in self._processes if each not in self._busy), None) or self._fork()
+        self._busy[line] = number
+        with suppress(ConnectionError):  # `wait` will find it dead
+            line.send(number)
+
+    def wait(self) -> tuple[int, bytes | str]:
+        line = min(
+            (each for each in wait(list(self._busy)) if isinstance(each, Connection)), key=self._busy.__getitem__
+        )
+        number = self._busy.pop(line)
+        try:
+            return number, line.recv_bytes()
+        except (EOFError, OSError):
+            status = self._end(line)
+            return number, signal.strsignal(-status) or "killed" if status < 0 else f"exit status {status}"
+
+    def close(self) -> None:
+        for line in list(self._processes):
+            self._end(line)
+
+    def _fork(self) -> Connection:
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._fn, self._jobs, os.getpid()), daemon=True)
+        with theirs, _without_collection():
+            process.start()
+        self._processes[ours] = process
+        return ours
+
+    def _end(self, line: Connection) -> int:
+        process = self._processes.pop(line)
+        process.kill()
+        process.join()
+        line.close()
+        return process.exitcode or 0
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A child must not free its parent's garbage: PyAV's, for one, would wait for threads that the fork left behind."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _serve(line: Connection, fn: Callable[[Any], object], jobs: Sequence[object], parent: int) -> None:
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGINT, lambda *_: None)  # the parent's to handle; commands would inherit SIG_IGN
+    sys.stderr = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # the bar's lock may be held for ever here
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    torch.set_num_threads(1)
+    while True:
+        result = outcome(functools.partial(fn, jobs[line.recv()]))
+        sys.stdout.flush()
+        line.send_bytes(result)
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+    os._exit(1)

@@ -1,0 +1,1 @@
+"""What every other part is written in: samples, batches, sources, stages and the account of rows."""

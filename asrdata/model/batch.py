@@ -1,0 +1,199 @@
+"""Padded batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from asrdata.audio.wav import Unconverted
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.sample import Sample, place
+from asrdata.model.shared_memory import SMALL_BYTES, allocate
+from asrdata.validation import check_choice, check_number
+
+# For each padded tensor: the attribute that holds its lengths, and the axis along which it is padded.
+_PADDED = {
+    "audio": ("audio_lengths", -1),
+    "features": ("feature_lengths", 0),
+    "labels": ("label_lengths", 0),
+    "codes": ("code_lengths", -1),
+    "tokens": ("token_lengths", 0),
+}
+
+_Part = torch.Tensor | Unconverted
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    """Samples side by side. Tensors are padded on the right; those that no sample has are None."""
+
+    ids: list[str]
+    texts: list[str | None] = field(default_factory=list)
+    fields: list[dict[str, Any]] = field(default_factory=list)
+    languages: list[str | None] = field(default_factory=list)
+    durations: list[float | None] = field(default_factory=list)
+    sample_rate: int | None = None
+    audio: torch.Tensor | None = None
+    audio_lengths: torch.Tensor | None = None
+    features: torch.Tensor | None = None
+    feature_lengths: torch.Tensor | None = None
+    labels: torch.Tensor | None = None
+    label_lengths: torch.Tensor | None = None
+    codes: torch.Tensor | None = None
+    code_lengths: torch.Tensor | None = None
+    tokens: torch.Tensor | None = None
+    token_lengths: torch.Tensor | None = None
+    boundaries: list[list[int]] | None = None
+    """After `PackTokens`: for each row of `tokens`, where its samples start, and where the last one ends."""
+    is_filler: bool = False
+    """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
+    position: Any = None
+    """Where the pipeline stands once this batch's step is done. For `Loader.state_dict(after=batch)`."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        return self._map_tensors(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Batch:
+        return self._map_tensors(torch.Tensor.pin_memory)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The attributes that are not None. Tensors are shared, not copied."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def as_nemo(self) -> tuple[torch.Tensor | None, ...]:
+        """NeMo's `(audio, audio_lengths, tokens, token_lengths)`. Its tokens are our `labels`, or else `tokens`."""
+        if self.audio is None:
+            raise ConfigError("as_nemo needs audio: add Decode, and give any feature stage keep_audio=True")
+        ids, lengths = (self.tokens, self.token_lengths) if self.labels is None else (self.labels, self.label_lengths)
+        return self.audio, self.audio_lengths, None if ids is None else ids.long(), lengths
+
+    def __repr__(self) -> str:
+        shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in _PADDED]
+        return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
+        """From a worker, small tensors go as arrays: each shared tensor costs a round trip between the processes."""
+        tensors = self._tensors() if get_worker_info() else {}
+        small = {name: tensor.numpy() for name, tensor in tensors.items() if _is_small(tensor)}
+        return vars(self) | small, list(small)
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[str]]) -> None:
+        values, arrays = state
+        vars(self).update(values, **{name: torch.from_numpy(values[name]) for name in arrays})
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, torch.Tensor)}
+
+    def _map_tensors(self, fn: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
+        changes: dict[str, Any] = {name: fn(tensor) for name, tensor in self._tensors().items()}
+        return dataclasses.replace(self, **changes)
+
+
+def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = None) -> Batch:
+    """Pad samples into a `Batch`, with zeros unless `pad_values` says otherwise, as in `{"labels": -100}`.
+
+    Filler samples are left out unless there is nothing else, since a batch that exists needs no filling.
+    """
+    pad_values = pad_values or {}
+    check_pad_values(pad_values)
+    samples = list(samples)
+    if not samples or not all(isinstance(sample, Sample) for sample in samples):
+        raise ConfigError(
+            "collate takes one or more Samples. If the pipeline has a batching stage, give DataLoader "
+            "batch_size=None and no collate_fn"
+        )
+    samples = [sample for sample in samples if not sample.is_filler] or samples
+    batch = Batch(
+        ids=[sample.id for sample in samples],
+        texts=[sample.text for sample in samples],
+        fields=[sample.fields for sample in samples],
+        languages=[sample.language for sample in samples],
+        durations=[sample.duration for sample in samples],
+        sample_rate=_common_rate(samples),
+        is_filler=samples[0].is_filler,
+    )
+    for name, (lengths_name, axis) in _PADDED.items():
+        values = list(map(operator.attrgetter(name), samples))
+        if set(map(type, values)) != {NoneType}:
+            tensors = _alike_tensors(samples, values, name, axis)
+            lengths = [tensor.shape[axis] for tensor in tensors]
+            setattr(batch, name, _pad(tensors, lengths, axis, pad_values.get(name, 0)))
+            setattr(batch, lengths_name, torch.tensor(lengths, dtype=torch.int64))
+    return batch
+
+
+def check_pad_values(pad_values: object) -> None:
+    if not isinstance(pad_values, Mapping):
+        raise ConfigError(f"pad_values maps names to numbers, as in {{'labels': -100}}; got {pad_values!r}")
+    for name, value in pad_values.items():
+        check_choice("padded tensor", name, _PADDED)
+        check_number(f"the pad value of {name}", value)
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    is_plain = tensor.is_cpu and tensor.dtype in (torch.int32, torch.int64, torch.float32) and not tensor.requires_grad
+    return is_plain and not tensor.is_sparse and tensor.nbytes < SMALL_BYTES
+
+
+def _common_rate(samples: Sequence[Sample]) -> int | None:
+    first = samples[0]
+    for sample in samples:
+        if sample.sample_rate != first.sample_rate:
+            if sample.audio is None and sample.features is None:
+                return None
+            raise DataError(
+                f"one batch mixes sample rates: {first.sample_rate} Hz ({place(first)}) and "
+                f"{sample.sample_rate} Hz ({place(sample)}). Resample with Decode(sample_rate=...)"
+            )
+    return first.sample_rate
+
+
+def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis: int) -> list[_Part]:
+    """The samples' tensors, which may differ in length only."""
+    for sample, value in zip(samples, values, strict=True):
+        if value is None:
+            raise DataError(f"{place(sample)}: it has no {name}, but others in its batch do")
+    tensors = [value if isinstance(value, _Part) else torch.as_tensor(value) for value in values]
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    others = slice(1, None) if axis == 0 else slice(-1)
+    for sample, shape in zip(samples, shapes, strict=True):
+        if shape[others] != shapes[0][others]:
+            fix = '. Choose one channel, as with Decode(channel="mean")' if name == "audio" else ""
+            raise DataError(
+                f"one batch mixes {name} of shapes {shapes[0]} ({place(samples[0])}) and {shape} ({place(sample)}){fix}"
+            )
+    return tensors
+
+
+def _pad(parts: Sequence[_Part], lengths: list[int], axis: int, value: float) -> torch.Tensor:
+    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
+    dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype if tensors else torch.float32}
+    dtype = functools.reduce(torch.promote_types, dtypes)
+    if value < 0 and not dtype.is_signed:
+        dtype = torch.int64
+    shape = len(parts), *parts[lengths.index(max(lengths))].shape
+    padded, view = allocate(shape, dtype, tensors[0].device if tensors else torch.device("cpu"))
+    rows: Any
+    try:  # NumPy slices and copies in half the time, and on one thread
+        rows, sources = view.numpy(), [part.numpy() if isinstance(part, torch.Tensor) else part for part in parts]
+    except (TypeError, RuntimeError):  # another device, a type that it lacks, or a gradient
+        rows, sources = view, list(parts)  # type: ignore[arg-type]
+    before = () if axis == 0 else (...,)
+    for row, (source, length) in enumerate(zip(sources, lengths, strict=True)):
+        if isinstance(source, Unconverted):
+            source.convert_into(rows[row, :length])
+        else:
+            rows[(row, *before, slice(length))] = source
+        rows[(row, *before, slice(length, None))] = value
+    return padded

@@ -1,1 +1,0 @@
-"""Corpora whose transcripts are in a TSV or CSV, beside tars or loose files."""
