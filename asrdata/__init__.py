@@ -10,17 +10,17 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.formats.audiofolder import audiofolder
 from asrdata.formats.codec_files import codec_files
 from asrdata.formats.common_voice import common_voice
+from asrdata.formats.corpus import corpus
 from asrdata.formats.deepspeech import deepspeech_cache, deepspeech_csv
-from asrdata.formats.hf_parquet_ import hf_parquet
+from asrdata.formats.hf_parquet import hf_parquet
 from asrdata.formats.kaldi import kaldi
-from asrdata.formats.lhotse_ import lhotse_cuts, lhotse_shar
+from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.formats.librispeech import librispeech
 from asrdata.formats.ljspeech import ljspeech
-from asrdata.formats.nemo.join import JoinManifest, SkipMarked
-from asrdata.formats.nemo_ import nemo, nemo_tarred
+from asrdata.formats.nemo import nemo, nemo_tarred
+from asrdata.formats.nemo.join import JoinManifest
 from asrdata.formats.nemo_config import from_nemo_config
 from asrdata.formats.reazonspeech import reazonspeech
-from asrdata.formats.recognise import corpus
 from asrdata.formats.shards import shards
 from asrdata.formats.shared.tars import OpenTar
 from asrdata.formats.tar_table import tar_table
@@ -28,15 +28,17 @@ from asrdata.formats.tar_table.join import JoinTable
 from asrdata.formats.webdataset import webdataset
 from asrdata.formats.wenet import wenet
 from asrdata.jobs.cache import cached
+from asrdata.jobs.check import check
 from asrdata.jobs.export import export
 from asrdata.jobs.pack import pack
 from asrdata.model.batch import Batch, collate
 from asrdata.model.context import rng
+from asrdata.model.registry import register_source, register_stage
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, Shard
+from asrdata.model.source import Source
 from asrdata.model.stage import needs_audio
 from asrdata.recipe import from_yaml
-from asrdata.recipe.names import register_stage
 from asrdata.stages.attach import AttachLines, AttachRandomLine
 from asrdata.stages.augment.length import CutWindows, JoinClips, PadAudio, SpeedPerturb
 from asrdata.stages.augment.masks import SpecAugment
@@ -50,7 +52,7 @@ from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
-from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map
+from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map, SkipMarked
 from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.patterns import expand_shards
@@ -102,6 +104,7 @@ __all__ = [
     "Shard",
     "Shuffle",
     "SkipMarked",
+    "Source",
     "SpecAugment",
     "SpeedPerturb",
     "StackContext",
@@ -114,6 +117,7 @@ __all__ = [
     "YueStage2",
     "audiofolder",
     "cached",
+    "check",
     "codec_files",
     "collate",
     "common_voice",
@@ -136,6 +140,7 @@ __all__ = [
     "nemo_tarred",
     "pack",
     "reazonspeech",
+    "register_source",
     "register_stage",
     "rng",
     "shards",

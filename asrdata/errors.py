@@ -16,13 +16,14 @@ class ConfigError(ValueError):
 class DataError(ValueError):
     """The data is wrong.
 
-    `reason` is the short label under which `on_error="skip"` counts the error. It is optional because
-    DataLoader rebuilds a worker's exception from its message alone.
+    `reason` is the short label under which `on_error="skip"` counts the error. `line` is for an error that a
+    `Source` yields: the line of its shard, from 1. Both are optional because DataLoader rebuilds a worker's
+    exception from its message alone.
     """
 
-    def __init__(self, message: str = "", *, reason: str | None = None) -> None:
+    def __init__(self, message: str = "", *, reason: str | None = None, line: int | None = None) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason, self.line = reason, line
 
     def __str__(self) -> str:
         return without_queries(super().__str__())
@@ -40,6 +41,11 @@ def without_queries(message: str) -> str:
 def encodable(message: str) -> str:
     """For storing. A file's name need not be valid Unicode."""
     return without_queries(message).encode(errors="backslashreplace").decode()
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """The note is shown under the traceback from Python 3.11 on."""
+    error.__dict__.setdefault("__notes__", []).append(note)
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> ConfigError:

@@ -1,4 +1,4 @@
-"""Check a stage of your own against the contract that the built-in stages pass."""
+"""Check a stage or a source of your own against the contract that the built-in ones pass."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import pickle
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +15,17 @@ import cloudpickle
 import numpy as np
 import torch
 
+from asrdata.engine.sources import UserSource
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.model.component import Scope
 from asrdata.model.context import Context
 from asrdata.model.sample import Sample, Shard
-from asrdata.model.stage import Scope, Stage, StageLike, as_stage
+from asrdata.model.source import Source
+from asrdata.model.stage import Stage, StageLike, as_stage
+from asrdata.storage.addresses import address_of
 from asrdata.storage.blob import Blob
 
-__all__ = ["check_stage"]
+__all__ = ["check_source", "check_stage"]
 
 
 def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any]:
@@ -31,8 +37,8 @@ def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any
     - survive pickling, which is how it reaches spawned workers;
     - leave the global random generators alone, and draw from `asrdata.rng`;
     - give the same output whenever it is called, keeping nothing between calls;
-    - if it makes audio or features, be marked with `asrdata.needs_audio`;
-    - if so marked, treat a sample alike whatever its neighbours are, as the last step's batches are re-cut.
+    - if it makes audio or features, have `asrdata.needs_audio`;
+    - if it has, treat a sample alike whatever its neighbours are, as the last step's batches are re-cut.
     """
     wrapped, inputs = as_stage(stage), list(samples)
 
@@ -67,12 +73,64 @@ def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any
         same = {s.id: _plain(s) for s in alone} == {s.id: _plain(s) for s in output}
         require(same, "treats a sample differently when its neighbours change")
     elif stage is not wrapped:
-        require(not _adds_payload(inputs, made), "makes audio or features; mark it with @asrdata.needs_audio")
+        require(not _adds_payload(inputs, made), "makes audio or features; give it @asrdata.needs_audio")
     return output
 
 
+def check_source(source: Source) -> list[Sample | DataError]:
+    """Read all of `source` and return its rows, or raise `AssertionError` with the rule broken.
+
+    A source must:
+
+    - list the same shards, at least one, on every call;
+    - yield a `Sample` or a `DataError` for each row, and raise no `DataError`, which loses the rest of the shard;
+    - give its samples distinct ids, and leave their audio undecoded;
+    - survive pickling, and leave the global random generators alone;
+    - give the same rows for a shard whenever it is read, whichever were read before it.
+    """
+
+    def require(holds: object, rule: str) -> None:
+        if not holds:
+            raise AssertionError(f"the source {type(source).__name__} {rule}")
+
+    def rows_of(reading: Source, shard: Shard) -> list[Any]:
+        try:
+            return list(reading.read(shard))
+        except DataError as error:
+            raise AssertionError(f"the source raises on {shard.path}; yield the error instead: {error}") from error
+
+    require(isinstance(source, Source), "is no instance of asrdata.Source")
+    try:
+        twin = pickle.loads(cloudpickle.dumps(source))
+    except Exception as error:
+        raise AssertionError(f"the source {type(source).__name__} cannot be pickled: {error}") from error
+    with _global_randomness(0):
+        before = _global_states()
+        try:
+            shards = UserSource.of(source).given_shards
+        except ConfigError as error:
+            raise AssertionError(str(error)) from None
+        by_shard = [rows_of(source, shard) for shard in shards]
+        require(_global_states() == before, "uses a global random generator; leave shuffling to Shuffle")
+    rows = [row for own in by_shard for row in own]
+    require(all(isinstance(row, Sample | DataError) for row in rows), "yields something other than Samples and errors")
+    samples = [row for row in rows if isinstance(row, Sample)]
+    require(samples, "yields no sample")
+    repeated = [name for name, count in Counter(sample.id for sample in samples).items() if count > 1]
+    require(not repeated, f"repeats the ids {listing(repeated)}")
+    require(all(sample.audio is None for sample in samples), "decodes audio in every worker; set `source` instead")
+
+    expected = _plain(by_shard)
+    with _global_randomness(1):
+        for each, when in (source, "on a second call"), (twin, "after pickling"):
+            require(UserSource.of(each).given_shards == shards, f"lists other shards {when}")
+            backwards = [rows_of(each, shard) for shard in reversed(shards)]
+            require(_plain(backwards[::-1]) == expected, f"gives other rows {when}, or in another order of shards")
+    return rows
+
+
 def _run(stage: Stage, inputs: list[Any]) -> list[Any]:
-    with Context(stage=stage.label).active():
+    with Context(stage=stage.label, standalone=True).active():
         return list(stage(iter(copy.deepcopy(inputs))))
 
 
@@ -100,7 +158,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, Blob):
-        return value.read()
+        return address_of(value) or value.read()
+    if isinstance(value, DataError):
+        return str(value), value.reason, value.line
     return repr(value) if isinstance(value, float) else value
 
 

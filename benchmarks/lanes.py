@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 import asrdata as ad
+from asrdata.engine.passes import seconds_by_stage
 from asrdata.engine.plan.lanes import PLANNERS
 from benchmarks.corpus import build, read_speech
 from benchmarks.measuring import bytes_read
@@ -34,7 +35,7 @@ def simulate(pipeline, workers, lanes):
         before, start = bytes_read(), time.perf_counter()
         clips += sum(map(len, own))
         total, read = total + time.perf_counter() - start, read + bytes_read() - before
-        loading += sum(own._accounts.seconds()[stage] for stage in LOADING)
+        loading += sum(seconds_by_stage(own)[stage] for stage in LOADING)
     return 1 - loading / total, read / clips
 
 

@@ -1,1 +1,1 @@
-"""Adapters for trainers that run the loop themselves. None imports its trainer."""
+"""Adapters for trainers and for `datasets`: the only code that touches their private names."""

@@ -10,7 +10,6 @@ import sys
 import traceback
 import warnings
 
-from asrdata.engine.options import Options
 from asrdata.errors import ConfigError
 
 _ACCELERATE = "accelerate.data_loader"
@@ -19,9 +18,12 @@ _BETWEEN = (__name__, "asrdata.engine.", "torch.", "torchdata.", "multiprocessin
 _USE_LIGHTNING_LOADER = "give Lightning asrdata.LightningLoader(trainer, pipeline, num_workers=...)"
 
 
-def check_pipeline_caller(options: Options) -> None:
-    """When a pipeline is iterated, or pickled for workers. A forked worker still has the stack of its parent."""
-    refuse_accelerate(options)
+def check_pipeline_caller(world_size: int | None) -> None:
+    """Refuse Accelerate, and warn of Lightning, when a pipeline is iterated or pickled for workers.
+
+    `world_size` is the pipeline's option. A forked worker still has the stack of its parent.
+    """
+    refuse_accelerate(world_size)
     lightning = _lightning_callers()
     if "loops.fit_loop" in lightning and "loops.evaluation_loop" not in lightning:
         warnings.warn(
@@ -31,9 +33,9 @@ def check_pipeline_caller(options: Options) -> None:
         )
 
 
-def refuse_accelerate(options: Options) -> None:
-    """Also on one process, so that a trial fails as the real job would."""
-    if options.world_size != 1 and _ACCELERATE in _modules():
+def refuse_accelerate(world_size: int | None) -> None:
+    """It refuses on one process too, so that a trial fails as the real job would."""
+    if world_size != 1 and _ACCELERATE in _modules():
         raise ConfigError(
             "Accelerate deals a dataset to the ranks, and a pipeline has done so already, so samples would be lost. "
             "Iterate asrdata.Loader(pipeline), which needs no `prepare`, and pass it to "

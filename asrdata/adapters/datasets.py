@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import copy
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import datasets
 import msgspec
@@ -18,54 +18,48 @@ import numpy as np
 import soundfile
 from datasets.iterable_dataset import ExamplesIterable
 
-from asrdata.engine.chain import Links, first
-from asrdata.engine.definition import Definition
-from asrdata.engine.load.run import Run
-from asrdata.engine.sync.channel import Accounts
-from asrdata.engine.topology import Topology
-from asrdata.errors import ConfigError, DataError
-from asrdata.model.sample import TENSORS, Sample, place
-from asrdata.model.stage import SampleStage, Scope
+from asrdata.errors import DataError
+from asrdata.model.component import Scope
+from asrdata.model.sample import Sample, place
+from asrdata.model.stage import SampleStage, Stage
+from asrdata.model.tensors import TENSORS
 from asrdata.randomness import keyed, shuffled
 from asrdata.stages.decode import Decode
 from asrdata.stages.edits import has_source
 
-if TYPE_CHECKING:
-    from asrdata.engine.pipeline import Pipeline
+
+class LoneShard(Protocol):
+    """One shard of a pipeline, with all its stages."""
+
+    @property
+    def stages(self) -> list[Stage]: ...
+
+    def samples(self, epoch: int) -> Iterator[Sample]: ...
 
 
-def to_dataset(pipeline: Pipeline) -> Any:
-    pipeline._refuse_mix("to_huggingface")
-    if pipeline._definition.endless:
-        raise ConfigError("to_huggingface takes a finite pipeline: leave out .repeat(), and repeat the dataset")
-    start = pipeline._definition.start(pipeline._epoch.value, pipeline._topology())
-    pipeline = pipeline.then(_DecodeUnloaded()).options(seed=start.seed, rank=0, world_size=1, even=False, lanes=1)
-    shards = [shard._definition for shard in pipeline.to_shards()]
-    sample = next(_samples(shards, start.epoch), Sample(""))
+def to_dataset(shards: Sequence[LoneShard], seed: int, epoch: int) -> Any:
+    sample = next(_samples(shards, epoch), Sample(""))
     tensors = {name: value for name in TENSORS if (value := getattr(sample, name)) is not None}
-    if any(first(_links(shard), Scope.SHUFFLE) for shard in shards):
-        shards = shuffled(shards, start.seed, start.epoch)
+    if any(stage.scope is Scope.SHUFFLE for shard in shards for stage in shard.stages):
+        shards = shuffled(shards, seed, epoch)
 
     text = datasets.Value("string")
     columns = {"id": text, "text": text, "language": text, "duration": datasets.Value("float64")}
     for name, tensor in tensors.items():
         columns[name] = _Audio(_common_rate(shards)) if name == "audio" else _nested_list(np.asarray(tensor))
     info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": _Fields()}))
-    return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": start.epoch}), info)
+    return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": epoch}), info)
 
 
 @dataclass(frozen=True)
-class _DecodeUnloaded(SampleStage):
+class DecodeUnloaded(SampleStage):
     """`Decode`, for a sample that has nothing yet in place of its audio."""
 
     scope = Scope.LOAD
-
-    @property
-    def label(self) -> str:
-        return "Decode"
+    stored_name = "Decode"
 
     def apply(self, sample: Sample) -> Sample:
-        is_loaded = sample._tensors().keys() - {"labels"}
+        is_loaded = any(TENSORS[name].is_timed for name in sample._tensors())
         return Decode().apply(sample) if has_source(sample) and not is_loaded else sample
 
 
@@ -112,14 +106,12 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _samples(shards: list[Definition], epoch: int) -> Iterator[Sample]:
-    for shard in shards:
-        for items, _ in Run(shard, shard.start(epoch, Topology()), Topology(), Accounts(), list).deliveries():
-            yield from items[0] if items and shard.batched else items
+def _samples(shards: Sequence[LoneShard], epoch: int) -> Iterator[Sample]:
+    return (sample for shard in shards for sample in shard.samples(epoch))
 
 
-def _rows(shards: list[Definition], epoch: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Encoded, since the way to Arrow passes over the features."""
+def _rows(shards: Sequence[LoneShard], epoch: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The rows, already encoded, since the way to Arrow does not call the features' encoders."""
     for sample in _samples(shards, epoch):
         row = {name: getattr(sample, name) for name in ("id", "text", "language", "duration")}
         row["fields"] = _Fields().encode_example(sample.fields)
@@ -133,14 +125,10 @@ def _rows(shards: list[Definition], epoch: int) -> Iterator[tuple[str, dict[str,
         yield sample.id, row
 
 
-def _links(shard: Definition) -> Links:
-    return shard.parts[0].corpora[0].links + shard.parts[0].links
-
-
-def _common_rate(shards: list[Definition]) -> int | None:
+def _common_rate(shards: Sequence[LoneShard]) -> int | None:
     """The rate that every shard is decoded to, if there is one."""
-    decoders = ([link.stage for link in _links(shard) if isinstance(link.stage, Decode)] for shard in shards)
-    rates = {stages[-1].sample_rate if stages else None for stages in decoders}
+    decoders = ([stage.decoding for stage in shard.stages if stage.decoding] for shard in shards)
+    rates = {own[-1].sample_rate if own else None for own in decoders}
     return rates.pop() if len(rates) == 1 else None
 
 

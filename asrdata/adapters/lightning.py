@@ -49,7 +49,7 @@ class LightningLoader(Loader):
         if self._trainer.training and (validation is None or self not in validation.flattened):
             yield from self._train()
         else:
-            self.set_epoch(self.pipeline._epoch.value)
+            self._restart()
             yield from map(_without_position, self._rest_of_epoch())
 
     def _train(self) -> Iterator[Any]:
@@ -59,7 +59,7 @@ class LightningLoader(Loader):
                 "a LightningLoader must be the only training loader: join several corpora with + or asrdata.mix"
             )
         if self._trail and self._trail.is_undone():
-            self.set_epoch(self.pipeline._epoch.value)
+            self._restart()
             self._join(trainer.fit_loop)
         elif self._trail:  # Lightning has thrown away what it had read ahead
             self.load_state_dict(self._state_at(self._trail.caught_up().trained))

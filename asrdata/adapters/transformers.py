@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from asrdata.engine.loader import Loader
+from asrdata.engine.passes import outline
 from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.resume.position import Position
 from asrdata.errors import ConfigError
@@ -108,7 +109,7 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
             raise ConfigError("give the trainer the pipeline itself, and dataloader_num_workers among its arguments")
         if not isinstance(dataset, Pipeline):
             return None
-        if dataset._definition.endless and not is_training:
+        if outline(dataset).endless and not is_training:
             raise ConfigError(
                 "evaluation would never end on a mix or a repeated pipeline. Chain corpora with +, "
                 "or give a NeMo config force_finite"
@@ -121,7 +122,7 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
         loader = Loader(
             dataset.options(even=True),  # the trainer's ranks meet at every step, also in evaluation
             args.dataloader_num_workers,
-            batch_size=None if dataset._definition.batched else batch_size,
+            batch_size=None if outline(dataset).batched else batch_size,
             collate_fn=functools.partial(_collate, self.data_collator),
             pin_memory=args.dataloader_pin_memory,
             persistent_workers=args.dataloader_persistent_workers and is_training,

@@ -12,8 +12,7 @@ import typer
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.formats.recognise import corpus
-from asrdata.recipe import read_recipe
+from asrdata.recipe import read_source
 from asrdata.storage.yaml_file import parse_yaml
 
 Variables = Annotated[
@@ -21,9 +20,9 @@ Variables = Annotated[
 ]
 Modules = Annotated[
     list[str] | None,
-    typer.Option("--import", metavar="MODULE", help="A module or .py file that registers your own stages."),
+    typer.Option("--import", metavar="MODULE", help="A module or .py file that registers your own stages and sources."),
 ]
-Source = Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus, or a recipe in YAML.")]
+PathOrRecipe = Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus, or a recipe in YAML.")]
 WorkerCount = Annotated[
     int | None, typer.Option("--workers", min=0, help="Processes; by default one for each core. 0 starts none.")
 ]
@@ -35,22 +34,11 @@ RayAddress = Annotated[
 ]
 
 
-def read_source(
-    path: Path,
-    variables: list[str] | None,
-    modules: list[str] | None,
-    *,
-    up_to_cache: bool = True,
-    allow_pipes: bool = False,
+def open_source(
+    path: Path, variables: list[str] | None, modules: list[str] | None, *, allow_pipes: bool = False
 ) -> Pipeline:
-    """A recipe's pipeline, by default without building its cache; or the corpus at `path`."""
-    values = prepare_recipe(variables, modules)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        pipeline = read_recipe(path, values, up_to_cache=up_to_cache)[0]
-    elif values:
-        raise ConfigError(f"{path} is no recipe, so it takes no variables")
-    else:
-        pipeline = corpus(path)
+    """The pipeline of a command's PATH_OR_RECIPE."""
+    pipeline = read_source(path, prepare_recipe(variables, modules))
     return pipeline.options(allow_pipes=True) if allow_pipes else pipeline
 
 

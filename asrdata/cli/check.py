@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import err, out, reporting_errors
 from asrdata.jobs.check import open_check, wording
 from asrdata.jobs.check.examples import collect_examples
 from asrdata.jobs.check.marking import plan_copies, write_copy
 from asrdata.jobs.check.outputs import check_targets, writing
 from asrdata.jobs.check.page import render_page
-from asrdata.jobs.check.result import LISTED, Result
+from asrdata.jobs.check.result import LISTED
 from asrdata.jobs.check.rules import Rules
 from asrdata.jobs.workers import Workers
 from asrdata.text.printable import one_line
-
-_LISTED_IN_A_TERMINAL = 10
 
 
 def _limit(help: str, **more: Any) -> Any:
@@ -31,7 +28,7 @@ def _limit(help: str, **more: Any) -> Any:
 
 
 def check(
-    source: Source,
+    source: PathOrRecipe,
     variables: Variables = None,
     quick: Annotated[bool, typer.Option("--quick", help="Read headers only, and decode nothing.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
@@ -42,7 +39,7 @@ def check(
     ] = None,
     listed: Annotated[
         int | None,
-        typer.Option(min=0, help=f"Places for each kind: {_LISTED_IN_A_TERMINAL} as text, {LISTED} in JSON and HTML."),
+        typer.Option(min=0, help=f"Places for each kind: {wording.LISTED_AS_TEXT} as text, {LISTED} in JSON and HTML."),
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
     allow_pipes: AllowPipes = False,
@@ -65,7 +62,7 @@ def check(
     with reporting_errors(), redirect_stdout(sys.stderr if as_json else stdout):
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
         rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
-        pipeline = read_source(source, variables, modules, allow_pipes=allow_pipes)
+        pipeline = open_source(source, variables, modules, allow_pipes=allow_pipes)
         with open_check(pipeline, pool) as opened:
             copies = plan_copies(opened, write_manifest) if write_manifest else []
             check_targets([copy.target for copy in copies] + ([html] if html else []), pipeline, source)
@@ -73,7 +70,7 @@ def check(
             if as_json:
                 print(json.dumps(result.as_dict(), indent=2), file=stdout)
             else:
-                out.print("\n".join(map(one_line, _lines(result, _LISTED_IN_A_TERMINAL if listed is None else listed))))
+                out.print(wording.summary(result, wording.LISTED_AS_TEXT if listed is None else listed))
             for copy in copies:
                 write_copy(opened, copy)
             if html:
@@ -83,19 +80,3 @@ def check(
             for target in filter(None, (write_manifest, html)):
                 err.print(one_line(f"wrote {target}"))
     raise typer.Exit(1 if result.faults else 0)
-
-
-def _lines(result: Result, most: int) -> Iterator[str]:
-    """The summary comes last, where a terminal leaves it in view."""
-    for label, kinds in ("note", result.notes), ("fault", result.faults):
-        for kind in kinds:
-            yield f"{kind.name}: {wording.counted(kind.count, label)}"
-            findings, unlisted = kind.first(most)
-            for finding in findings:
-                times = f" ({finding.times:,} times)" if finding.times > 1 else ""
-                yield f"  {': '.join(filter(None, (wording.where(finding), finding.message)))}{times}"
-            if unlisted:
-                yield f"  and {unlisted:,} more; --listed sets how many are shown"
-            yield ""
-    yield wording.verdict(result) + (", from headers only" if result.rules.quick else "")
-    yield from (f"  {label:<13} {text}" for label, text in wording.facts(result).items())

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 import typer
 
-from asrdata.cli.arguments import Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.arguments import Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import out, printable, reporting_errors
 from asrdata.engine.plan.corpus_shuffle import CorpusShuffle
 from asrdata.engine.plan.reading import Reader
-from asrdata.formats.shared.loose import TableBlock
-from asrdata.formats.tar_table.index import TarIndex
 from asrdata.jobs.index import IndexedTar, build_indexes
 from asrdata.jobs.workers import Workers
 from asrdata.storage.index import index_folder
@@ -19,7 +17,7 @@ from asrdata.storage.locations import nominal_path
 
 
 def index(
-    source: Source,
+    source: PathOrRecipe,
     variables: Variables = None,
     workers: WorkerCount = None,
     ray: RayAddress = None,
@@ -27,7 +25,7 @@ def index(
 ) -> None:
     """Build a corpus's indexes ahead of training. Remote tars are then read by ranges."""
     with reporting_errors():
-        readers, tars = build_indexes(read_source(source, variables, modules)._definition, Workers(workers, ray))
+        readers, tars = build_indexes(open_source(source, variables, modules), Workers(workers, ray))
         for line in *(line for reader in readers for line in _about_rows(reader)), *_about_tars(tars):
             out.print(printable(line))
         out.print(printable(f"The indexes are current, in {index_folder()}"))
@@ -36,16 +34,14 @@ def index(
 
 
 def _about_rows(reader: Reader) -> Iterator[str]:
-    survey = reader.survey
-    indexes = {shard.index.path: shard.index for shard in survey.shards if isinstance(shard, TableBlock)}
-    for each in [survey.rows.index] if isinstance(survey.rows, TarIndex) else indexes.values():
+    for each in reader.source.row_indexes():
         rows, samples, seconds = (each.summary[name] for name in ("rows", "samples", "seconds"))
         yield f"{rows:,} rows: {samples:,} samples, {seconds / 3600:,.2f} hours"
         for reason, (count, examples) in each.summary.get("losses", {}).items():
             if count:
                 yield f"  {count:,} x {reason}, such as {examples[0]}"
     if isinstance(reader, CorpusShuffle):
-        yield f"{reader.rows:,} samples to shuffle across"
+        yield f"{reader.size:,} samples to shuffle across"
 
 
 def _about_tars(tars: list[IndexedTar]) -> Iterator[str]:

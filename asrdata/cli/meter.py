@@ -6,6 +6,7 @@ import time
 
 from asrdata.model.batch import Batch
 from asrdata.model.sample import Sample
+from asrdata.model.tensors import TENSORS
 
 
 class Meter:
@@ -57,8 +58,9 @@ class Meter:
 
 
 def _lengths(batch: Batch) -> list[float]:
-    for lengths in batch.feature_lengths, batch.audio_lengths, batch.token_lengths, batch.code_lengths:
-        if lengths is not None:
+    """Of the tensor that was made last, which is the one that the model most likely gets."""
+    for kind in reversed(TENSORS.values()):
+        if kind.is_timed and (lengths := getattr(batch, kind.lengths)) is not None:
             return list(lengths.tolist())
     return [seconds or 0 for seconds in batch.durations]
 

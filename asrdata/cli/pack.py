@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata.cli.arguments import AllowPipes, Modules, RayAddress, Source, Variables, WorkerCount, read_source
+from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import out, printable, reporting_errors
 from asrdata.jobs import pack as packing
 
 
 def pack(
-    source: Source,
+    source: PathOrRecipe,
     target: Annotated[Path, typer.Argument(metavar="OUT", help="The folder to write.")],
     shards: Annotated[int, typer.Option(min=1, help="How many tars to write.")],
     variables: Variables = None,
@@ -31,7 +31,7 @@ def pack(
     with reporting_errors():
         chosen: Any = codec and codec.lower()
         report = packing.pack(
-            read_source(source, variables, modules, allow_pipes=allow_pipes),
+            open_source(source, variables, modules, allow_pipes=allow_pipes),
             target,
             shards,
             shuffle=shuffle,

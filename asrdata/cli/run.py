@@ -14,6 +14,7 @@ from asrdata.cli.arguments import Modules, Variables, prepare_recipe
 from asrdata.cli.meter import Meter
 from asrdata.cli.profile import time_by_stage
 from asrdata.cli.terminal import err, out, printable, reporting_errors
+from asrdata.engine.passes import seconds_by_stage
 from asrdata.recipe import from_yaml
 
 
@@ -48,5 +49,5 @@ def run(
         if profile:
             available = meter.wall_seconds * max(workers, 1)
             out.print(
-                printable(f"\n{time_by_stage(pipeline._accounts.seconds(), available, pipeline.report().delivered)}")
+                printable(f"\n{time_by_stage(seconds_by_stage(pipeline), available, pipeline.report().delivered)}")
             )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+STEM_KEYS = ("vocals_codec", "instrumental_codec")
+"""The keys of a manifest's row that name a song's separate tracks."""
 TEXT_IDS = 32_000
 VOCAB_SIZE = 83_734
 

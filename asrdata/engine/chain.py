@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from asrdata.errors import ConfigError
-from asrdata.model.context import Survey
-from asrdata.model.sample import Shard
-from asrdata.model.stage import Scope, Stage, UserStage
+from asrdata.model.component import Component, Scope, Trait
+from asrdata.model.source import Layout
+from asrdata.model.stage import Stage
 
 
 class Link(NamedTuple):
@@ -25,24 +27,31 @@ Links = tuple[Link, ...]
 
 
 class Pin(NamedTuple):
-    """One shard of a corpus that has been surveyed as a whole."""
+    """One shard of a corpus that has been opened as a whole."""
 
     number: int
-    survey: Survey
+    source: Layout
+    absorbed: frozenset[str]
+    """The keys of the stages that are now a part of `source`."""
     prepared: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Shards, and the stages that run on each."""
+    """A source, and the stages that run on each of its shards."""
 
-    list_shards: Callable[[], Sequence[Shard]]
-    files: tuple[str, ...] = ()
-    """Where the shards are listed from."""
-    streamed: bool = False
-    """Its shards cannot seek, unless they are cached."""
+    source: Layout
     links: Links = ()
     pin: Pin | None = None
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return *self.source.components, *(link.stage for link in self.links)
+
+    @property
+    def file_groups(self) -> list[tuple[str, ...]]:
+        """The shards' files, and then those of each component."""
+        return [self.source.shard_files, *(each.files for each in self.components)]
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class Mixture:
     members: tuple[range | Mixture, ...]
     weights: tuple[float, ...]
     by_duration: bool
+
+    stored_name = "Mixture"
 
     def shifted(self, by: int) -> Mixture:
         members = (range(m.start + by, m.stop + by) if isinstance(m, range) else m.shifted(by) for m in self.members)
@@ -66,11 +77,29 @@ class Part:
     links: Links = ()
     mixture: Mixture | None = None
 
-    @property
+    @functools.cached_property
     def plan(self) -> Links:
-        """The stages before the first that needs audio."""
-        first_load = first(self.links, Scope.LOAD)
-        return self.links[: self.links.index(first_load)] if first_load else self.links
+        """The stages that every worker runs on every row.
+
+        They end at the first load stage, or earlier at a `Map` or `Filter` that wants audio, if no stage between
+        the two decides on the order or the batches.
+        """
+        end = self._first_load
+        for number in reversed(range(end)):
+            if Trait.WANTS_AUDIO in (traits := self.links[number].stage.traits):
+                end = number
+            elif Trait.ONE_TO_ONE not in traits:
+                break
+        return self.links[:end]
+
+    @property
+    def moved_to_load(self) -> Links:
+        """The stages that are left out of the plan only because one of them wants audio."""
+        return self.links[len(self.plan) : self._first_load]
+
+    @property
+    def _first_load(self) -> int:
+        return next((n for n, link in enumerate(self.links) if link.stage.scope is Scope.LOAD), len(self.links))
 
     @property
     def load(self) -> Links:
@@ -81,9 +110,8 @@ class Part:
         return first(self.links, Scope.BATCH) is not None
 
     def then(self, stage: Stage) -> Part:
-        opened = all(first(corpus.links, Scope.READ) for corpus in self.corpora)
-        if not opened and isinstance(stage, UserStage):  # it receives shards, so it is a reader
-            stage = dataclasses.replace(stage, scope=Scope.READ)
+        opened = all(any(each.scope is Scope.READ for each in corpus.components) for corpus in self.corpora)
+        stage = stage if opened else stage.on_shards()
         if not opened and stage.scope in (Scope.BATCH, Scope.LOAD):
             raise ConfigError(f"{stage.label} takes samples, not shards: put OpenTar before it")
         self._check_order(stage)
@@ -96,16 +124,16 @@ class Part:
 
     def batched_with(self, stage: Stage) -> Part:
         """With a batching stage between the plan and the load stages."""
-        planned = dataclasses.replace(self, links=self.plan).then(stage)
-        return dataclasses.replace(planned, links=planned.links + self.load)
+        planned = dataclasses.replace(self, links=self.links[: self._first_load]).then(stage)
+        return dataclasses.replace(planned, links=planned.links + self.links[self._first_load :])
 
     def per_shard(self) -> tuple[Corpus, ...]:
         """The corpora, each with the shared stages made its own."""
         return tuple(dataclasses.replace(c, links=c.links + self.links) for c in self.corpora)
 
     def _check_order(self, stage: Stage) -> None:
-        for link in self.links:
-            stage.check_after(link.stage)
+        for component in (each for corpus in self.per_shard() for each in corpus.components):
+            stage.check_after(component)
         load, batch = first(self.links, Scope.LOAD), first(self.links, Scope.BATCH)
         if stage.scope is Scope.BATCH and batch:
             raise ConfigError(f"{stage.label} follows {batch.key}, but a chain has one batching stage")
@@ -135,6 +163,21 @@ def merged(parts: Iterable[Part], purpose: str) -> tuple[Corpus, ...]:
             )
         corpora += part.per_shard()
     return corpora
+
+
+def warn_of_planned_audio(before: Iterable[Part], after: Iterable[Part]) -> None:
+    """Warn of each `Map` or `Filter` with `needs_audio` that a change to a pipeline has put in the plan."""
+
+    def planned(parts: Iterable[Part]) -> set[str]:
+        chains = (links for part in parts for links in (part.plan, *(corpus.links for corpus in part.corpora)))
+        return {key for links in chains for stage, key in links if Trait.WANTS_AUDIO in stage.traits}
+
+    for key in sorted(planned(after) - planned(before)):
+        warnings.warn(
+            f"{key} has needs_audio, but stands before a stage that mixes, shuffles, filters or batches. So it stays "
+            "in the plan, and every worker runs it on every row. To run it once for each sample, move it after those.",
+            stacklevel=3,
+        )
 
 
 def first(links: Links, scope: Scope) -> Link | None:

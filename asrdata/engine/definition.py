@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from asrdata.engine.chain import Part
+from asrdata.engine.chain import Corpus, Part
 from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint
-from asrdata.engine.options import Options
+from asrdata.engine.options import Options, changed
 from asrdata.engine.plan.lanes import choose_lanes, is_stream
 from asrdata.engine.resume.position import Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.topology import Topology
+from asrdata.errors import ConfigError
 from asrdata.pickling import WithLambdas
+from asrdata.stages.batching import BatchBySize
 
 WINDOW_ROWS = 20_000
 STREAM_WINDOW_ROWS = 2_000
@@ -39,6 +41,32 @@ class Definition:
     @property
     def batched(self) -> bool:
         return self.parts[0].batched
+
+    @property
+    def corpora(self) -> list[Corpus]:
+        """Each with all the stages that its samples pass."""
+        return [corpus for part in self.parts for corpus in part.per_shard()]
+
+    @property
+    def revision(self) -> int:
+        """The latest revision of the saved state in which a correction may have changed the plan."""
+        revisions = [each.revision for corpus in self.corpora for each in corpus.components]
+        return max([*revisions, *(1 for part in self.parts if part.moved_to_load)], default=0)
+
+    def with_options(self, **changes: Any) -> Definition:
+        return dataclasses.replace(self, settings=changed(self.settings, changes))
+
+    def with_corpora(self, change: Callable[[Corpus], Corpus]) -> Definition:
+        parts = (dataclasses.replace(part, corpora=tuple(map(change, part.corpora))) for part in self.parts)
+        return dataclasses.replace(self, parts=tuple(parts))
+
+    def in_batches_of(self, size: int) -> Definition:
+        """Batching in the plan, unlike DataLoader's in each worker, does not depend on the number of workers."""
+        return dataclasses.replace(self, parts=tuple(part.batched_with(BatchBySize(size)) for part in self.parts))
+
+    def refuse_mix(self, purpose: str) -> None:
+        if self.parts[0].mixture:
+            raise ConfigError(f"a mix is endless, and has no epochs or shards of its own: {purpose} suits its members")
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:

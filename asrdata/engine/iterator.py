@@ -12,8 +12,8 @@ from asrdata.engine.definition import Definition
 from asrdata.engine.load.run import Delivery, Run
 from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.state import from_state, to_state
+from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import check_with_ranks
-from asrdata.engine.sync.channel import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
 
@@ -28,7 +28,7 @@ class PipelineIterator(Iterator[Any]):
     _deliveries: Iterator[Delivery]
 
     def __init__(self, definition: Definition, start: Position, topology: Topology, accounts: Accounts) -> None:
-        check_pipeline_caller(definition.options())
+        check_pipeline_caller(definition.options().world_size)
         self._definition, self._topology, self._accounts = definition, topology, accounts
         self._begin(start, topology.worker)
 
@@ -53,7 +53,7 @@ class PipelineIterator(Iterator[Any]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         refuse_lightning("a StatefulDataLoader")
-        position = from_state(state, self._definition)
+        position = from_state(state, self._definition, may_restart=self._topology.workers == 1)
         if state.get("world_size") != self._topology.world_size:
             raise ConfigError(
                 f"this worker's state was saved at world size {state.get('world_size')}, and holds only there. "

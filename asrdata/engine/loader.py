@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from asrdata.adapters.callers import refuse_accelerate, refuse_lightning
+from asrdata.engine.chain import warn_of_planned_audio
 from asrdata.engine.definition import Definition
 from asrdata.engine.load.run import Delivery, Run, check_runnable
 from asrdata.engine.pipeline import Pipeline
@@ -17,13 +18,13 @@ from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.progress import Progress
 from asrdata.engine.resume.state import from_state, to_state
 from asrdata.engine.sync import exchange
+from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import check_start_with_ranks
-from asrdata.engine.sync.channel import Accounts, SharedValue
+from asrdata.engine.sync.shared_value import SharedValue
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
 from asrdata.model.batch import Batch
 from asrdata.model.report import Report
-from asrdata.stages.batching import BatchBySize
 from asrdata.validation import check_integer
 
 _numbers = itertools.count()
@@ -61,7 +62,7 @@ class Loader:
         if not options.get("in_order", True):
             raise ConfigError("Loader does not take in_order=False: its position counts batches in order")
         self.pipeline, self.num_workers = pipeline, num_workers
-        self._definition = _batched(pipeline._definition, batch_size)
+        self._definition = pipeline._definition if batch_size is None else _batched(pipeline._definition, batch_size)
         self._feed = _Feed(self._definition, pipeline._accounts, collate_fn, collates=batch_size is not None)
         self._loader = DataLoader(self._feed, None, num_workers=num_workers, collate_fn=_as_it_is, **options)
         self._epoch, self._epoch_changes = pipeline._epoch.value, pipeline._epoch.changes
@@ -81,7 +82,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Start that epoch from its beginning, unless a state that was just loaded is in it."""
         check_integer("epoch", epoch, least=0)
-        refuse_accelerate(self._definition.options())
+        refuse_accelerate(self._definition.options().world_size)
         self._epoch_changes = self.pipeline._epoch.changes
         if self._origin and (self._origin.epoch != epoch or self._has_advanced()):
             self._origin = self._start(epoch)
@@ -182,7 +183,11 @@ class Loader:
 
     def _follow_pipeline(self) -> None:
         if self._epoch_changes != self.pipeline._epoch.changes:
-            self.set_epoch(self.pipeline._epoch.value)
+            self._restart()
+
+    def _restart(self) -> None:
+        """Go to the start of the pipeline's own epoch."""
+        self.set_epoch(self.pipeline._epoch.value)
 
 
 class _Feed(IterableDataset[Delivery]):
@@ -197,9 +202,9 @@ class _Feed(IterableDataset[Delivery]):
         self._convert = None if collates else collate_fn
 
     def __iter__(self) -> Iterator[Delivery]:
-        next_start = self.next_start.take()
-        assert next_start is not None
-        start, topology = next_start
+        ordered = self.next_start.take()
+        assert ordered is not None
+        start, topology = ordered
         run = Run(self._definition, start, topology.in_this_worker(), self._accounts, self._collate_fn)
         return map(self._converted, run.deliveries())
 
@@ -207,15 +212,12 @@ class _Feed(IterableDataset[Delivery]):
         return delivery._replace(items=list(map(self._convert, delivery.items))) if self._convert else delivery
 
 
-def _batched(definition: Definition, batch_size: int | None) -> Definition:
-    """Batching in the plan, unlike DataLoader's in each worker, does not depend on the number of workers."""
-    if batch_size is None:
-        return definition
+def _batched(definition: Definition, batch_size: int) -> Definition:
     if definition.batched:
         raise ConfigError("the pipeline has a batching stage, so Loader takes no batch_size")
-    return dataclasses.replace(
-        definition, parts=tuple(part.batched_with(BatchBySize(batch_size)) for part in definition.parts)
-    )
+    batched = definition.in_batches_of(batch_size)
+    warn_of_planned_audio(definition.parts, batched.parts)
+    return batched
 
 
 def _as_it_is(delivery: Any) -> Any:

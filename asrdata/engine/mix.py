@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from asrdata.engine.chain import Corpus, Mixture, Part, merged
+from asrdata.engine.chain import Corpus, Mixture, Part, merged, warn_of_planned_audio
 from asrdata.engine.options import combined
 from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.plan.size import estimate_size
 from asrdata.errors import ConfigError
+from asrdata.model.registry import SOURCES
 from asrdata.stages.attach import Tag
 from asrdata.stages.duration import FindDuration
 from asrdata.validation import check_choice, check_number
@@ -20,6 +21,7 @@ Unit = Literal["examples", "hours"]
 _UNITS = ("examples", "hours")
 
 
+@SOURCES.add_built_in
 def mix(
     pipelines: Iterable[Pipeline],
     weights: Iterable[float] | Unit | None = None,
@@ -56,7 +58,9 @@ def mix(
         drawn.append(parts[0].mixture.shifted(first) if parts[0].mixture else range(first, len(corpora)))
     mixture = Mixture(tuple(drawn), tuple(filter(None, shares)), by_duration=by == "hours")
     settings = functools.reduce(combined, (member._definition.settings for member in members))
-    return members[0]._derive(parts=(Part(corpora, (), mixture),), settings=settings, endless=True)
+    parts = (Part(corpora, (), mixture),)
+    warn_of_planned_audio((part for member in members for part in member._definition.parts), parts)
+    return members[0]._derive(parts=parts, settings=settings, endless=True)
 
 
 def _shares(

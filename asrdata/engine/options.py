@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from asrdata.engine.seed import RandomSeed
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.account import Account
 from asrdata.model.batch import check_pad_values
 from asrdata.storage.settings import StorageSettings
 from asrdata.validation import check_choice, check_flag, check_integer, check_number
@@ -45,6 +46,17 @@ class Options(StorageSettings):
         if self.lanes is not None:
             check_integer("lanes", self.lanes, least=1, most=MAX_LANES)
         check_pad_values(self.pad_values)
+
+    def account(self, *, plans_for_nodes: bool = False) -> Account:
+        return Account(self.on_error == "skip", plans_for_nodes)
+
+    def check_errors(self, failures: int, rate: float, detail: str) -> None:
+        """The ceiling on skipped errors, for training and for jobs alike. `rate` is their share of the rows seen."""
+        if failures >= self.min_errors and round(rate, 9) > self.max_error_rate:
+            raise DataError(
+                f"too many errors: {failures:,}, or {rate:.0%} of the rows seen, where max_error_rate is "
+                f"{self.max_error_rate:g}. {detail}"
+            )
 
 
 def changed(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,44 +4,47 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from asrdata.adapters.callers import check_pipeline_caller
-from asrdata.engine.chain import Corpus, Links, Part, Pin, extended
+from asrdata.engine.chain import Corpus, Part, extended, warn_of_planned_audio
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
-from asrdata.engine.listing import Listing
-from asrdata.engine.memory import ReadSamples, SampleBlocks
 from asrdata.engine.options import changed, combined
+from asrdata.engine.passes import Pass, pinned
 from asrdata.engine.plan.counting import Counts, count_epoch
-from asrdata.engine.plan.reading import Reader
-from asrdata.engine.seed import RandomSeed
-from asrdata.engine.sync.channel import Accounts, SharedValue
+from asrdata.engine.sources import as_source
+from asrdata.engine.sync.accounts import Accounts
+from asrdata.engine.sync.shared_value import SharedValue
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
 from asrdata.extras import require
 from asrdata.model.report import Report
-from asrdata.model.sample import Sample, Shard
-from asrdata.model.stage import Scope, StageLike, as_stage
+from asrdata.model.sample import Sample
+from asrdata.model.source import Source
+from asrdata.model.stage import Stage, StageLike, as_stage
+from asrdata.stages.augment.sounds import plan_of
 from asrdata.validation import check_integer
 
 
 class Pipeline(IterableDataset[Any]):
     """A corpus and a chain of stages. It yields `Batch`es if one of them batches, and otherwise `Sample`s.
 
-    Corpus functions such as `nemo_tarred` make one from files; `Pipeline(samples)` from samples in memory.
-    There is no `len`, which would hide a pass over the corpus: see `steps_per_epoch`.
+    Corpus functions such as `nemo_tarred` make one from files. `Pipeline(samples)` takes samples in memory, or a
+    `Source` of your own. There is no `len`, which would hide a pass over the corpus: see `steps_per_epoch`.
     """
 
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._define(Definition((Part((Corpus(SampleBlocks(samples)),)).then(ReadSamples()),)))
+    def __init__(self, samples: Iterable[Sample] | Source) -> None:
+        self._define(Definition((Part((Corpus(as_source(samples)),)),)))
 
     def then(self, *stages: StageLike) -> Pipeline:
         """A new pipeline with further stages."""
-        return self._derive(parts=functools.reduce(extended, map(as_stage, stages), self._definition.parts))
+        parts = functools.reduce(extended, map(as_stage, stages), self._definition.parts)
+        warn_of_planned_audio(self._definition.parts, parts)
+        return self._derive(parts=parts)
 
     def options(self, **changes: Any) -> Pipeline:
         """A new pipeline with the given options changed.
@@ -78,24 +81,20 @@ class Pipeline(IterableDataset[Any]):
 
     def to_shards(self) -> list[Pipeline]:
         """One pipeline per shard, in order, each with all the stages and options of this one."""
-        self._refuse_mix("to_shards")
-        pipelines = []
-        for part in self._definition.parts:
-            for corpus in part.corpora:
-                with self._definition.options().in_force():
-                    reader = Reader(corpus, part.links)
-                prepared = frozenset(link.key for link in corpus.links + part.links)
-                for number in reader.numbers:
-                    pinned = dataclasses.replace(corpus, pin=Pin(number, reader.survey, prepared))
-                    pipelines.append(self._derive(parts=(Part((pinned,), part.links),)))
-        return pipelines
+        self._definition.refuse_mix("to_shards")
+        return [self._derive(parts=shard.parts) for shard in pinned(self._definition)]
 
     def to_huggingface(self) -> Any:
         """The whole corpus as a `datasets.IterableDataset`, which deals it to ranks and workers in its own way."""
         require("datasets", "datasets", "to_huggingface")
-        from asrdata.adapters.datasets import to_dataset
+        from asrdata.adapters.datasets import DecodeUnloaded, to_dataset
 
-        return to_dataset(self)
+        self._definition.refuse_mix("to_huggingface")
+        if self._definition.endless:
+            raise ConfigError("to_huggingface takes a finite pipeline: leave out .repeat(), and repeat the dataset")
+        start = self._definition.start(self._epoch.value, self._topology())
+        alone = self._definition.with_options(seed=start.seed, rank=0, world_size=1, even=False, lanes=1)
+        return to_dataset(Pass(alone).then(DecodeUnloaded()).shards(), start.seed, start.epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration, also in persistent workers. Call it on every rank."""
@@ -131,13 +130,15 @@ class Pipeline(IterableDataset[Any]):
     def __repr__(self) -> str:
         chains = []
         for part in self._definition.parts:
-            own = [f"{'mix' if part.mixture else 'chain'} of {len(part.corpora)} corpora"] * (len(part.corpora) > 1)
-            chains.append(" > ".join(own + [link.key for link in (() if own else part.corpora[0].links) + part.links]))
+            own = [each.label for each in part.corpora[0].components]
+            if len(part.corpora) > 1:
+                own = [f"{'mix' if part.mixture else 'chain'} of {len(part.corpora)} corpora"]
+            chains.append(" > ".join(own + [link.key for link in part.links]))
         return f"Pipeline({' + '.join(chains)}{', endless' if self._definition.endless else ''})"
 
     def __getstate__(self) -> dict[str, Any]:
         """The rank goes along, as a spawned worker has no process group."""
-        check_pipeline_caller(self._definition.options())
+        check_pipeline_caller(self._definition.options().world_size)
         return vars(self) | {"_inherited": ranks_for_workers()}
 
     def _define(self, definition: Definition, epoch: int = 0, inherited: Ranks | None = None) -> Pipeline:
@@ -149,41 +150,15 @@ class Pipeline(IterableDataset[Any]):
         definition = dataclasses.replace(self._definition, **changes)
         return Pipeline.__new__(Pipeline)._define(definition, self._epoch.value, self._inherited)
 
-    def _single_pass(self, purpose: str, without: tuple[type, ...] = ()) -> Pipeline:
-        """Every sample once, in the corpus's order and unbatched, whatever the job: what is to be stored."""
-        self._refuse_mix(purpose)
-
-        def kept(links: Links) -> Links:
-            orders = Scope.SHUFFLE, Scope.BATCH
-            return tuple(
-                link for link in links if link.stage.scope not in orders and not isinstance(link.stage, without)
-            )
-
-        parts = tuple(
-            Part(tuple(dataclasses.replace(c, links=kept(c.links)) for c in part.corpora), kept(part.links))
-            for part in self._definition.parts
-        )
-        source = self._derive(parts=parts, endless=False).options(rank=0, world_size=1, even=False, lanes=1)
-        # With a new seed in each run, nothing stored would ever be current.
-        return source.options(seed=0) if isinstance(source._definition.options().seed, RandomSeed) else source
-
-    def _listing(self, purpose: str) -> Listing:
-        return Listing(self._single_pass(purpose)._definition)
-
     def _topology(self) -> Topology:
         return Topology.here(self._definition.options(), self._inherited)
 
     def _counts(self, topology: Topology) -> Counts:
-        self._refuse_mix("counting an epoch")
+        self._definition.refuse_mix("counting an epoch")
         return count_epoch(self._definition, self._definition.start(self._epoch.value, topology), topology.world_size)
 
-    def _refuse_mix(self, purpose: str) -> None:
-        if self._definition.parts[0].mixture:
-            raise ConfigError(f"a mix is endless, and has no epochs or shards of its own: {purpose} suits its members")
 
-
-def from_shards(
-    list_shards: Callable[[], Sequence[Shard]], files: Sequence[str] = (), streamed: bool = False
-) -> Pipeline:
-    """The start of a corpus function."""
-    return Pipeline.__new__(Pipeline)._define(Definition((Part((Corpus(list_shards, tuple(files), streamed),)),)))
+@plan_of.register(Pipeline)
+def _plan_of(pipeline: Pipeline, name: str) -> tuple[Iterable[Sample], list[Stage]]:
+    clips = Pass.over(pipeline, name)
+    return clips, clips.outline.load_stages

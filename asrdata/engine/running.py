@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from asrdata.engine.chain import Link
-from asrdata.errors import ConfigError, DataError
-from asrdata.model.context import Context
+from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.model.account import Account
+from asrdata.model.component import Trait
+from asrdata.model.context import Context, current
 from asrdata.model.report import Report
 from asrdata.model.sample import Origin, Sample, Shard, detached
-from asrdata.model.stage import Stage, UserStage
+from asrdata.model.source import Fault
+from asrdata.model.stage import Stage
 
 
 def run_links(links: Iterable[Link], items: list[Any], context: Context) -> list[Any]:
     with context.active():
         for stage, context.stage in links:
-            with context.timed(context.stage):
+            with context.account.timed(context.stage):
                 items = _run(stage, items, context)
     return items
 
 
+def rest_of_shard_lost(error: DataError, shard: Shard, rows_read: int, advice: str) -> Fault:
+    """The fault of a user's reader that raised. A generator dies with its error, so nobody knows what it still had."""
+    if not isinstance(error, StorageError):
+        error.args = (f"{error}. The rest of the shard is lost, after {rows_read:,} row(s). {advice}",)
+        error.reason = f"rest of a shard lost ({error.reason or current().stage})"
+    return Fault(error, f"shard {shard.path}" + (f" line {error.line}" if error.line else ""), rows=0)
+
+
 def _run(stage: Stage, items: list[Any], context: Context) -> list[Any]:
-    if not isinstance(stage, UserStage):
+    if Trait.UNCOUNTED not in stage.traits:
         return list(stage(items))
     if items and isinstance(items[0], Shard):
         return [made for shard in items for made in _run_reader(stage, shard, context)]
@@ -35,7 +47,8 @@ def _run_reader(stage: Stage, shard: Shard, context: Context) -> list[Any]:
     try:
         made.extend(stage([shard]))
     except DataError as error:
-        context.fail(error, f"shard {shard.path}", rows=0)
+        advice = "To lose only the bad row, write the reader as an asrdata.Source, and yield the error"
+        rest_of_shard_lost(error, shard, len(made), advice).enter(context)
     _check_output(stage, made, Sample | Shard)
     for item in made:
         if isinstance(item, Sample) and item.origin is None:
@@ -54,14 +67,15 @@ def _run_counted(stage: Stage, samples: list[Sample], context: Context) -> list[
     for sample in made:
         sample.origin = sample.origin or origins.get(sample.id)
 
-    explained = trial.report.rows  # by built-in stages that it called
     unmatched = Counter(s.origin for s in samples) - Counter(s.origin for s in made)
-    dropped = max(unmatched.total() - explained - sum(s.origin is None for s in made), 0)
+    missing = max(unmatched.total() - sum(s.origin is None for s in made), 0)
+    if trial.report.rows > unmatched.total():  # the built-in stages that it called have counted other clips
+        trial.report = Report(notes=trial.report.notes)
+    explained = trial.report.rows
+    dropped = max(missing - explained, 0)
     added = len(made) + explained + dropped - len(samples)
-    context.report += trial.report + Report(filtered=Counter({context.stage: dropped}), added=added)
-    context.errors += trial.errors
-    context.findings += trial.findings
-    context.failures += trial.failures
+    trial.report += Report(filtered=Counter({context.stage: dropped}), added=added)
+    context.account.add(trial)
     return made
 
 
@@ -74,11 +88,11 @@ def _passes_alone(stage: Stage, sample: Sample, context: Context) -> bool:
     return True
 
 
-def _attempt(stage: Stage, samples: list[Sample], context: Context) -> tuple[list[Sample], Context]:
+def _attempt(stage: Stage, samples: list[Sample], context: Context) -> tuple[list[Sample], Account]:
     """One run, which leaves no trace in the account, nor in the samples if it may be repeated."""
-    trial = context.uncounted()
-    with trial.active():
-        made = list(stage(map(_with_own_tensors, samples) if context.skip_errors else iter(samples)))
+    trial = dataclasses.replace(context.account.fresh(), in_user_code=True)
+    with context.counting_in(trial).active():
+        made = list(stage(map(_with_own_tensors, samples) if trial.skips_errors else iter(samples)))
     _check_output(stage, made, Sample)
     return made, trial
 

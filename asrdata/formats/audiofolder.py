@@ -7,29 +7,34 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.nemo.rows import parse_row
-from asrdata.formats.shared.columns import as_name, as_text, describe_row, json_rows
 from asrdata.formats.shared.header import heading
-from asrdata.formats.shared.listing import BadRow, FolderListing, Listed, Listing, Note, Utterance
-from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import files_named, head_of
+from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_rows, parse_row
 from asrdata.formats.shared.splits import several
-from asrdata.formats.shared.table import read_named
+from asrdata.formats.shared.table import BadRow, read_named
+from asrdata.model.registry import SOURCES
+from asrdata.model.source import Note
+from asrdata.storage.endings import AUDIO_NAME, likely_audio
 from asrdata.storage.folders import walk
 from asrdata.storage.locations import beside
 from asrdata.storage.parquet import open_parquet
-from asrdata.storage.patterns import Paths
-from asrdata.storage.table import AUDIO_NAME, check_encoding, malformed, unsupported
+from asrdata.storage.patterns import Paths, local_paths
+from asrdata.storage.table import check_encoding, malformed, unsupported
 from asrdata.validation import check_choice, check_text
 
-METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.I)
+_METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.I)
 _FILE_NAME = re.compile("file_name$")
 _SPLIT = re.compile(r"(?:^|/)(train|training|dev|val|valid|validation|test|testing|eval|evaluation)/", re.I)
 
 
+@SOURCES.add_built_in
 def audiofolder(
     path: Paths, split: str | None = None, *, text_column: str | None = None, encoding: str = "utf-8"
 ) -> Pipeline:
@@ -49,11 +54,21 @@ def audiofolder(
     return loose(listings, encoding, text_column, split)
 
 
+def recognise(path: Path) -> Pipeline | None:
+    tables = files_named(path, _METADATA)
+    named = (
+        table.suffix == ".parquet"
+        or re.search(rb'(?im)file_name|(^|[,;\t"]) *file[ -]name *([,;\t"]|$)', head_of(table))
+        for table in tables
+    )
+    return audiofolder(path) if any(named) else None
+
+
 def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
     """The folder to read, and its tables."""
     tables, with_audio = [], set()
     for name in walk(folder):
-        if METADATA.search(name):
+        if _METADATA.search(name):
             tables.append(name)
         elif AUDIO_NAME.search(name):
             with_audio.add(beside(name))
@@ -81,7 +96,7 @@ def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
 
 
 def _outside(folders: set[str], others: set[str]) -> list[str]:
-    """Those that are neither among the others nor below one."""
+    """The folders that are neither among the others nor below one."""
     return sorted(
         each for each in folders if others.isdisjoint(each[: slash.end()] for slash in re.finditer("/", each))
     )
@@ -92,6 +107,8 @@ class _Metadata(Listing):
     split: str | None
     text_column: str | None
     encoding: str
+
+    stored_name = "_Metadata"
 
     @property
     def audio_folder(self) -> str:
@@ -136,7 +153,7 @@ class _Metadata(Listing):
 def _pop_name(row: dict[str, Any]) -> str:
     keys = [key for key in row if _FILE_NAME.search(heading(key))]
     if len(keys) > 1:
-        keys = [key for key in keys if AUDIO_NAME.search(str(row[key]))] or keys
+        keys = [keys[number] for number in likely_audio([str(row[key]) for key in keys])] or keys
     if len(keys) > 1:
         raise unsupported(f"a row with several audio files, in {listing(keys)},")
     if not keys:
@@ -146,6 +163,8 @@ def _pop_name(row: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class _Bare(FolderListing):
+    stored_name = "_Bare"
+
     @property
     def audio_folder(self) -> str:
         return self.path

@@ -1,19 +1,38 @@
-"""Stored codec codes."""
+"""Codes in `.npy` files, listed by pattern or in a manifest. Planning reads only their headers."""
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from asrdata.engine.pipeline import Pipeline, from_shards
-from asrdata.errors import ConfigError
-from asrdata.formats.nemo.join import SkipMarked
-from asrdata.formats.nemo.plain import ManifestBlocks
-from asrdata.stages.codec.files import FileBlocks, ReadCodes
-from asrdata.storage.locations import nominal_path
+import torch
+
+from asrdata.codec.yue import STEM_KEYS
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats.nemo.plain import ManifestBlock, manifest_blocks
+from asrdata.formats.shared.rows import parse_row
+from asrdata.model.component import FILES
+from asrdata.model.registry import SOURCES
+from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
+from asrdata.model.source import Fault, Layout, Row
+from asrdata.stages.select import SkipMarked, is_marked
+from asrdata.storage.blob import Blob
+from asrdata.storage.lines import read_rows
+from asrdata.storage.locations import beside, is_local, nominal_path, relative_names
+from asrdata.storage.npy import codes_shape, read_codes
 from asrdata.storage.patterns import Paths, expand_distinct
+from asrdata.storage.sources import as_blob, find_file
+from asrdata.storage.table import malformed
 from asrdata.validation import check_number
 
+_PATH_KEYS = ("codes_filepath", "path", "codec", *STEM_KEYS)
 
+
+@SOURCES.add_built_in
 def codec_files(paths: Paths, *, frame_rate: float | None = None) -> Pipeline:
     """`.npy` files of `(K, T)` codes, or JSON Lines manifests that name them, as YuE's and `export`'s do.
 
@@ -24,7 +43,87 @@ def codec_files(paths: Paths, *, frame_rate: float | None = None) -> Pipeline:
     files = tuple(
         os.path.join(path, "manifest.jsonl") if os.path.isdir(path) else path for path in expand_distinct(paths)
     )
-    if len(kinds := {nominal_path(path).lower().endswith(".npy") for path in files}) > 1:
+    if len(set(map(_is_npy, files))) > 1:
         raise ConfigError("codec_files takes either .npy files or manifests; chain the two with +")
-    blocks = FileBlocks(files) if True in kinds else ManifestBlocks(files)
-    return from_shards(blocks, files).then(ReadCodes(frame_rate), SkipMarked())
+    return Pipeline(CodeFiles(files, frame_rate)).then(SkipMarked())
+
+
+def _is_npy(path: str) -> bool:
+    return nominal_path(path).lower().endswith(".npy")
+
+
+@dataclass(frozen=True)
+class FileBlock(RowBlock):
+    files: list[tuple[str, str]] = field(repr=False)
+    """Each one's location and id."""
+
+
+@dataclass(frozen=True)
+class CodeFiles(Layout):
+    shard_files: tuple[str, ...] = field(metadata=FILES)
+    frame_rate: float | None = None
+
+    stored_name = "ReadCodes"
+
+    def shards(self) -> Sequence[Shard]:
+        if not _is_npy(self.shard_files[0]):
+            return manifest_blocks(self.shard_files)
+        files = list(zip(self.shard_files, relative_names(self.shard_files), strict=True))
+        blocks = in_blocks(range(len(files)))
+        return [FileBlock(files[rows[0]][0], rows, files[rows.start : rows.stop]) for rows in blocks]
+
+    def read(self, shard: FileBlock | ManifestBlock) -> Iterator[Row]:
+        for row in self._listed(shard) if isinstance(shard, FileBlock) else self._in_manifest(shard):
+            try:
+                yield self._with_codes(row) if isinstance(row, Sample) and not is_marked(row.fields) else row
+            except DataError as error:
+                yield Fault(error, row)
+
+    def _listed(self, shard: FileBlock) -> Iterator[Sample]:
+        for row, (path, name) in zip(shard.rows, shard.files, strict=True):
+            yield Sample(name, origin=Origin(None, path, row=row), source=as_blob(path))
+
+    def _in_manifest(self, shard: ManifestBlock) -> Iterator[Row]:
+        for number, (line, _, content) in enumerate(read_rows(shard.path, shard.block), shard.rows.start):
+            try:
+                row = parse_row(content, (*_PATH_KEYS, "id", "text", "lang"))
+                names = {key: row[key] for key in _PATH_KEYS if isinstance(row.get(key), str) and row[key]}
+                if "codec" in names and not _is_npy(names["codec"]):
+                    del names["codec"]  # the codec's name
+                if row.get("offset"):
+                    raise malformed("it has an offset, but codes are read whole")
+                if not names:
+                    raise malformed(
+                        f"it names no .npy file under codes_filepath or codec; its keys are {listing(row) or 'none'}"
+                    )
+            except DataError as error:
+                yield Fault(error, Origin(manifest=shard.path, line=line))
+                continue
+            key, name = next(iter(names.items()))
+            origin = Origin(None, name, shard.path, line, number)
+            # YuE's paths start at its project's folder, which is some way above the manifest.
+            found = {each: find_file(beside(shard.path), path, origin) for each, path in names.items()}
+            row = {k: v for k, v in row.items() if k != key} | {k: found[k] for k in STEM_KEYS if k in found}
+            seconds = row.pop("duration", row.get("audio_length_in_sec"))
+            yield Sample(
+                shard.id_prefix * is_local(name) + str(row.pop("id", name)),
+                text=row.pop("text") if isinstance(row.get("text"), str) else None,
+                language=row.pop("lang", None),
+                duration=float(seconds) if type(seconds) in (int, float) and seconds > 0 else None,
+                fields=row,
+                origin=origin,
+                source=as_blob(found[key]),
+            )
+
+    def _with_codes(self, sample: Sample) -> Sample:
+        assert sample.source is not None
+        sample._shape = shape = codes_shape(sample.source)
+        if self.frame_rate:
+            sample.duration = shape[1] / self.frame_rate
+        return LazySample.of(sample, functools.partial(_load, sample.source, shape))
+
+
+def _load(source: Blob, shape: tuple[int, int]) -> dict[str, Any]:
+    if (codes := read_codes(source)).shape != shape:
+        raise DataError(f"its shape changed from {shape} to {codes.shape} during the epoch", reason="bad codes file")
+    return {"codes": torch.from_numpy(codes)}

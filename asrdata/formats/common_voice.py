@@ -10,12 +10,14 @@ from pathlib import Path
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.formats.shared.columns import as_seconds, describe_row
-from asrdata.formats.shared.listing import BadRow, Listed, Listing, Lookup, Utterance
-from asrdata.formats.shared.loose_function import local_paths, loose
-from asrdata.formats.shared.table import Fault, TableFormat, read_table
+from asrdata.formats.shared.listing import Listed, Listing, Lookup, Utterance
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import head_of
+from asrdata.formats.shared.rows import as_seconds, describe_row
+from asrdata.formats.shared.table import BadRow, TableFormat, read_table
+from asrdata.model.registry import SOURCES
 from asrdata.storage.locations import beside
-from asrdata.storage.patterns import Paths
+from asrdata.storage.patterns import Paths, local_paths
 from asrdata.storage.table import unescaped
 from asrdata.validation import check_choice
 
@@ -23,6 +25,7 @@ _DURATIONS = "clip_durations.tsv"
 _NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")
 
 
+@SOURCES.add_built_in
 def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-8") -> Pipeline:
     """The `<split>.tsv` of one or more locale folders, each with its `clips/`. `path` may also name that table."""
     format, listings = TableFormat(name_column="path", text_column="sentence", encoding=encoding), []
@@ -34,12 +37,23 @@ def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-
     return loose(listings, encoding, integers=("up_votes", "down_votes"))
 
 
-def find_splits(folder: Path) -> list[str]:
+def recognise(path: Path) -> Pipeline | None:
+    folder = path if path.is_dir() else path.parent
+    if not (folder / "clips").is_dir():
+        return None
+    tables = [folder / f"{split}.tsv" for split in _find_splits(folder)]
+    heads = (head_of(table) for table in tables if path in (folder, table))
+    return (
+        common_voice(path) if any(re.search(rb"(?im)^(?=.*\bpath\b).*\bsentence\b", head) for head in heads) else None
+    )
+
+
+def _find_splits(folder: Path) -> list[str]:
     return sorted(table.stem for table in folder.glob("*.tsv") if not _NO_SPLIT.fullmatch(table.stem))
 
 
 def _chosen(folder: str, split: str | None) -> str:
-    if not (splits := find_splits(Path(folder))):
+    if not (splits := _find_splits(Path(folder))):
         raise ConfigError(f"{folder} has no table such as train.tsv: name a locale's folder, which holds clips/")
     if split is None and len(splits) > 1:
         raise ConfigError(f"{folder} has the splits {', '.join(splits)}: choose one with split=, or name its table")
@@ -52,6 +66,8 @@ class _Split(Listing):
     format: TableFormat
     has_durations: bool
 
+    stored_name = "_Split"
+
     @property
     def files(self) -> tuple[str, ...]:
         return (self.path, beside(self.path) + _DURATIONS)[: 1 + self.has_durations]
@@ -63,11 +79,11 @@ class _Split(Listing):
     def rows(self, database: sqlite3.Connection) -> Listed:
         milliseconds = Lookup(database)
         for row in read_table(self.files[1], TableFormat(name_column=0, text_column=1)) if self.has_durations else ():
-            if not isinstance(row, Fault):
+            if not isinstance(row, BadRow):
                 milliseconds.add(row.name, row.line, row.text)
         for row in read_table(self.path, self.format):
-            if isinstance(row, Fault):
-                yield BadRow(*row)
+            if isinstance(row, BadRow):
+                yield row
                 continue
             _, language, fields = describe_row(row.fields | {"sentence": row.text}, "sentence")
             name = row.name if "." in row.name else f"{row.name}.mp3"  # the first releases left it out

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import sqlite3
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from asrdata.engine.pipeline import Pipeline, from_shards
-from asrdata.formats.shared.listing import BadRow, Listed, Listing, Utterance
-from asrdata.formats.shared.loose_function import loose
-from asrdata.formats.shared.table import Fault, TableFormat, read_table
-from asrdata.stages.stored import FeatureBlocks, ReadFeatures
+import torch
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.formats.shared.listing import Listed, Listing, Utterance
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import TABLE_NAME, one_file
+from asrdata.formats.shared.table import BadRow, TableFormat, read_table
+from asrdata.model.component import FILES
+from asrdata.model.registry import SOURCES
+from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, in_blocks
+from asrdata.model.source import Layout
+from asrdata.storage.feature_file import Described, FeatureFile
 from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
 from asrdata.validation import check_integer, check_path
 
 
+@SOURCES.add_built_in
 def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """CSVs with the columns `wav_filename` and `transcript`, in order. Relative paths start at each CSV."""
     format = TableFormat(name_column="wav_filename", text_column="transcript", encoding=encoding)
@@ -22,6 +35,7 @@ def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
     return loose(listings, encoding, integers=("wav_filesize",))
 
 
+@SOURCES.add_built_in
 def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26, context: int = 9) -> Pipeline:
     """The unpadded `features` and the `labels` of a cache, which is taken as it is. `cached` checks that it is current.
 
@@ -30,18 +44,60 @@ def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26
     check_path("path", path)
     check_integer("num_coefficients", num_coefficients, least=1)
     check_integer("context", context, least=0)
-    blocks = FeatureBlocks(os.path.expanduser(path), num_coefficients, context)
-    return from_shards(blocks, [blocks.path]).then(ReadFeatures())
+    return Pipeline(FeatureCache(os.path.expanduser(path), num_coefficients, context))
+
+
+def recognise_csv(path: Path) -> Pipeline | None:
+    file = one_file(path, TABLE_NAME, rb"wav[ _-]filename")
+    return deepspeech_csv(file) if file else None
+
+
+def recognise_cache(path: Path) -> Pipeline | None:
+    file = one_file(path, re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF")
+    return deepspeech_cache(file) if file else None
 
 
 @dataclass(frozen=True)
 class _Csv(Listing):
     format: TableFormat
 
+    stored_name = "_Csv"
+
     def rows(self, database: sqlite3.Connection) -> Listed:
         for row in read_table(self.path, self.format):
-            yield (
-                BadRow(*row)
-                if isinstance(row, Fault)
-                else Utterance(row.line, row.name, row.name, row.text, row.fields)
-            )
+            yield row if isinstance(row, BadRow) else Utterance(row.line, row.name, row.name, row.text, row.fields)
+
+
+@dataclass(frozen=True)
+class FeatureBlock(RowBlock):
+    file: FeatureFile = field(repr=False)
+
+
+@dataclass(frozen=True)
+class FeatureCache(Layout):
+    """Its shards are blocks of rows, and its samples load their arrays when asked."""
+
+    path: str = field(metadata=FILES)
+    dim: int = field(metadata=FILES)
+    context: int = field(metadata=FILES)
+
+    stored_name = "ReadFeatures"
+
+    @property
+    def shard_files(self) -> tuple[str, ...]:
+        return (self.path,)
+
+    def shards(self) -> list[FeatureBlock]:
+        file = FeatureFile(self.path, self.dim, self.context)
+        return [FeatureBlock(self.path, rows, file) for rows in in_blocks(range(file.rows))]
+
+    def read(self, shard: FeatureBlock) -> Iterator[Sample]:
+        for row in shard.file.describe(shard.rows):
+            load = functools.partial(_arrays, shard.file, row, row.metadata.pop("has_labels", True))
+            origin = Origin(shard.path, row.id, row=row.number)
+            yield LazySample.of(Sample(row.id, duration=row.duration, origin=origin, **row.metadata), load)
+
+
+def _arrays(file: FeatureFile, row: Described, has_labels: bool) -> dict[str, Any]:
+    features, labels = map(torch.from_numpy, file.arrays(row))
+    return {"features": features, "labels": labels if has_labels else None}

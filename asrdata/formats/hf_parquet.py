@@ -1,4 +1,4 @@
-"""Parquet files of audio. Their shards are row groups.
+"""Hugging Face's Parquet files. Their shards are row groups.
 
 When a row group is first met, its audio is read once for the durations, which are stored. Where it is not compressed,
 so is each clip's place in the file, and the clip is from then on a range of bytes, as a tar member is.
@@ -6,30 +6,61 @@ so is each clip's place in the file, and the clip is from then on a range of byt
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.shared.columns import describe_row
-from asrdata.model.context import current
-from asrdata.model.sample import Origin, RowBlock, Sample, Shard
-from asrdata.model.stage import BlockReader
-from asrdata.stages.duration import probe
+from asrdata.formats.shared.peek import files_named
+from asrdata.formats.shared.rows import describe_row
+from asrdata.formats.shared.splits import one_split
+from asrdata.model.component import FILES
+from asrdata.model.registry import SOURCES
+from asrdata.model.sample import Origin, RowBlock, Sample
+from asrdata.model.source import Fault, Layout, Note, Row
+from asrdata.stages.duration import measure_once, probe
 from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
-from asrdata.storage.files import per_file, require_files
-from asrdata.storage.folders import Root, local_size, short_names
+from asrdata.storage.files import per_file
+from asrdata.storage.folders import Root, short_names, walk
 from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
+from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_text
+
+_NAME = re.compile(r"^(?!metadata\.).*\.parquet$")
 
 _Clip = tuple[int | None, int, float | None, int | None]
 """Its place in the file, its size, its duration and its sample rate."""
 _Audio = tuple[Blob, float | None, int | None]
+
+
+@SOURCES.add_built_in
+def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: str | None = None) -> Pipeline:
+    """Parquet files with an `Audio` column, or a folder with one split of them. Columns left at None are found."""
+    files = tuple(file for path in expand_distinct(paths) for file in (_split(path) if os.path.isdir(path) else [path]))
+    if any(map(is_pipe, files)):
+        raise ConfigError("Parquet cannot be read from a command's output: give a path or a URL")
+    source = ParquetFiles(files, audio_column, text_column)
+    source.is_stream  # noqa: B018  # a wrong column fails here
+    return Pipeline(source)
+
+
+def _split(folder: str) -> list[str]:
+    names = [name for name in walk(folder) if name.endswith(".parquet")]
+    if not names:
+        raise ConfigError(f"there is no .parquet file in or below {folder}")
+    return one_split(folder, names)
+
+
+def recognise(path: Path) -> Pipeline | None:
+    return hf_parquet(path) if files_named(path, _NAME) or files_named(path / "data", _NAME) else None
 
 
 @dataclass(frozen=True)
@@ -40,34 +71,6 @@ class RowGroup(RowBlock):
     name: str
 
 
-@dataclass(frozen=True)
-class RowGroups:
-    paths: tuple[str, ...]
-
-    def __call__(self) -> list[Shard]:
-        if not current().checking:
-            require_files("Parquet file", self.paths)
-        shards, total = list[Shard](), 0
-        for path, name in short_names(self.paths).items():
-            start = total
-            for number, size in enumerate(_readable_groups(path)):
-                shards += [RowGroup(path, range(total, total + size), number, total - start, name)] * bool(size)
-                total += size
-        return shards
-
-
-def _readable_groups(path: str) -> list[int]:
-    try:
-        if is_local(path) and not os.path.isfile(path):
-            raise DataError("there is no such file", reason="missing file")
-        return _group_sizes(path)
-    except DataError as error:
-        if not current().checking:
-            raise
-        current().fail(error, Origin(manifest=path), rows=0)
-        return []
-
-
 @per_file
 def _group_sizes(path: str) -> list[int]:
     with open_parquet(path) as file:
@@ -75,10 +78,12 @@ def _group_sizes(path: str) -> list[int]:
 
 
 @dataclass(frozen=True)
-class ReadParquet(BlockReader):
+class ParquetFiles(Layout):
+    shard_files: tuple[str, ...] = field(metadata=FILES)
     audio_column: str | None = None
     text_column: str | None = None
 
+    stored_name = "ReadParquet"
     indexes_shards = True
 
     def __post_init__(self) -> None:
@@ -86,39 +91,62 @@ class ReadParquet(BlockReader):
             if getattr(self, name) is not None:
                 check_text(name, getattr(self, name))
 
-    def can_seek(self, path: str) -> bool:
-        """Whether the clips of this file are ranges of it, going by its first row group."""
-        if not is_local(path):
-            return False
-        with open_parquet(path) as file:
-            return not file.num_row_groups or plain_start(file, 0, self._column(path, file)) is not None
+    @functools.cached_property
+    def is_stream(self) -> bool:
+        """Going by the first row group, whether clips cannot be read as ranges of their file."""
+        first = next((file for file in self.shard_files if not is_local(file) or os.path.isfile(file)), None)
+        if first is None or not is_local(first):
+            return first is not None
+        try:
+            with open_parquet(first) as file:
+                return file.num_row_groups > 0 and plain_start(file, 0, self._column(first, file)) is None
+        except DataError as error:
+            if error.reason != "damaged Parquet":
+                raise
+            return False  # reading reports it, where a check can go on
 
-    def __call__(self, items: Iterable[RowGroup]) -> Iterator[Sample]:
-        context = current()
-        for shard in items:
+    def shards(self) -> list[RowGroup]:
+        names, shards, total = short_names(self.shard_files), [], 0
+        for path in self.survey.existing("Parquet file", self.shard_files):
+            start = total
+            for number, size in enumerate(self._readable_groups(path)):
+                if size:
+                    shards.append(RowGroup(path, range(total, total + size), number, total - start, names[path]))
+                total += size
+        return shards
+
+    def read(self, shard: RowGroup) -> Iterator[Row]:
+        try:
+            column, start, rows = self._metadata(shard)
+            audio = GroupAudio(shard.path, shard.number, column)
+            clips = _clips(shard, column, audio, start)
+            names = [(row.pop(column) or {}).get("path") for row in rows]
+            files = _loose_files(shard, column, {n: name for n, name in enumerate(names) if name and not clips[n]})
+        except DataError as error:
+            yield Fault(error, f"row group {shard.number}", rows=len(shard.rows))
+            return
+        for number, (row, clip, name) in enumerate(zip(rows, clips, names, strict=True)):
+            origin = Origin(None, name, shard.path, shard.first + number + 1, shard.rows[number])
             try:
-                column, start, rows = self._metadata(shard)
-                audio = GroupAudio(shard.path, shard.number, column)
-                clips = _clips(shard, column, audio, start)
-                names = [(row.pop(column) or {}).get("path") for row in rows]
-                files = _loose_files(shard, column, {n: name for n, name in enumerate(names) if name and not clips[n]})
+                text, language, fields = describe_row(row, self.text_column)
+                source, duration, rate = _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
             except DataError as error:
-                context.fail(error, f"row group {shard.number}", rows=len(shard.rows))
+                yield Fault(error, origin)
                 continue
-            for number, (row, clip, name) in enumerate(zip(rows, clips, names, strict=True)):
-                origin = Origin(None, name, shard.path, shard.first + number + 1, shard.rows[number])
-                try:
-                    text, language, fields = describe_row(row, self.text_column)
-                    source, duration, rate = (
-                        _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
-                    )
-                except DataError as error:
-                    context.fail(error, origin)
-                    continue
-                if text is None:
-                    context.note("row without text", origin)
-                sample_id = f"{shard.name}/{shard.first + number}"
-                yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
+            if text is None:
+                yield Note("row without text", origin)
+            yield Sample(
+                f"{shard.name}/{shard.first + number}", text, language, None, duration, rate, fields, origin, source
+            )
+
+    def _readable_groups(self, path: str) -> list[int]:
+        try:
+            return _group_sizes(path)
+        except DataError as error:
+            if not self.survey.checking:
+                raise
+            self.survey.found(error.reason or "read error", str(error), Origin(manifest=path))
+            return []
 
     def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[dict[str, Any]]]:
         with open_parquet(shard.path) as file:
@@ -148,24 +176,13 @@ def _loose(file: _Audio | None) -> _Audio:
 
 
 def _loose_files(shard: RowGroup, column: str, names: dict[int, str]) -> dict[int, _Audio]:
-    """The audio of the rows that have only a path. A header is read again if its file's size has changed."""
+    """The audio of the rows that have only a path."""
     if not names:
         return {}
     root = Root(beside(shard.path), search=True)
     locations = [root.locate(name, f"{shard.path} line {shard.first + n + 1}") for n, name in names.items()]
-
-    def header(location: str) -> tuple[int | None, float | None, int | None]:
-        return local_size(location), *((None, None) if is_pipe(location) else probe(as_blob(location)))
-
-    def build(store: Store, work: Path) -> dict[str, Any]:
-        return {"headers": list(map(header, locations))}
-
-    stored = open_index(("paths in a row group", shard.number, column), (), [shard.path], build).summary["headers"]
-    files = {}
-    for number, location, known in zip(names, locations, stored, strict=True):
-        _, duration, rate = known if known[0] == local_size(location) else header(location)
-        files[number] = as_blob(location), duration, rate
-    return files
+    headers = measure_once(("paths in a row group", shard.number, column), [shard.path], locations)
+    return {n: (as_blob(location), *header) for n, location, header in zip(names, locations, headers, strict=True)}
 
 
 def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -> list[_Clip | None]:

@@ -7,20 +7,26 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.formats.shared.columns import as_name, as_seconds, as_span
-from asrdata.formats.shared.listing import BadRow, FolderListing, Listed, Lookup, Note, Utterance
-from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.listing import FolderListing, Listed, Lookup, Utterance
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import has
+from asrdata.formats.shared.rows import as_name, as_seconds, as_span
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.registry import SOURCES
+from asrdata.model.source import Note
 from asrdata.storage.locations import PIPE, is_local
-from asrdata.storage.patterns import Paths
+from asrdata.storage.patterns import Paths, local_paths
 from asrdata.storage.table import check_encoding, malformed, read_keyed, unsupported
 
 _FILES = ("wav.scp", "segments", "text", "utt2spk", "utt2lang", "spk2gender", "utt2dur", "reco2dur")
 _ARCHIVE = re.compile(r"^(ark|scp)[,:]|:[0-9]+(\[.*\])?$")
 
 
+@SOURCES.add_built_in
 def kaldi(path: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """Folders with `wav.scp`, and perhaps `text`, `segments` and `utt2spk`. Commands need `allow_pipes`."""
     check_encoding(encoding)
@@ -34,10 +40,15 @@ def kaldi(path: Paths, *, encoding: str = "utf-8") -> Pipeline:
     return loose(listings, encoding)
 
 
+def recognise(path: Path) -> Pipeline | None:
+    return kaldi(path) if path.name == "wav.scp" or has(path, "wav.scp", "feats.scp") else None
+
+
 @dataclass(frozen=True)
 class _Folder(FolderListing):
     encoding: str
 
+    stored_name = "_Folder"
     searches = True
 
     def rows(self, database: sqlite3.Connection) -> Listed:

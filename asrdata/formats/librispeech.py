@@ -6,35 +6,45 @@ import os
 import re
 import sqlite3
 from dataclasses import dataclass
+from pathlib import Path
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.shared.listing import FolderListing, Listed, Utterance
-from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import has
 from asrdata.formats.shared.splits import several
+from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named, walk
-from asrdata.storage.patterns import Paths
+from asrdata.storage.patterns import Paths, local_paths
 from asrdata.storage.table import check_encoding, read_keyed
 
-TRANSCRIPTS = ".trans.txt"
+_TRANSCRIPTS = ".trans.txt"
 
 
+@SOURCES.add_built_in
 def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """One or more subsets, such as `LibriSpeech/train-*`: each `*.trans.txt` below them, with the audio beside it."""
     check_encoding(encoding)
     listings = []
     for folder in local_paths(root):
-        if not (names := tuple(name for name in walk(folder) if name.endswith(TRANSCRIPTS))):
-            raise ConfigError(f"there is no *{TRANSCRIPTS} in or below the folder {folder}")
+        if not (names := tuple(name for name in walk(folder) if name.endswith(_TRANSCRIPTS))):
+            raise ConfigError(f"there is no *{_TRANSCRIPTS} in or below the folder {folder}")
         if len(subsets := sorted({"/".join(name.split("/")[:-3]) or "." for name in names})) > 1:
             raise several(folder, subsets)
         listings.append(_Subset(folder, names, encoding))
     return loose(listings, encoding)
 
 
+def recognise(path: Path) -> Pipeline | None:
+    return librispeech(path) if has(path, *(f"{'*/' * depth}*{_TRANSCRIPTS}" for depth in range(4))) else None
+
+
 @dataclass(frozen=True)
 class _Subset(FolderListing):
     encoding: str
+
+    stored_name = "_Subset"
 
     @property
     def audio_folder(self) -> str:

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import sqlite3
 from dataclasses import dataclass
+from pathlib import Path
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.header import NAME_HEADINGS, heading
-from asrdata.formats.shared.listing import BadRow, Listed, Listing, Utterance
-from asrdata.formats.shared.loose_function import local_paths, loose
+from asrdata.formats.shared.listing import Listed, Listing, Utterance
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import METADATA_CSV, one_file
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named
 from asrdata.storage.locations import beside
-from asrdata.storage.patterns import Paths
+from asrdata.storage.patterns import Paths, local_paths
 from asrdata.storage.table import check_encoding, malformed, read_text, unescaped
 
 
+@SOURCES.add_built_in
 def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
     """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it."""
     check_encoding(encoding)
@@ -24,9 +29,16 @@ def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
     return loose((_Metadata(table, encoding) for table in tables), encoding)
 
 
+def recognise(path: Path) -> Pipeline | None:
+    file = one_file(path, METADATA_CSV, rb"(?m)^[^|,\t\n]+\|")
+    return ljspeech(file) if file else None
+
+
 @dataclass(frozen=True)
 class _Metadata(Listing):
     encoding: str
+
+    stored_name = "_Metadata"
 
     @property
     def folder(self) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.tar_table import tar_table
+from asrdata.model.registry import SOURCES
 from asrdata.validation import check_choice, check_path
 
 SIZES = {"tiny": 1, "small": 12, "medium": 116, "large": 579, "all": 4096}
@@ -17,13 +18,14 @@ SIZES = {"tiny": 1, "small": 12, "medium": 116, "large": 579, "all": 4096}
 _DOWNLOADS = "~/.cache/reazon_manual_download"
 
 
+@SOURCES.add_built_in
 def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = None) -> Pipeline:
     """`v2/` beside `v2-tsv/`, a folder for each size, or one such folder. Tars that are not there are left out."""
     check_path("root", root)
     root = Path(root).expanduser()
     if size is not None:
         check_choice("size", size, SIZES)
-    found = find_sizes(root)
+    found = _find_sizes(root)
     if not found:
         raise ConfigError(f"no ReazonSpeech in {root}: looked for v2-tsv/<size>.tsv and [<size>/]<size>.<size>.tsv")
     if size not in found and (size is not None or len(found) > 1):
@@ -39,7 +41,15 @@ def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = N
     return tar_table(tars, table, header=False, separator="\t")
 
 
-def find_sizes(root: Path) -> dict[str, tuple[Path, Path]]:
+def recognise(path: Path) -> Pipeline | None:
+    if path.suffix == ".tsv":
+        root = path.parent.parent if path.parent.name == "v2-tsv" else path.parent
+        size = next((size for size, (table, _) in _find_sizes(root).items() if table == path), None)
+        return reazonspeech(root, size) if size else None
+    return reazonspeech(path) if path.is_dir() and _find_sizes(path) else None
+
+
+def _find_sizes(root: Path) -> dict[str, tuple[Path, Path]]:
     """For each size that is there, its table and the folder of its tars."""
     found: dict[str, tuple[Path, Path]] = {}
     for size in SIZES:

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
+import lzma
 import os
 import re
+import tarfile
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline, from_shards
+from cytoolz import groupby
+
+from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.formats.shared.columns import Described, describe_row
-from asrdata.formats.shared.keyed import GroupMembers
+from asrdata.formats.shared.join import tar_join
+from asrdata.formats.shared.keyed import KeyedRule
+from asrdata.formats.shared.peek import TAR_NAME, files_named
+from asrdata.formats.shared.rows import Described, describe_row
 from asrdata.formats.shared.splits import one_split
-from asrdata.formats.shared.tars import OpenTar
-from asrdata.model.context import current
-from asrdata.model.sample import Shard
-from asrdata.storage.folders import short_names
-from asrdata.storage.locations import is_streamed
+from asrdata.model.registry import SOURCES
+from asrdata.storage.endings import likely_audio
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.validation import check_text
 
-TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 _NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)
 
 
+@SOURCES.add_built_in
 def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str | None = None) -> Pipeline:
     """Tars in which adjacent members with one key are a sample, such as `a.flac` with `a.txt` or `a.json`.
 
@@ -31,8 +38,22 @@ def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str |
     """
     given = expand_distinct(tars.split("::") if isinstance(tars, str) else tars)
     paths = tuple(tar for path in given for tar in (_tars_in(path) if os.path.isdir(path) else [path]))
-    group = GroupWebDataset(audio_field, text_field)
-    return from_shards(_Tars(paths), paths, any(map(is_streamed, paths))).then(OpenTar(), group)
+    return Pipeline(tar_join(paths, WebDatasetRule(audio_field, text_field)))
+
+
+def recognise(path: Path) -> Pipeline | None:
+    """Audio alone is not enough: its transcripts are probably in a file that was not recognised."""
+    tars = files_named(path, TAR_NAME)
+    return webdataset(path) if tars and _has_pairs(tars[0]) else None
+
+
+def _has_pairs(tar: Path) -> bool:
+    """Whether audio at the start of a tar shares its key with another member. The rest is not unpacked."""
+    names: list[str] = []
+    with suppress(tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError), tarfile.open(tar) as archive:
+        names.extend(member.name for member in itertools.islice(archive, 20) if member.isfile())
+    keys = groupby(lambda name: (os.path.dirname(name), os.path.basename(name).partition(".")[0]), names)
+    return any(0 < len(likely_audio(same)) < len(same) for (_, key), same in keys.items() if key)
 
 
 def _tars_in(folder: str) -> list[str]:
@@ -42,22 +63,11 @@ def _tars_in(folder: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _NamedTar(Shard):
-    name: str
-
-
-@dataclass(frozen=True)
-class _Tars:
-    paths: tuple[str, ...]
-
-    def __call__(self) -> list[Shard]:
-        return [_NamedTar(*each) for each in short_names(self.paths).items()]
-
-
-@dataclass(frozen=True)
-class GroupWebDataset(GroupMembers):
+class WebDatasetRule(KeyedRule):
     audio_field: str | None = None
     text_field: str | None = None
+
+    stored_name = "GroupWebDataset"
 
     def __post_init__(self) -> None:
         for name in "audio_field", "text_field":
@@ -78,7 +88,7 @@ class GroupWebDataset(GroupMembers):
     def describe(self, values: dict[str, Any]) -> Described:
         return describe_row(values, self.text_field or ("txt" if "txt" in values else None))
 
-    def identify(self, key: str, fields: dict[str, Any]) -> str:
-        """Many writers start their keys afresh in each tar."""
-        fields["__key__"], shard = key, current().shard
-        return f"{shard.name}/{key}" if isinstance(shard, _NamedTar) else key
+    def identify(self, tar: str, key: str, fields: dict[str, Any]) -> str:
+        """The id has the tar's name, since many writers start their keys afresh in each tar."""
+        fields["__key__"] = key
+        return f"{tar}/{key}"

@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import functools
+import re
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline, from_shards
+from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.formats.nemo.rows import parse_row
-from asrdata.formats.shared.columns import Described, as_name, as_span, describe_row, json_rows
-from asrdata.formats.shared.keyed import GroupMembers
-from asrdata.formats.shared.listing import BadRow, Listed, Listing, Utterance
-from asrdata.formats.shared.loose_function import loose
+from asrdata.formats.shared.join import Matcher, tar_join
+from asrdata.formats.shared.keyed import KeyedRule
+from asrdata.formats.shared.listing import Listed, Listing, Utterance
+from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.members import at_last_dot
-from asrdata.formats.shared.tars import OpenTar
-from asrdata.model.sample import Shard
+from asrdata.formats.shared.peek import one_file
+from asrdata.formats.shared.rows import Described, as_name, as_span, describe_row, json_rows, parse_row
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.component import FILES
+from asrdata.model.registry import SOURCES
+from asrdata.model.source import Survey
 from asrdata.stages.duration import probe
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import Root
-from asrdata.storage.locations import beside, is_pipe, is_streamed
+from asrdata.storage.locations import beside, is_pipe
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.pipe import check_allowed
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import read_text
 
 
+@SOURCES.add_built_in
 def wenet(path: Paths) -> Pipeline:
     """One or more lists, whose lines are either the places of tars, or JSON with `key`, `wav` and `txt`."""
     lists = expand_distinct(path)
@@ -36,8 +42,13 @@ def wenet(path: Paths) -> Pipeline:
         raise ConfigError("wenet takes either raw lists or lists of shards; chain the two with +")
     if True in kinds:
         return loose(map(_RawList, lists))
-    tars = _Tars(_read_places(lists))
-    return from_shards(tars, list(tars.places), any(map(is_streamed, tars.places))).then(OpenTar(), GroupWenet())
+    places = _read_places(lists)
+    return Pipeline(tar_join(places, WenetRule(places)))
+
+
+def recognise(path: Path) -> Pipeline | None:
+    file = one_file(path, re.compile(r"\.list$"), rb'"wav"\s*:|\.tar\b')
+    return wenet(file) if file else None
 
 
 def _is_raw(path: str) -> bool:
@@ -60,18 +71,17 @@ def _read_places(lists: list[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class _Tars:
-    places: dict[str, str]
+class WenetRule(KeyedRule):
+    places: dict[str, str] = field(metadata=FILES, repr=False)
     """For each tar, the line that names it."""
 
-    def __call__(self) -> list[Shard]:
-        for tar, place in self.places.items():
-            check_allowed(tar, place)
-        return list(map(Shard, self.places))
+    stored_name = "GroupWenet"
 
+    def matcher(self, tars: list[str], survey: Survey) -> Matcher:
+        for tar, line in self.places.items():
+            check_allowed(tar, line)
+        return super().matcher(tars, survey)
 
-@dataclass(frozen=True)
-class GroupWenet(GroupMembers):
     def split(self, name: str) -> tuple[str, str] | None:
         return at_last_dot(name)
 
@@ -84,6 +94,7 @@ class GroupWenet(GroupMembers):
 
 @dataclass(frozen=True)
 class _RawList(Listing):
+    stored_name = "_RawList"
     searches = True
 
     def rows(self, database: sqlite3.Connection) -> Listed:

@@ -11,17 +11,16 @@ from pathlib import Path
 
 import torch
 
-from asrdata.engine.identity.contents import contents_hash
+from asrdata.engine.passes import Pass, outline
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.formats.deepspeech import deepspeech_cache
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.targets import check_writable
 from asrdata.jobs.workers import Workers
+from asrdata.model.component import Trait
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, place
-from asrdata.stages.features import PadContext
-from asrdata.stages.text import EncodeText, RequireCtcFit
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
 
@@ -42,7 +41,7 @@ def cached(
         report = Report.from_dict(FeatureFile(os.path.expanduser(path)).settings["report"])
         if report.skipped.keys() - {"_skipme"}:
             logging.getLogger("asrdata").warning("%s was built from %s", path, report)
-    return deepspeech_cache(path)._derive(settings=pipeline._definition.settings)
+    return deepspeech_cache(path).options(**outline(pipeline).settings)
 
 
 def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Workers) -> Report | None:
@@ -50,8 +49,7 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Work
     if workers == Workers():
         workers = Workers(min(workers.at_once(), _MOST_WORKERS))
     target, (source, context) = Path(path).expanduser(), _for_caching(pipeline)
-    contents, _ = contents_hash(source._definition, source._epoch.value)
-    if _holds(target, fingerprint := f"{contents} {context}"):
+    if _holds(target, fingerprint := f"{source.contents_hash()} {context}"):
         return None
     check_writable(target)
     _check_replaceable(target)
@@ -66,36 +64,37 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Work
     return report
 
 
-def _build(source: Pipeline, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:
+def _build(source: Pass, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:
     total, spare = Report(), path.absolute().with_suffix(".work")
     with ExitStack() as stack:
         shutil.rmtree(spare, ignore_errors=True)  # of a killed build
         spare.mkdir()
         stack.callback(shutil.rmtree, spare, ignore_errors=True)
         writer = stack.enter_context(closing(FeatureWriter(path, context)))
-        loads = parallel_load(source.to_shards(), _to_store, _SAMPLES_AT_A_TIME, workers, spare, "caching")
+        loads = parallel_load(source.shards(), _to_store, _SAMPLES_AT_A_TIME, workers, spare, "caching")
         for batches, report in stack.enter_context(closing(loads)):
             for rows in batches:
                 writer.append(rows)
             total += report
         if not total.delivered:
             raise DataError(f"there is nothing to cache: {total}")
-        stages = [repr(link.stage) for part in source._definition.parts for link in part.links]
+        stages = [repr(link.stage) for chain in source.outline.chains for link in chain]
         writer.finish(fingerprint, {"stages": stages, "report": total.as_dict()})
     return total
 
 
-def _for_caching(pipeline: Pipeline) -> tuple[Pipeline, int]:
+def _for_caching(pipeline: Pipeline) -> tuple[Pass, int]:
     """What to store, and the padding to store it with."""
-    links = [link for part in pipeline._definition.parts for link in part.links]
-    for part in pipeline._definition.parts:
-        for stage, key in itertools.dropwhile(lambda link: not isinstance(link.stage, PadContext), part.links):
-            if not isinstance(stage, PadContext | EncodeText | RequireCtcFit):
+    contexts = []
+    for chain in outline(pipeline).chains:
+        for stage, key in itertools.dropwhile(lambda link: link.stage.context_frames is None, chain):
+            if Trait.IGNORES_CONTEXT not in stage.traits:
                 raise ConfigError(
                     f"a cache holds features without their context, so {key} must come before that, or after the cache"
                 )
-    context = next((link.stage.n for link in links if isinstance(link.stage, PadContext)), _DEEPSPEECH_CONTEXT)
-    return pipeline._single_pass("a cache", without=(PadContext,)), context
+            contexts.append(stage.context_frames)
+    source = Pass.over(pipeline, "a cache", without=lambda stage: stage.context_frames is not None)
+    return source, next((frames for frames in contexts if frames is not None), _DEEPSPEECH_CONTEXT)
 
 
 def _to_store(samples: list[Sample]) -> list[Stored]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from asrdata.engine.definition import Definition
-from asrdata.engine.plan.corpus_shuffle import open_reader
+from asrdata.engine.passes import open_readers, outline
+from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.plan.reading import Reader
 from asrdata.jobs.workers import Workers
+from asrdata.model.account import Account
 from asrdata.model.context import Context
+from asrdata.model.source import Survey
 from asrdata.storage.index import asking_every_url
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.settings import StorageSettings
@@ -24,21 +26,22 @@ class IndexedTar(NamedTuple):
     damage: str | None = None
 
 
-def build_indexes(definition: Definition, workers: Workers) -> tuple[list[Reader], list[IndexedTar]]:
-    options = definition.options()
+def build_indexes(pipeline: Pipeline, workers: Workers) -> tuple[list[Reader], list[IndexedTar]]:
+    options = outline(pipeline).options
     with options.in_force(), asking_every_url():
-        readers = [open_reader(corpus, part.links, workers) for part in definition.parts for corpus in part.corpora]
-    tars = dict.fromkeys(shard.path for reader in readers if reader.reads_tars for shard in reader.survey.shards)
+        readers = open_readers(pipeline, Survey(workers.map))
+    tars = dict.fromkeys(shard.path for reader in readers if reader.source.reads_tars for shard in reader.shards)
     indexed = list(workers.map(functools.partial(_index_tar, options), tars, "indexing tars")) if tars else []
     for reader in readers:
-        if any(link.stage.indexes_shards for link in reader.links):
-            numbers = [number for number in reader.numbers if not is_pipe(reader.survey.shards[number].path)]
+        if reader.source.indexes_shards:
+            numbers = [number for number in reader.numbers if not is_pipe(reader.shards[number].path)]
             list(workers.map(functools.partial(_read_shard, options, reader), numbers, "reading headers"))
     return readers, indexed
 
 
 def _read_shard(options: StorageSettings, reader: Reader, number: int) -> None:
-    reader.read(number, Context(skip_errors=True, storage=options))
+    with options.in_force():
+        reader.rows(number, Context(Account(skips_errors=True)))
 
 
 def _index_tar(options: StorageSettings, location: str) -> IndexedTar:

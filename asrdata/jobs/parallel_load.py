@@ -16,68 +16,52 @@ from typing import Any, NamedTuple
 
 from cytoolz import interleave
 
-from asrdata.engine.load.run import Run
-from asrdata.engine.loader import _batched
-from asrdata.engine.options import Options
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.passes import Pass
 from asrdata.engine.sync.agreement import disagreement
-from asrdata.engine.sync.channel import Accounts
-from asrdata.engine.topology import Topology
-from asrdata.errors import DataError
 from asrdata.jobs.workers import Workers
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
 
 _JOBS_PER_WORKER = 4
-_MOST_SHARES = 128
+_MOST_PARTS = 128
 """Each is an open file when they are merged."""
 
 
-class _Share(NamedTuple):
+class _Part(NamedTuple):
     file: Path
     report: Report
     plans: set[int | None]
 
 
 def parallel_load(
-    shards: Sequence[Pipeline],
+    shards: Sequence[Pass],
     convert: Callable[[list[Sample]], Any],
     batch_size: int,
     workers: Workers,
     folder: Path,
     description: str,
 ) -> Generator[tuple[Iterator[Any], Report], None, None]:
-    """For each shard of a single pass, its converted batches and its account. `folder` is an empty one."""
+    """For each shard of a pass, its converted batches and its account. `folder` is an empty one."""
 
-    def load(job: tuple[Pipeline, int]) -> _Share:
-        shard, number = job
-        definition, topology = _batched(shard._definition, batch_size), Topology(worker=number, workers=count)
-        run = Run(definition, definition.start(shard._epoch.value, topology), topology, accounts := Accounts(), convert)
-        plans = set()
+    def load(job: tuple[Pass, int]) -> _Part:
+        shard, worker = job
+        loading = shard.load(batch_size, convert, worker, count)
         with open(path := folder / uuid.uuid4().hex, "wb") as file:
-            for batches, position in run.deliveries():
-                pickle.dump(batches, file)
-                plans.add(position.bookmarks[0].digest)
-        return _Share(path, accounts.report(), plans)
+            for step in loading:
+                pickle.dump(step, file)
+        return _Part(path, loading.report(), loading.plans)
 
     at_once, total = workers.at_once(), Report()
-    count = min(at_once, -(-at_once * _JOBS_PER_WORKER // max(len(shards), 1)), _MOST_SHARES)
+    count = min(at_once, -(-at_once * _JOBS_PER_WORKER // max(len(shards), 1)), _MOST_PARTS)
     with closing(workers.map(load, itertools.product(shards, range(count)), description)) as results:
-        for shard, shares in zip(shards, zip(*[results] * count, strict=True), strict=True):
-            if len(set().union(*(share.plans for share in shares))) > 1:
+        for shard, parts in zip(shards, zip(*[results] * count, strict=True), strict=True):
+            if len(set().union(*(part.plans for part in parts))) > 1:
                 raise disagreement("Workers")
-            report = sum((share.report for share in shares), Report())
-            check_error_rate(total := total + report, shard._definition.options())
+            report = sum((part.report for part in parts), Report())
+            shard.check_errors(total := total + report, finished=shard is shards[-1])
             with ExitStack() as files:
-                parts = [files.enter_context(closing(_read_once(share.file))) for share in shares]
-                yield itertools.chain.from_iterable(interleave(parts)), report
-
-
-def check_error_rate(report: Report, options: Options) -> None:
-    """Over many jobs, of which none may have seen enough rows to judge."""
-    failures = report.skipped.total() - report.skipped["_skipme"]
-    if failures >= max(options.min_errors, 1) and round(failures / report.rows, 9) > options.max_error_rate:
-        raise DataError(f"too many errors, where max_error_rate is {options.max_error_rate:g}: {report}")
+                steps = [files.enter_context(closing(_read_once(part.file))) for part in parts]
+                yield itertools.chain.from_iterable(interleave(steps)), report
 
 
 def _read_once(path: Path) -> Generator[Any, None, None]:

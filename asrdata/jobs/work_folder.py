@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import shutil
@@ -12,12 +11,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.passes import Pass
 from asrdata.errors import ConfigError, StorageError
 from asrdata.jobs.targets import check_writable
 from asrdata.model.report import Report
 from asrdata.storage.atomic import sole_writer
-from asrdata.storage.table import AUDIO_NAME
+from asrdata.storage.endings import AUDIO_NAME
 
 _RECEIPT = "receipt.json"
 
@@ -38,21 +37,24 @@ class Piece:
             receipt = json.loads((self.files / _RECEIPT).read_text())
         except (FileNotFoundError, ValueError):
             return None
-        return Report.from_dict(receipt["report"]) if receipt["key"] == key else None
+        failures = Report(_failures=receipt.get("failures", 0))
+        return Report.from_dict(receipt["report"]) + failures if receipt["key"] == key else None
 
     def make(self, key: str | None, write: Callable[[Path], Report]) -> Report:
         """`write` fills a folder of its own, which a worker that outlives a killed run cannot share."""
         (self.files / _RECEIPT).unlink(missing_ok=True)  # first, so that a kill cannot leave it vouching for the rest
         (partial := emptied(self.folder) / uuid.uuid4().hex).mkdir()
         report = write(partial)
-        (partial / _RECEIPT).write_text(json.dumps({"key": key, "report": report.as_dict()}))
+        (partial / _RECEIPT).write_text(
+            json.dumps({"key": key, "report": report.as_dict(), "failures": report._failures})
+        )
         partial.rename(self.files)
         return report
 
 
 @contextmanager
-def work_folder(kind: str, out: Path, targets: Sequence[Path], source: Pipeline, overwrite: bool) -> Iterator[Path]:
-    """Beside `out`, and this run's alone. It is removed when the block ends without an error."""
+def work_folder(kind: str, out: Path, targets: Sequence[Path], source: Pass, overwrite: bool) -> Iterator[Path]:
+    """A hidden folder beside `out`, for this run alone. It is removed when the block ends without an error."""
     if out in targets and (os.path.ismount(out) or out.resolve() == Path.cwd()):
         raise ConfigError(
             f"{out} is a mount point or the working directory, which cannot be replaced: name a path in it"
@@ -80,7 +82,7 @@ def replacing_folder(kind: str, out: Path, spare: Path) -> Iterator[Path]:
 
 
 def link(file: Path, target: Path) -> None:
-    """Unlike moving, it leaves a piece whole until the result is in place."""
+    """Link or copy a file. Unlike moving, it leaves a piece whole until the result is in place."""
     try:
         target.hardlink_to(file)
     except OSError:  # not every file system has links
@@ -102,20 +104,18 @@ def emptied(folder: Path) -> Path:
 
 
 def _marker(folder: Path, kind: str) -> Path:
-    """In a folder that we made, which alone may be replaced."""
+    """The file that shows that a job made this folder. No other folder is ever replaced."""
     return folder / f".asrdata-{kind}"
 
 
-def _check_targets(kind: str, targets: Sequence[Path], source: Pipeline, overwrite: bool, resuming: bool) -> None:
+def _check_targets(kind: str, targets: Sequence[Path], source: Pass, overwrite: bool, resuming: bool) -> None:
     found = [each for each in targets if each.exists() and not (each.is_dir() and not any(each.iterdir()))]
-    corpora = [corpus for part in source._definition.parts for corpus in part.per_shard()] if found else []
-    inputs = [path for c in corpora for path in itertools.chain(c.files, *(link.stage.files for link in c.links))]
     for target in found:
         if target.is_dir() and not _marker(target, kind).exists():
             raise ConfigError(f"{target} is a folder that no {kind} made, so it is left alone")
         if clip := next((name for _, _, names in os.walk(target) for name in names if AUDIO_NAME.search(name)), None):
             raise ConfigError(f"{target} holds audio that no {kind} wrote, such as {clip!r}, so it is left alone")
-        if any(Path(path).resolve().is_relative_to(target.resolve()) for path in inputs):
+        if any(Path(path).resolve().is_relative_to(target.resolve()) for path in source.outline.files):
             raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
     if found and not overwrite and not (resuming and len(found) < len(targets)):
         raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")

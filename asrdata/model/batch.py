@@ -15,18 +15,10 @@ from torch.utils.data import get_worker_info
 
 from asrdata.audio.wav import Unconverted
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.sample import Sample, place
+from asrdata.model.sample import Origin, Sample, place
 from asrdata.model.shared_memory import SMALL_BYTES, allocate
+from asrdata.model.tensors import TENSORS
 from asrdata.validation import check_choice, check_number
-
-# For each padded tensor: the attribute that holds its lengths, and the axis along which it is padded.
-_PADDED = {
-    "audio": ("audio_lengths", -1),
-    "features": ("feature_lengths", 0),
-    "labels": ("label_lengths", 0),
-    "codes": ("code_lengths", -1),
-    "tokens": ("token_lengths", 0),
-}
 
 _Part = torch.Tensor | Unconverted
 
@@ -57,6 +49,8 @@ class Batch:
     """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
     position: Any = None
     """Where the pipeline stands once this batch's step is done. For `Loader.state_dict(after=batch)`."""
+    origins: list[Origin | None] = field(default_factory=list)
+    """Where each sample came from. `str(origin)` names its shard, member, manifest and line."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -79,7 +73,7 @@ class Batch:
         return self.audio, self.audio_lengths, None if ids is None else ids.long(), lengths
 
     def __repr__(self) -> str:
-        shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in _PADDED]
+        shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in TENSORS]
         return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
 
     def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
@@ -120,10 +114,11 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         fields=[sample.fields for sample in samples],
         languages=[sample.language for sample in samples],
         durations=[sample.duration for sample in samples],
+        origins=[sample.origin for sample in samples],
         sample_rate=_common_rate(samples),
         is_filler=samples[0].is_filler,
     )
-    for name, (lengths_name, axis) in _PADDED.items():
+    for name, (lengths_name, axis, _) in TENSORS.items():
         values = list(map(operator.attrgetter(name), samples))
         if set(map(type, values)) != {NoneType}:
             tensors = _alike_tensors(samples, values, name, axis)
@@ -137,7 +132,7 @@ def check_pad_values(pad_values: object) -> None:
     if not isinstance(pad_values, Mapping):
         raise ConfigError(f"pad_values maps names to numbers, as in {{'labels': -100}}; got {pad_values!r}")
     for name, value in pad_values.items():
-        check_choice("padded tensor", name, _PADDED)
+        check_choice("padded tensor", name, TENSORS)
         check_number(f"the pad value of {name}", value)
 
 

@@ -1,4 +1,4 @@
-"""What a running stage can ask of the engine: randomness, and the accounting of what it drops.
+"""What a running stage can ask of the engine: randomness, and the account.
 
 The engine runs one stage at a time to completion, inside `with context.active()`. Outside the engine a
 stage gets a default context (seed 0, epoch 0, errors raised), so it can be called on a plain list.
@@ -7,120 +7,44 @@ stage gets a default context (seed 0, epoch 0, errors raised), so it can be call
 from __future__ import annotations
 
 import dataclasses
-import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from asrdata.errors import DataError, StorageError, without_queries
-from asrdata.jobs.workers import Workers
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.account import Account
 from asrdata.model.report import Report
-from asrdata.model.sample import Origin, Sample, Shard, place
+from asrdata.model.sample import Sample
 from asrdata.randomness import keyed
-from asrdata.storage.settings import StorageSettings
-
-
-class RowIndex(Protocol):
-    """The manifests of a corpus, as the stage that reads them knows them."""
-
-    def count(self) -> int:
-        """The number of rows. Once they are counted, each sample's `origin.row` is set."""
-
-
-@dataclass(frozen=True)
-class KnownRows:
-    rows: int
-
-    def count(self) -> int:
-        return self.rows
-
-
-@dataclass
-class Survey:
-    """What the stages learn about a corpus, in `Stage.prepare`, before any shard is read."""
-
-    shards: Sequence[Shard]
-    rows: RowIndex | None = None
-    workers: Workers = field(default_factory=lambda: Workers(0))
-    """For building an index."""
-
-
-class Finding(NamedTuple):
-    """A fault or an oddity, and where it is."""
-
-    kind: str
-    message: str = ""
-    origin: Origin | None = None
-    sample_id: str | None = None
-    times: int = 1
-    """How many rows or members it stands for."""
-    is_fault: bool = True
-
-    @classmethod
-    def at(cls, where: object, kind: str, message: str = "", times: int = 1, is_fault: bool = True) -> Finding:
-        """`where` is a sample, an origin, words that go before the message, or None."""
-        if isinstance(where, Sample):
-            return cls(kind, without_queries(message), where.origin, where.id, times, is_fault)
-        if isinstance(where, Origin | None):
-            return cls(kind, without_queries(message), where, None, times, is_fault)
-        return cls.at(None, kind, f"{where}: {message}", times, is_fault)
 
 
 @dataclass
 class Context:
+    account: Account = field(default_factory=Account)
     seed: int = 0
     epoch: int = 0
-    skip_errors: bool = False
-    storage: StorageSettings | None = None
-    plans_for_nodes: bool = False
-    """Other ranks make the same plan, perhaps from other disks, so a missing file cannot be skipped."""
     pass_number: int = 0
     """In a mix, the pass over the shard being read."""
     window: object = None
     """Identifies the samples in hand, for randomness that concerns them all."""
     stage: str = ""
     """The running stage's name, unique in its chain."""
-    survey: Survey | None = None
-    shard: Shard | None = None
-    """The tar being read, which may turn out to hold no member."""
-    damage: DataError | None = None
-    """Why that tar ended early. It waits here for a join that can name the rows lost."""
-    seconds: Counter[str] = field(default_factory=Counter)
-    """The wall time of each stage."""
-    report: Report = field(default_factory=Report)
-    errors: list[str] = field(default_factory=list)
-    """What was skipped as an error, for the one worker that logs it."""
-    warnings: list[str] = field(default_factory=list)
-    """Likewise, what is worth telling and is no error."""
-    failures: int = 0
-    """The rows lost to errors."""
-    checking: bool = False
-    """Nothing is trained on, so `fail` never raises, and all that fails or is noted is kept in `findings`."""
-    findings: list[Finding] = field(default_factory=list)
+    standalone: bool = False
+    """The stage was called on a plain list, and not by a pipeline."""
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            with self.storage.in_force() if self.storage else nullcontext():
-                yield
-        finally:
-            _current.reset(token)
+    @property
+    def report(self) -> Report:
+        return self.account.report
 
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] += time.perf_counter() - start  # type: ignore[assignment]
-
-    def uncounted(self) -> Context:
-        """A copy with an account of its own."""
-        return dataclasses.replace(self, report=Report(), errors=[], warnings=[], failures=0, findings=[])
+    def fail(self, error: DataError, where: object = None, *, rows: int | Sequence[Sample] = 1) -> None:
+        """`Account.fail`, in the name of the running stage."""
+        self.account.fail(error, where, rows, self.stage)
 
     def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
         """64 random bits that depend on the seed, the epoch, the stage, the sample's id and its pass in a mix."""
@@ -128,50 +52,55 @@ class Context:
         return keyed(self.seed if seed is None else seed, self.epoch, salt or self.stage, sample.id, pass_number)
 
     def window_key(self) -> int:
-        """The same for all the samples in hand."""
+        """64 random bits that are the same for all the samples in hand."""
         return keyed(self.seed, self.epoch, self.stage, self.window)
 
-    def fail(self, error: DataError, where: object = None, *, rows: int | Sequence[Sample] = 1) -> None:
-        """Raise `error`, with its place in front, or under `on_error="skip"` count the rows that it costs.
+    def counting_in(self, account: Account) -> Context:
+        """The same randomness, with another account."""
+        return dataclasses.replace(self, account=account)
 
-        `where` is best a sample or an `Origin`. `rows` is their number or, for several, the rows themselves.
-        """
-        kind = error.reason or ("read error" if isinstance(error, StorageError) else self.stage)
-        count = rows if isinstance(rows, int) else len(rows)
-        if not self.checking:
-            self.errors.append(self._skippable(error, where))
-        elif isinstance(rows, int) or not rows:
-            self.findings.append(Finding.at(where, kind, str(error), count or 1))
-        else:
-            self.findings += [Finding.at(row, kind, str(error)) for row in rows]
-        counts = self.report.skipped if count else self.report.notes
-        counts[kind] += count or 1
-        self.failures += count
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token, thread = _current.set(self), threading.get_ident()
+        outer, _by_thread[thread] = _by_thread.get(thread), self
+        try:
+            yield
+        finally:
+            _current.reset(token)
+            _by_thread.pop(thread, None)
+            if outer:
+                _by_thread[thread] = outer
 
-    def note(self, kind: str, where: object = None) -> None:
-        """Count an oddity that costs no row."""
-        self.report.notes[kind] += 1
-        if self.checking:
-            self.findings.append(Finding.at(where, kind, is_fault=False))
+    def user_code_runner(self) -> Callable[..., Any]:
+        """A function `run(fn, *arguments)`. Stages that `fn` calls count no rows, and raise their errors to it."""
+        account = dataclasses.replace(self.account, in_user_code=True, report=Report(notes=self.report.notes))
+        variables = copy_context()
+        variables.run(_current.set, self.counting_in(account))
+        return variables.run
 
-    def _skippable(self, error: DataError, where: object) -> str:
-        """The line for the log, unless the error has to be raised."""
-        if isinstance(where, Sample):
-            where = place(where)
-        message = str(error) if where is None else f"{where}: {error}"
-        if self.skip_errors and self.plans_for_nodes and error.reason == "missing file":
-            raise StorageError(f"{message}. The plan needs this file, and another node may have it") from error
-        if not self.skip_errors or isinstance(error, StorageError):
-            error.args = (message,)
-            raise error
-        return without_queries(message)
+
+class _UnknownContext(Context):
+    def sample_key(self, sample: Sample, *, seed: int | None = None, salt: str = "") -> int:
+        raise ConfigError(
+            "several pipelines are running, so a thread that a stage started cannot tell whose seed to use: "
+            "call asrdata.rng(sample) in the stage itself, and pass the generator to the thread"
+        )
 
 
 _current: ContextVar[Context | None] = ContextVar("asrdata_context", default=None)
+_by_thread: dict[int, Context] = {}
+"""The active context of each thread. A thread that a stage starts does not inherit `_current`."""
+os.register_at_fork(after_in_child=_by_thread.clear)
 
 
 def current() -> Context:
-    return _current.get() or Context()
+    """The running stage's context. A thread that a stage has started gets its randomness, but not its account."""
+    if context := _current.get():
+        return context
+    running = [] if threading.current_thread() is threading.main_thread() else list(_by_thread.values())
+    if len(running) > 1:
+        return _UnknownContext(standalone=True)
+    return dataclasses.replace(running[0], account=Account(), standalone=True) if running else Context(standalone=True)
 
 
 def rng(sample: Sample) -> np.random.Generator:

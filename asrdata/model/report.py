@@ -23,6 +23,8 @@ class Report:
     """Repeats handed out to keep the ranks in step."""
     notes: Counter[str] = field(default_factory=Counter)
     """Oddities that cost no row, such as clamped segments and members without a row."""
+    _failures: int = field(default=0, repr=False, compare=False, kw_only=True)
+    """How many of the skipped rows were errors. Only those count towards `max_error_rate`."""
 
     @property
     def rows(self) -> int:
@@ -30,16 +32,16 @@ class Report:
         return self.delivered + self.filtered.total() + self.skipped.total() - self.added
 
     def __add__(self, other: Report) -> Report:
-        return Report(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+        return Report(**{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)})
 
     def as_dict(self) -> dict[str, Any]:
         """Plain numbers and dicts, ready for JSON or a metrics logger."""
-        counts = {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items()}
+        counts = {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items() if name[0] != "_"}
         return {"rows": self.rows, **counts}
 
     @classmethod
     def from_dict(cls, counts: dict[str, Any]) -> Report:
-        values: list[Any] = [counts[f.name] for f in fields(cls)]
+        values: list[Any] = [counts[f.name] for f in fields(cls) if f.compare]
         return cls(*(Counter(value) if isinstance(value, dict) else value for value in values))  # type: ignore[arg-type]
 
     def __str__(self) -> str:

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 import torch
 
+from asrdata.model.tensors import TENSORS
 from asrdata.storage.blob import Blob
 from asrdata.storage.line_index import BLOCK_ROWS as BLOCK_ROWS
 from asrdata.storage.sources import as_blob
-
-TENSORS = ("audio", "features", "labels", "codes", "tokens")
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,6 @@ class Shard:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", os.fspath(self.path))
-
-    def _version(self) -> object:
-        """What its samples depend on besides its corpus's files, for a result that is stored."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
     """Where a sample came from."""
 
     shard: str | None = None
-    """The tar file."""
+    """The tar file, or the shard of a source of your own."""
     member: str | None = None
     """The tar member, or the audio path that the row gives."""
     manifest: str | None = None
@@ -119,7 +114,7 @@ class Sample:
     _context: int = field(default=0, repr=False, compare=False)
     """The frames of padding at each end of `features`."""
     _shape: tuple[int, int] | None = field(default=None, repr=False, compare=False)
-    """That of `codes`, before they are read."""
+    """The shape of `codes`, known before they are read."""
 
     def __post_init__(self) -> None:
         if self.source is not None and not isinstance(self.source, Blob):
@@ -135,7 +130,7 @@ class Sample:
         return copy
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        """Those that are in memory."""
+        """The tensors that are in memory, by name. No stored one is loaded."""
         return {name: value for name, value in _present(self, TENSORS).items() if isinstance(value, torch.Tensor)}
 
 

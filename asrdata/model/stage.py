@@ -6,76 +6,80 @@ randomness from `asrdata.rng`, and raises `DataError` for a bad sample.
 
 from __future__ import annotations
 
-import enum
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
-from asrdata.errors import ConfigError, DataError
+from asrdata.codec.layout import CodecLayout
+from asrdata.errors import ConfigError, DataError, add_note
 from asrdata.model.batch import Batch, collate
-from asrdata.model.context import KnownRows, Survey, current
-from asrdata.model.sample import RowBlock, Sample, place
+from asrdata.model.component import Component, Scope, Trait
+from asrdata.model.context import current
+from asrdata.model.registry import STAGES, name_of, unwrapped
+from asrdata.model.sample import Sample, place
+from asrdata.model.source import Layout
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
 
-FILES = {"files": True}
-"""The metadata of a field that a fingerprint knows by `Stage.files` or `Stage.identity`, not by its value."""
+
+class Decoding(NamedTuple):
+    sample_rate: int | None
+    channel: int | str
 
 
-class Scope(enum.Enum):
-    """Where in a chain a stage can stand."""
+class Tokens(NamedTuple):
+    """The tokens that a stage makes of codes."""
 
-    READ = "turns one shard into samples"
-    SHUFFLE = "reorders a window"
-    BATCH = "groups a window into batches"
-    LOAD = "needs the audio, so it and all that follows run on one worker's own batches"
-    ANY = "runs wherever it is put"
+    layout: CodecLayout
+    around: int | None = None
+    """How many it adds to `layout.count` for each frame. None if their number cannot be planned."""
 
 
-class Stage:
-    """The base of the built-in stages, which are frozen dataclasses."""
+class Stage(Component):
+    """The base of the built-in stages, which are frozen dataclasses. `in_recipes=True` registers a subclass."""
 
-    scope = Scope.ANY
-    indexes_shards = False
-    """It stores what it learns from a shard on first reading it, which `asrdata index` does ahead of time."""
-
-    @property
-    def label(self) -> str:
-        """The label in reports and messages, and part of the key of the stage's randomness."""
-        return type(self).__name__
+    def __init_subclass__(cls, in_recipes: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if in_recipes:
+            STAGES.add_built_in(cls)
 
     @property
-    def files(self) -> tuple[str, ...]:
-        """The files that it reads. A saved state knows them by name and size, so that they may move."""
-        return ()
+    def decoding(self) -> Decoding | None:
+        """How it decodes audio, if it does."""
+        return None
 
     @property
-    def identity(self) -> str:
-        """What sets it apart besides its arguments and `files`, such as a hash of a vocabulary."""
-        return ""
+    def context_frames(self) -> int | None:
+        """How many frames of context it gives the features on each side, if that is its job."""
+        return None
 
     @property
-    def callables(self) -> tuple[object, ...]:
-        """The user's code that it runs. A stored result is stale when that changes."""
-        return (getattr(self, "fn", None),)
-
-    @property
-    def draws_from(self) -> Sequence[Sample]:
-        """The samples of another corpus that it reads. A stored result is stale when they change."""
-        return ()
+    def makes_tokens(self) -> Tokens | None:
+        return None
 
     def files_of(self, sample: Sample) -> tuple[str, ...]:
         """The files that it reads for a sample, besides its source."""
         return ()
 
-    def check_after(self, earlier: Stage) -> None:
-        """Raise a `ConfigError` that says what to move, if it cannot come anywhere after that stage."""
+    def check_after(self, earlier: Component) -> None:
+        """Raise a `ConfigError` that says what to move, if it cannot come anywhere after that stage or source."""
 
-    def fused(self, earlier: Stage) -> Stage | None:
-        """One stage that does the work of the one just before it and its own, faster, if there is such."""
+    def prepare(self, count_rows: Callable[[], int | None]) -> None:
+        """Called before a corpus is read, in order to fail early. `count_rows` is that of the corpus's source."""
+
+    def source_over(self, source: Layout) -> Layout | None:
+        """For a stage that spells out a layout, such as `OpenTar`: the source that does its work on `source`."""
         return None
+
+    def on_shards(self) -> Stage:
+        """Itself, or a copy that is fit to receive shards."""
+        return self
+
+    def keeping_audio(self) -> Stage:
+        """Itself, or a copy that does not drop the audio."""
+        return self
 
     def followed_by(self, later: Stage) -> Stage:
         """Itself, or a copy that plans for what a later stage will do."""
@@ -89,20 +93,12 @@ class Stage:
         """For a batching stage: its batch, once the samples are loaded."""
         return collate(samples, pad_values)
 
-    def prepare(self, survey: Survey) -> None:
-        """Look at a corpus before it is read, in order to fail early or to index it."""
+    def extent(self, batch: list[Sample]) -> tuple[float, float] | None:
+        """For a batching stage that does not pad to the longest sample: what a batch holds, and has room for."""
+        return None
 
     def __call__(self, items: Iterable[Any]) -> Iterator[Any]:
         raise NotImplementedError
-
-
-class BlockReader(Stage):
-    """A stage that turns `RowBlock`s into samples."""
-
-    scope = Scope.READ
-
-    def prepare(self, survey: Survey) -> None:
-        survey.rows = KnownRows(sum(len(shard.rows) for shard in survey.shards if isinstance(shard, RowBlock)))
 
 
 class SampleStage(Stage):
@@ -114,15 +110,16 @@ class SampleStage(Stage):
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context = current()
+        apply = functools.partial(context.user_code_runner(), self.apply) if any(self.callables) else self.apply
         for sample in items:
             try:
-                result = self.apply(sample)
+                result = apply(sample)
             except DataError as error:
                 context.fail(error, sample)
                 continue
             except Exception as error:
-                if isinstance(sample, Sample):  # shown under the traceback from Python 3.11 on
-                    error.__dict__.setdefault("__notes__", []).append(f"in {self.label}, on {place(sample)}")
+                if isinstance(sample, Sample):
+                    add_note(error, f"in {self.label}, on {place(sample)}")
                 raise
             if result is not None:
                 yield result
@@ -134,14 +131,23 @@ class SampleStage(Stage):
 
 @dataclass(frozen=True)
 class UserStage(Stage):
-    """A user's callable in a chain. It does no accounting of its own: the engine compares input and output."""
+    """A user's callable in a chain."""
 
     fn: StageLike
     scope: Scope = Scope.ANY
 
+    traits = Trait.UNCOUNTED | Trait.MAY_USE_AUDIO
+
     @property
     def label(self) -> str:
         return name_of(self.fn)
+
+    @property
+    def described_as(self) -> object:
+        return self.fn
+
+    def on_shards(self) -> Stage:
+        return replace(self, scope=Scope.READ)
 
     def __call__(self, items: Iterable[Any]) -> Iterator[Any]:
         result = self.fn(items)
@@ -154,7 +160,7 @@ class UserStage(Stage):
 
 
 def needs_audio(stage: _T) -> _T:
-    """Mark a generator function or class as a load stage, which runs only on the worker that owns a batch."""
+    """Declare a stage, or the function of a `Map` or `Filter`, to run only on the worker that owns a batch."""
     stage.needs_audio = True  # type: ignore[attr-defined]
     return stage
 
@@ -166,16 +172,8 @@ def as_stage(stage: StageLike) -> Stage:
         raise ConfigError(f"{stage.__name__} is a class; pass an instance: {stage.__name__}(...)")
     if not callable(stage):
         raise ConfigError(f"a stage is a callable from an iterable to an iterator, not {stage!r}")
-    marked = any(getattr(fn, "needs_audio", False) for fn in (stage, _unwrapped(stage)))
-    return UserStage(stage, Scope.LOAD if marked else Scope.ANY)
+    return UserStage(stage, Scope.LOAD if has_needs_audio(stage) else Scope.ANY)
 
 
-def name_of(fn: Callable[..., Any]) -> str:
-    fn = _unwrapped(fn)
-    return getattr(fn, "__name__", type(fn).__name__)
-
-
-def _unwrapped(fn: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn
+def has_needs_audio(fn: Callable[..., Any]) -> bool:
+    return any(getattr(each, "needs_audio", False) for each in (fn, unwrapped(fn)))

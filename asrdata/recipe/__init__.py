@@ -6,19 +6,43 @@ import functools
 import inspect
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.formats.recognise import corpus
+from asrdata.formats.corpus import corpus
 from asrdata.jobs.cache import cached
-from asrdata.recipe.names import BUILT_IN, SOURCES, Cache, Table, registered
+from asrdata.model.registry import SOURCES, STAGES, Registry
 from asrdata.recipe.variables import Variables
 from asrdata.storage.yaml_file import read_yaml
-from asrdata.validation import check_choice, check_flag
+from asrdata.validation import check_choice, check_flag, check_path
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
 _PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "alphabet", "sentencepiece")
+
+
+@STAGES.add_built_in
+@dataclass(frozen=True)
+class Cache:
+    """In a list of stages: `cached`, on the stages before it."""
+
+    path: str
+    num_workers: int | None = None
+
+    def __post_init__(self) -> None:
+        check_path("path", self.path)
+
+
+def read_source(path: str | os.PathLike[str], variables: Mapping[str, Any]) -> Pipeline:
+    """The pipeline of a recipe, up to its cache if it has one; or the corpus at `path`."""
+    check_path("path", path)
+    if Path(path).suffix.lower() in (".yaml", ".yml"):
+        return read_recipe(path, variables, up_to_cache=True)[0]
+    if variables:
+        raise ConfigError(f"{path} is no recipe, so it takes no variables")
+    return corpus(path)
 
 
 def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
@@ -59,15 +83,15 @@ class _Builder:
 
     def _source(self, entry: object) -> Pipeline:
         if not entry:
-            raise ConfigError(f"it needs a source, one of: {', '.join(SOURCES)}")
+            raise ConfigError(f"it needs a source, one of: {', '.join(SOURCES.all())}")
         if isinstance(entry, list):
             return functools.reduce(Pipeline.__add__, map(self._source, entry))
         if isinstance(entry, dict) and "source" in entry:  # a member of a mix or chain, with stages of its own
             for key in entry:
                 check_choice("section of a member", key, ("source", "stages"))
             return _chained(self._source(entry["source"]), self._stages(entry.get("stages")))[0]
-        pipeline: Pipeline = self._call("source", entry, SOURCES)
-        return pipeline
+        made = self._call(SOURCES, entry)
+        return made if isinstance(made, Pipeline) else Pipeline(made)
 
     def _stages(self, entries: object, before: str | None = None) -> list[Any]:
         if not isinstance(entries, list | None):
@@ -75,10 +99,11 @@ class _Builder:
         entries = entries or []
         named = (n for n, entry in enumerate(entries) if before in (entry if isinstance(entry, dict) else [entry]))
         end = max(named, default=None) if before else None
-        return [self._call("stage", entry, BUILT_IN | registered) for entry in entries[:end]]
+        return [self._call(STAGES, entry) for entry in entries[:end]]
 
-    def _call(self, kind: str, entry: object, table: Table) -> Any:
+    def _call(self, registry: Registry, entry: object) -> Any:
         """Build `name`, `name: {arguments}` or `name: first argument`."""
+        kind, table = registry.kind, registry.all()
         if not isinstance(entry, str) and not (isinstance(entry, dict) and len(entry) == 1):
             raise ConfigError(f"a {kind} is a name, or one name with its arguments indented below; got {entry!r:.200}")
         name, given = (entry, None) if isinstance(entry, str) else next(iter(entry.items()))
@@ -89,7 +114,8 @@ class _Builder:
         try:
             arguments = dict(_bind(parameters, given))
             for key, value in arguments.items():
-                arguments[key] = self._variables.filled(value) if name in registered else self._argument(key, value)
+                is_plain = name in registry.users and not (registry is SOURCES and key in _PATH_ARGUMENTS)
+                arguments[key] = self._variables.filled(value) if is_plain else self._argument(key, value)
             return functools.partial(factory, **arguments) if is_stage_itself else factory(**arguments)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
@@ -97,8 +123,8 @@ class _Builder:
     def _argument(self, name: str, value: object) -> Any:
         if name in _PATH_ARGUMENTS:
             return self._variables.path(value)
-        if name == "model" and isinstance(value, str) and value in registered:
-            return registered[value]
+        if name == "model" and isinstance(value, str) and value in STAGES.users:
+            return STAGES.users[value]
         if name in ("tokenizer", "model"):  # a path if there is such a file, else a name on the hub
             path = self._variables.path(value)
             return path if os.path.exists(str(path)) else self._variables.filled(value)
@@ -109,8 +135,8 @@ class _Builder:
         if name in ("noise", "impulse_responses"):
             return corpus(self._variables.path(value)) if isinstance(value, str) else self._source(value)
         if name == "fn":
-            check_choice("registered function", value := self._variables.filled(value), registered)
-            return registered[str(value)]
+            check_choice("registered function", value := self._variables.filled(value), STAGES.users)
+            return STAGES.users[str(value)]
         return self._variables.filled(value)
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.context import Survey, current
+from asrdata.model.component import FILES, Trait
+from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
-from asrdata.model.stage import FILES, SampleStage, Stage
+from asrdata.model.stage import SampleStage, Stage
 from asrdata.storage.index import Index
 from asrdata.storage.line_index import all_lines, filled_lines
 from asrdata.validation import check_integer, check_text
@@ -21,6 +22,9 @@ class Tag(SampleStage):
     """Set the same fields on every sample, over any of the same name."""
 
     fields: Mapping[str, Any]
+
+    stored_name = "Tag"
+    traits = Trait.ONE_TO_ONE
 
     def __post_init__(self) -> None:
         if not isinstance(self.fields, Mapping):
@@ -35,6 +39,8 @@ class _Attach(Stage):
     name: str
     path: str | os.PathLike[str] = field(metadata=FILES)
 
+    traits = Trait.ONE_TO_ONE
+
     def __post_init__(self) -> None:
         check_text("name", self.name)
 
@@ -48,22 +54,22 @@ class _Attach(Stage):
 
 
 @dataclass(frozen=True)
-class AttachLines(_Attach):
+class AttachLines(_Attach, in_recipes=True):
     """Put line n of a file, stripped, into `fields[name]` of row n of the corpus (NeMo's `text_iter`).
 
     Rows are counted over the corpus's manifests in order, whatever is shuffled or left out.
     """
 
-    def prepare(self, survey: Survey) -> None:
-        if survey.rows is None:
+    def prepare(self, count_rows: Callable[[], int | None]) -> None:
+        if (rows := count_rows()) is None:
             raise ConfigError("AttachLines counts the rows of a manifest: put JoinManifest before it")
-        self._lines(survey.rows.count())
+        self._lines(rows)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         samples, rows = list(items), []
         for count, sample in enumerate(samples):
             row = sample.origin.row if sample.origin else None
-            if row is None and current().survey is not None:
+            if row is None and not current().standalone:
                 raise ConfigError(f"AttachLines cannot tell the row of {place(sample)}: a stage lost its origin")
             rows.append(count if row is None else row)
         return self._attached(samples, self._lines(max(rows, default=-1) + 1).blocks(rows))
@@ -75,7 +81,7 @@ class AttachLines(_Attach):
 
 
 @dataclass(frozen=True)
-class AttachRandomLine(_Attach):
+class AttachRandomLine(_Attach, in_recipes=True):
     """Put a random line of a file, stripped, into `fields[name]` (NeMo's `text_sample`).
 
     The draw depends on the epoch, the sample's id and `seed`, which defaults to the pipeline's.
@@ -89,7 +95,7 @@ class AttachRandomLine(_Attach):
         if self.seed is not None:
             check_integer("seed", self.seed)
 
-    def prepare(self, survey: Survey) -> None:
+    def prepare(self, count_rows: Callable[[], int | None]) -> None:
         self._lines()
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:

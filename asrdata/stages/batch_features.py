@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 
 from asrdata.errors import ConfigError
 from asrdata.features.batched import batch_spectra
-from asrdata.features.frames import masked, neighbours, padded
+from asrdata.features.frames import masked
 from asrdata.features.spectrum import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, spectrum_of
-from asrdata.features.whisper import compressed
-from asrdata.stages.features import FeatureStage, PadContext, StackContext, WhisperLogMel
-from asrdata.stages.frames import FrameStage
+from asrdata.stages.features import FeatureBatch, FeatureStage, OnFrames
 from asrdata.validation import check_integer
 
 
@@ -25,7 +21,7 @@ class BatchFeatures(torch.nn.Module):
 
     _like: Tensor
 
-    def __init__(self, *stages: FeatureStage | FrameStage | PadContext, sample_rate: int = 16_000) -> None:
+    def __init__(self, *stages: FeatureStage | OnFrames, sample_rate: int = 16_000) -> None:
         super().__init__()
         check_integer("sample_rate", sample_rate, least=MIN_SAMPLE_RATE, most=MAX_SAMPLE_RATE)
         if not stages or not isinstance(stages[0], FeatureStage):
@@ -46,33 +42,15 @@ class BatchFeatures(torch.nn.Module):
         with torch.autocast("cpu" if audio.is_meta else audio.device.type, enabled=False):
             lengths = lengths.to(audio.device, torch.int64, non_blocking=lengths.is_cpu).clamp(max=audio.shape[1])
             features, lengths = batch_spectra(self._spectrum, audio.float(), lengths)
-            if isinstance(self._front_end, WhisperLogMel):
-                features = compressed(features, masked(features, lengths, -math.inf).amax((1, 2), keepdim=True))
-            return self._after(features, lengths)
-
-    def _after(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        context, has_frames = 0, lengths > 0
-        for stage in self._later:
-            if isinstance(stage, StackContext):
-                features = neighbours(padded(masked(features, lengths), stage.n), 2 * stage.n + 1)
-            elif isinstance(stage, PadContext):
-                features, lengths = _with_context(features, lengths, stage.n)
-                context += stage.n
-            else:
-                own = features[:, context : features.shape[1] - context]
-                features, lengths = stage.transform(own, lengths - 2 * context)
-                if context:
-                    features, lengths = _with_context(features, lengths, context)
-        lengths = lengths * has_frames
-        return masked(features, lengths).to(self._like.dtype), lengths
+            batch = FeatureBatch(self._front_end.finish_batch(features, lengths), lengths)
+            for stage in self._later:
+                batch = stage.on_batch(batch)
+            lengths = batch.lengths * (lengths > 0)
+            return masked(batch.features, lengths).to(self._like.dtype), lengths
 
 
-def _with_context(features: Tensor, lengths: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    return padded(masked(features, lengths), n), lengths + 2 * n
-
-
-def _frame_stage(stage: object) -> FrameStage | PadContext:
-    if not isinstance(stage, FrameStage | PadContext):
+def _frame_stage(stage: object) -> OnFrames:
+    if not isinstance(stage, OnFrames):
         raise ConfigError(
             "after its first stage, BatchFeatures takes Deltas, StackFrames, Normalize, PadContext and StackContext, "
             f"not {stage!r:.100}"

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, Scope, Stage
+from asrdata.model.stage import SampleStage, Stage
 from asrdata.randomness import random_order, shuffled, uniform
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.repeats import apart, has_repeats, in_groups
@@ -27,7 +28,7 @@ _duration: Callable[[Any], Any] = operator.attrgetter("duration")
 
 
 @dataclass(frozen=True)
-class BatchBySize(Stage):
+class BatchBySize(Stage, in_recipes=True):
     """Batches of `n` consecutive samples. The last of a window may be smaller."""
 
     n: int
@@ -42,7 +43,7 @@ class BatchBySize(Stage):
 
 
 @dataclass(frozen=True)
-class BatchByDuration(Stage):
+class BatchByDuration(Stage, in_recipes=True):
     """Batches of similar durations, in random order, with `len(batch) * longest <= max_seconds` always.
 
     With `quadratic_seconds=q`, a clip of `d` seconds counts as `d + d * d / q`. `sort=False` fills batches
@@ -57,6 +58,7 @@ class BatchByDuration(Stage):
     bucket_edges: Sequence[float] = ()
 
     scope = Scope.BATCH
+    traits = Trait.BUDGETS_SECONDS
 
     def __post_init__(self) -> None:
         check_number("max_seconds", self.max_seconds, above=0)
@@ -136,13 +138,14 @@ class _Affordable(SampleStage):
 
 
 @dataclass(frozen=True)
-class BatchByBucket(Stage):
+class BatchByBucket(Stage, in_recipes=True):
     """Batches of `sizes[i]` samples from the durations up to `edges[i]`, in random order. Longer ones are filtered."""
 
     edges: Sequence[float]
     sizes: Sequence[int]
 
     scope = Scope.BATCH
+    traits = Trait.BUDGETS_SECONDS
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "edges", _checked_edges("edges", self.edges))

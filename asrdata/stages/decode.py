@@ -11,10 +11,10 @@ from asrdata.audio.decode import locate, open_recording, read_frames, select_cha
 from asrdata.audio.recording import check_size
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, Span, place
-from asrdata.model.stage import SampleStage, Scope, Stage
-from asrdata.stages.augment.base import SoundAugmentation
+from asrdata.model.stage import Decoding, SampleStage
 from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_integer, check_text
@@ -24,7 +24,7 @@ OWN_CHANNEL = "_channel"
 
 
 @dataclass(frozen=True)
-class Decode(SampleStage):
+class Decode(SampleStage, in_recipes=True):
     """Fill `audio` from `source`, at `sample_rate` or else at the file's own rate.
 
     `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those.
@@ -44,12 +44,16 @@ class Decode(SampleStage):
         else:
             check_integer("channel", self.channel, least=0)
 
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.sample_rate, self.channel)
+
     def before_collate(self) -> Decode:
         """WAV then becomes floats inside the batch, which saves a third of the time."""
         return replace(self, _into_batch=True)
 
-    def check_after(self, earlier: Stage) -> None:
-        if isinstance(earlier, SoundAugmentation):
+    def check_after(self, earlier: Component) -> None:
+        if Trait.CHANGES_SOUND in earlier.traits:
             raise ConfigError(
                 f"Decode reads the source afresh, which would undo {earlier.label}: move {earlier.label} after it"
             )

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
 from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.model.component import Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.edits import Cut, edited
 from asrdata.storage.blob import Blob
+from asrdata.storage.folders import local_size
+from asrdata.storage.index import Store, open_index
+from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_choice, check_number
 
@@ -47,14 +53,35 @@ def probe(source: Blob) -> tuple[float | None, int | None]:
     return recording.frames / recording.sample_rate, recording.sample_rate
 
 
+def measure(location: str, offset: float | None = None) -> tuple[float | None, int | None]:
+    """As `probe`, from `offset` to the end. A command is not run, since it may not be allowed."""
+    seconds, rate = (None, None) if is_pipe(location) else probe(as_blob(location))
+    return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None, rate
+
+
+def measure_once(
+    key: object, watched: Sequence[str], locations: Sequence[str]
+) -> list[tuple[float | None, int | None]]:
+    """`measure` for many files, through an index that lasts while the `watched` files and each file's size do."""
+
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        return {"headers": [(local_size(each), *measure(each)) for each in locations]}
+
+    stored = zip(locations, open_index(key, (), watched, build).summary["headers"], strict=True)
+    return [(seconds, rate) if size == local_size(each) else measure(each) for each, (size, seconds, rate) in stored]
+
+
 @dataclass(frozen=True)
 class FindDuration(SampleStage):
+    stored_name = "FindDuration"
+    traits = Trait.ONE_TO_ONE
+
     def apply(self, sample: Sample) -> Sample:
         return with_duration(sample)[0]
 
 
 @dataclass(frozen=True)
-class Truncate(SampleStage):
+class Truncate(SampleStage, in_recipes=True):
     """Cut audio, or codes, down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
 
     It keeps the same span before and after `Decode`. Before, it also saves decoding the rest, and lets
@@ -63,6 +90,8 @@ class Truncate(SampleStage):
 
     max_seconds: float
     keep: Literal["start", "end", "random"] = "start"
+
+    traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
 
     def __post_init__(self) -> None:
         check_number("max_seconds", self.max_seconds, least=0.001, most=1e9)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 
 from asrdata.audio.recording import empty
 from asrdata.errors import ConfigError
 from asrdata.features.fbank import FbankSettings, KaldiMfccSettings
-from asrdata.features.frames import neighbours, padded
+from asrdata.features.frames import masked, neighbours, padded
 from asrdata.features.mfcc import MfccSettings
 from asrdata.features.spectrum import FrontEnd, load_kernel
-from asrdata.features.whisper import WhisperSettings
+from asrdata.features.whisper import WhisperSettings, compressed
+from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, Scope
+from asrdata.model.stage import SampleStage
 from asrdata.validation import check_flag, check_integer
 
 
@@ -30,6 +33,13 @@ class FeatureStage(SampleStage, FrontEnd):
         super().__post_init__()  # type: ignore[misc]  # the checks of the settings class
         check_flag("keep_audio", self.keep_audio)
         load_kernel()
+
+    def keeping_audio(self) -> FeatureStage:
+        return replace(self, keep_audio=True)
+
+    def finish_batch(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        """For `BatchFeatures`: whatever remains to be done to a padded batch of spectra."""
+        return features
 
     def apply(self, sample: Sample) -> Sample:
         if sample.audio is None or not sample.sample_rate:
@@ -49,39 +59,70 @@ class FeatureStage(SampleStage, FrontEnd):
 
 
 @dataclass(frozen=True)
-class Fbank(FeatureStage, FbankSettings):
+class Fbank(FeatureStage, FbankSettings, in_recipes=True):
     """Kaldi's log-mel filterbank without dither: `torchaudio.compliance.kaldi.fbank` on audio in ±1."""
 
 
 @dataclass(frozen=True)
-class KaldiMfcc(FeatureStage, KaldiMfccSettings):
+class KaldiMfcc(FeatureStage, KaldiMfccSettings, in_recipes=True):
     """Kaldi's MFCC without dither: `torchaudio.compliance.kaldi.mfcc` on audio in ±1."""
 
 
 @dataclass(frozen=True)
-class Mfcc(FeatureStage, MfccSettings):
+class Mfcc(FeatureStage, MfccSettings, in_recipes=True):
     """DeepSpeech's MFCC: those of release 0.4, or with `variant="0.2"` those of 0.2 and 0.3."""
 
 
 @dataclass(frozen=True)
-class WhisperLogMel(FeatureStage, WhisperSettings):
+class WhisperLogMel(FeatureStage, WhisperSettings, in_recipes=True):
     """Whisper's input, as `(frames, num_bins)`: the model takes its transpose.
 
     The model attends to the silence that pads a clip to 30 s, so those frames count in `feature_lengths`.
     `duration` stays that of the clip.
     """
 
+    def finish_batch(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        peaks = masked(features, lengths, -math.inf).amax((1, 2), keepdim=True)
+        return torch.as_tensor(compressed(features, peaks))
+
+
+class FeatureBatch(NamedTuple):
+    """A padded batch of features, each clip with `context` frames of zeros at both ends."""
+
+    features: torch.Tensor
+    lengths: torch.Tensor
+    context: int = 0
+
+    def with_context(self, n: int) -> FeatureBatch:
+        return FeatureBatch(padded(masked(self.features, self.lengths), n), self.lengths + 2 * n, self.context + n)
+
+
+class OnFrames(SampleStage):
+    """A stage on the frames of any features, which `BatchFeatures` can run too."""
+
+    scope = Scope.LOAD
+
+    def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
-class PadContext(SampleStage):
+class PadContext(OnFrames, in_recipes=True):
     """Add `n` frames of zeros at each end: `(T + 2n, dim)`."""
 
     n: int
 
-    scope = Scope.LOAD
+    traits = Trait.IGNORES_CONTEXT
 
     def __post_init__(self) -> None:
         check_integer("n", self.n, least=0, most=1000)
+
+    @property
+    def context_frames(self) -> int:
+        return self.n
+
+    def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
+        return batch.with_context(self.n)
 
     def apply(self, sample: Sample) -> Sample:
         return sample.replace(
@@ -90,11 +131,16 @@ class PadContext(SampleStage):
 
 
 @dataclass(frozen=True)
-class StackContext(PadContext):
+class StackContext(PadContext, in_recipes=True):
     """Join each frame with its `n` neighbours on either side, oldest first: `(T, (2n + 1) * dim)`.
 
     Until it is collated the result is a view whose rows overlap, so a later stage must not write into it.
     """
+
+    traits = Trait.IGNORES_CONTEXT | Trait.STACKS_CONTEXT
+
+    def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
+        return batch._replace(features=neighbours(batch.with_context(self.n).features, 2 * self.n + 1))
 
     def apply(self, sample: Sample) -> Sample:
         return sample.replace(features=neighbours(padded(features_of(sample, self.label), self.n), 2 * self.n + 1))

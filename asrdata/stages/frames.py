@@ -15,20 +15,25 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.features.batched import on_device
 from asrdata.features.frames import deltas, inverse_deviation, padded, stacked, standardized
 from asrdata.features.statistics import Statistics, read_statistics
+from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
-from asrdata.model.stage import FILES, SampleStage, Scope
-from asrdata.stages.features import features_of
+from asrdata.stages.features import FeatureBatch, OnFrames, features_of
 from asrdata.validation import check_flag, check_integer
 
 
-class FrameStage(SampleStage):
+class FrameStage(OnFrames):
     """It sees a clip without the frames that `PadContext` added, and the result gets as many zero frames again."""
-
-    scope = Scope.LOAD
 
     def transform(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """On a padded batch."""
         raise NotImplementedError
+
+    def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
+        features, lengths, context = batch
+        result = FeatureBatch(
+            *self.transform(features[:, context : features.shape[1] - context], lengths - 2 * context)
+        )
+        return result.with_context(context) if context else result
 
     def apply(self, sample: Sample) -> Sample:
         own = own_frames(sample, self.label)
@@ -45,7 +50,7 @@ def own_frames(sample: Sample, user: str) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Deltas(FrameStage):
+class Deltas(FrameStage, in_recipes=True):
     """Append the slope over `n` frames a side, then the slope of that, up to `order`: `(T, (order + 1) * dim)`."""
 
     order: int = 2
@@ -63,7 +68,7 @@ class Deltas(FrameStage):
 
 
 @dataclass(frozen=True)
-class StackFrames(FrameStage):
+class StackFrames(FrameStage, in_recipes=True):
     """Join the `size` frames around every `stride`-th one: `(ceil(T / stride), size * dim)`.
 
     This is the low frame rate of FunASR and WeNet, whose `lfr_m` and `lfr_n` these are.
@@ -81,7 +86,7 @@ class StackFrames(FrameStage):
 
 
 @dataclass(frozen=True)
-class Normalize(FrameStage):
+class Normalize(FrameStage, in_recipes=True):
     """Give each dimension a mean of 0 and, with `variance`, a variance of 1.
 
     The statistics are the clip's own, or those in `path`: a file from `asrdata stats`, or WeNet's `global_cmvn`.

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from asrdata.errors import ConfigError
+from asrdata.model.component import Trait
+from asrdata.model.context import current
+from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, name_of
+from asrdata.model.stage import SampleStage, Stage, has_needs_audio
 from asrdata.stages.duration import with_duration
 from asrdata.validation import check_number, check_text
 
 
 @dataclass(frozen=True)
-class Filter(SampleStage):
+class Filter(SampleStage, in_recipes=True):
     """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
 
     fn: Callable[[Sample], object]
@@ -29,12 +33,16 @@ class Filter(SampleStage):
     def label(self) -> str:
         return self.reason or _label("Filter", self.fn)
 
+    @property
+    def traits(self) -> Trait:
+        return _traits_of(self.fn)
+
     def apply(self, sample: Sample) -> Sample | None:
         return sample if self.fn(sample) else None
 
 
 @dataclass(frozen=True)
-class Map(SampleStage):
+class Map(SampleStage, in_recipes=True):
     """Replace each sample with what `fn` returns, which may be the same sample, changed."""
 
     fn: Callable[[Sample], Sample]
@@ -46,6 +54,10 @@ class Map(SampleStage):
     def label(self) -> str:
         return _label("Map", self.fn)
 
+    @property
+    def traits(self) -> Trait:
+        return _traits_of(self.fn) | Trait.ONE_TO_ONE
+
     def apply(self, sample: Sample) -> Sample:
         result = self.fn(sample)
         if not isinstance(result, Sample):
@@ -54,7 +66,7 @@ class Map(SampleStage):
 
 
 @dataclass(frozen=True)
-class FilterDuration(SampleStage):
+class FilterDuration(SampleStage, in_recipes=True):
     """Keep the samples within the limits, both included."""
 
     min_seconds: float | None = None
@@ -73,7 +85,7 @@ class FilterDuration(SampleStage):
 
 
 @dataclass(frozen=True)
-class FilterTextRate(SampleStage):
+class FilterTextRate(SampleStage, in_recipes=True):
     """Keep the samples whose characters per second, spaces included, are within the limits, both included."""
 
     min_per_second: float | None = None
@@ -93,11 +105,36 @@ class FilterTextRate(SampleStage):
 
 
 @dataclass(frozen=True)
-class FilterEmptyText(SampleStage):
+class FilterEmptyText(SampleStage, in_recipes=True):
     """Leave out the samples that have no text, or only white space."""
 
     def apply(self, sample: Sample) -> Sample | None:
         return sample if sample.text and not sample.text.isspace() else None
+
+
+@dataclass(frozen=True)
+class SkipMarked(Stage, in_recipes=True):
+    """Leave out the rows whose `_skipme` is truthy. Their audio is never read."""
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        skipped = current().report.skipped
+        for sample in items:
+            if is_marked(sample.fields):
+                skipped["_skipme"] += 1
+            else:
+                yield sample
+
+
+def is_marked(fields: Mapping[str, Any]) -> bool:
+    """Whether `_skipme` is set, by Python's truthiness, at the top or under `custom`."""
+    if fields.get("_skipme"):
+        return True
+    custom = fields.get("custom")
+    return isinstance(custom, dict) and bool(custom.get("_skipme"))
+
+
+def _traits_of(fn: Callable[..., object]) -> Trait:
+    return Trait.MAY_USE_AUDIO | (Trait.WANTS_AUDIO if has_needs_audio(fn) else Trait.NONE)
 
 
 def _check_callable(fn: object) -> None:

@@ -11,8 +11,9 @@ from typing import Any, Literal
 import torch
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import FILES, Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.model.stage import FILES, SampleStage, Scope
+from asrdata.model.stage import SampleStage
 from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
 from asrdata.validation import check_choice, check_flag, check_integer, check_path
 
@@ -20,7 +21,7 @@ _Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class EncodeText(SampleStage):
+class EncodeText(SampleStage, in_recipes=True):
     """Fill `labels` from `text`: with its UTF-8 bytes, or by an alphabet file or a tokenizer.
 
     "shifted_bytes" are DeepSpeech's, each less one. `tokenizer` is a Hugging Face tokenizer, or its name or path.
@@ -34,6 +35,7 @@ class EncodeText(SampleStage):
     allow_unknown: bool = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
+    traits = Trait.IGNORES_CONTEXT
 
     def __post_init__(self) -> None:
         check_choice("scheme", self.scheme, ("bytes", "shifted_bytes"))
@@ -83,7 +85,7 @@ class EncodeText(SampleStage):
 
 
 @dataclass(frozen=True)
-class RequireCtcFit(SampleStage):
+class RequireCtcFit(SampleStage, in_recipes=True):
     """Reject a clip with too few frames for CTC: one for each label, and one between equal neighbours.
 
     The model is taken to give `ceil(frames / subsampling)`. Frames that `PadContext` added do not count.
@@ -92,6 +94,7 @@ class RequireCtcFit(SampleStage):
     subsampling: int = 1
 
     scope = Scope.LOAD
+    traits = Trait.IGNORES_CONTEXT
 
     def __post_init__(self) -> None:
         check_integer("subsampling", self.subsampling, least=1)

@@ -18,6 +18,11 @@ from asrdata.storage.stream import raw_chunks
 _T = TypeVar("_T")
 
 
+def is_absent(location: str) -> bool:
+    """Whether it is a local path at which there is nothing."""
+    return is_local(location) and not os.path.exists(location)
+
+
 def require_files(kind: str, locations: Iterable[str]) -> None:
     """Fail now, not hours into an epoch. A missing file is never skipped: another node may have it."""
     if missing := [path for path in locations if is_local(path) and not os.path.isfile(path)]:

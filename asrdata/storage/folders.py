@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from asrdata.storage.blob import read_error
-from asrdata.storage.locations import is_local, nominal_path, relative_folders
+from asrdata.storage.locations import is_local, relative_names
 from asrdata.storage.sources import locate
 
 
@@ -31,10 +31,8 @@ def walk(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
 
 def short_names(locations: Sequence[str]) -> dict[str, str]:
     """For ids: each shard's path below the folder that all share, without what tells how it is stored."""
-    return {
-        location: folder + re.sub(r"\.(tar(\.\w+)?|t[gx]z|tbz2|parquet)$", "", os.path.basename(nominal_path(location)))
-        for location, folder in relative_folders(locations).items()
-    }
+    names = (re.sub(r"\.(tar(\.\w+)?|t[gx]z|tbz2|parquet)$", "", name) for name in relative_names(locations))
+    return dict(zip(locations, names, strict=True))
 
 
 def audio_named(folder: str, stem: str, usual: str) -> str:

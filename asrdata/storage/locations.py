@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 PIPE = "pipe:"
 
@@ -60,6 +60,12 @@ def relative_folders(locations: Iterable[str]) -> dict[str, str]:
     shared = sum(1 for _ in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
     below = {folder: "".join(f"{name}/" for name in names[shared:]) for folder, names in parts.items()}
     return {location: below[folder] for location, folder in beside_each.items()}
+
+
+def relative_names(locations: Sequence[str]) -> list[str]:
+    """Each file's path below the folder that all share."""
+    folders = relative_folders(locations)
+    return [folders[path] + os.path.basename(nominal_path(path)) for path in locations]
 
 
 def beside(location: str) -> str:

@@ -46,6 +46,14 @@ def expand_shards(pattern: Paths) -> list[str]:
     return paths
 
 
+def local_paths(paths: Paths) -> list[str]:
+    """The expanded paths, which must be local, since the layout has to look into folders."""
+    found = expand_distinct(paths)
+    if missing := [path for path in found if not os.path.exists(path)]:
+        raise ConfigError(f"no such local file or folder: {listing(missing)}")
+    return found
+
+
 def expand_distinct(pattern: Paths) -> list[str]:
     """As `expand_shards`, for the files of a corpus, where a repeat would deliver samples twice."""
     paths = expand_shards(pattern)

@@ -15,11 +15,11 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.lines import MAX_LINE_BYTES, text_chunks
 from asrdata.storage.stream import as_file
 
 SEPARATORS = "\t,;|"
-AUDIO_NAME = re.compile(r"\.(wav|flac|mp3|ogg|oga|opus|m4a|mp4|aac|webm|sph|aiff?|wma)\s*$", re.I)
 MAX_RECORD_LINES = 100
 """Over how many lines a quoted cell may run."""
 _BLANKS = re.compile(r"[ \t]+")

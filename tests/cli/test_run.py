@@ -85,7 +85,7 @@ def test_the_profile_names_the_slowest_stage(tmp_path, corpus, workers):
     def clock():  # only the slow stage's calls take time
         return next(ticks) * 1000 if current().stage == "slow" else 0
 
-    with mock.patch("asrdata.model.context.time", SimpleNamespace(perf_counter=clock)):
+    with mock.patch("asrdata.model.account.time", SimpleNamespace(perf_counter=clock)):
         arguments = "--profile", "--workers", workers, "--import", tmp_path / f"slow_{workers}.py"
         output = CliRunner().invoke(app, ["run", *map(str, (tmp_path / "recipe.yaml", *arguments))]).output
     assert re.search(r"^slow +5000\.00 .* 100\.0% █+$", output, re.M)

@@ -5,12 +5,29 @@ import itertools
 import json
 from collections import deque
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
 
 import asrdata as ad
-from asrdata.engine.pipeline import from_shards
-from asrdata.engine.sync.channel import Accounts, SharedValue
+from asrdata.engine.sync.accounts import Accounts
+from asrdata.engine.sync.shared_value import SharedValue
+from asrdata.model.source import Layout
+
+
+@dataclass(frozen=True)
+class Numbers(Layout):
+    """Shards that are no files."""
+
+    count: int
+
+    shard_files = components = ()
+
+    def shards(self):
+        return [ad.Shard(str(number)) for number in range(self.count)]
+
+    def read(self, shard):
+        return [shard]
 
 
 def in_memory(sizes, durations=lambda number: 1 + number * 7 % 10):
@@ -22,7 +39,7 @@ def in_memory(sizes, durations=lambda number: 1 + number * 7 % 10):
             for number in range(starts[int(shard.path)], starts[int(shard.path) + 1]):
                 yield ad.Sample(str(number), duration=durations(number))
 
-    return from_shards(lambda: [ad.Shard(str(number)) for number in range(len(sizes))]).then(read)
+    return ad.Pipeline(Numbers(len(sizes))).then(read)
 
 
 @contextmanager

@@ -101,7 +101,7 @@ def test_within_budget(job):
     assert all(len(batch) * max(batch.durations) <= 0.3 + 1e-9 for batch in in_step_order(job.run(3, 2)[0]))
 
 
-@pytest.bookmark.parametrize(
+@pytest.mark.parametrize(
     ("options", "reads"),
     [({"even": False}, 1), ({"even": False, "lanes": 2}, 2), ({"lanes": 1}, 4), ({"cache_dir": "cache"}, 1)],
 )
@@ -131,7 +131,7 @@ def test_falling_back_to_one_lane_warns_with_the_ways_out(tmp_path, server):
             make()
 
 
-@pytest.bookmark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [1, 3])
 def test_steps_per_epoch_on_a_stream(tmp_path, server, workers):
     pipeline = Job("fallen back", tmp_path, server).source.then(ad.BatchBySize(4)).options(even=False)
     steps = [pipeline.options(rank=rank, world_size=2).steps_per_epoch(workers) for rank in range(2)]

@@ -8,7 +8,7 @@ import soundfile
 
 import asrdata as ad
 from asrdata.errors import StorageError
-from asrdata.formats import hf_parquet as parquet
+from asrdata.stages import duration
 from asrdata.storage.blob import FileBlob
 from asrdata.storage.parquet import GroupAudio
 from tests.corpus import ids, noise, wav, write_manifest
@@ -186,5 +186,5 @@ def test_the_headers_of_files_that_parquet_names_are_stored(tmp_path, monkeypatc
     pipeline = ad.hf_parquet(write_parquet(tmp_path / "t.parquet", rows))
     assert [s.duration for s in pipeline] == [0.1, 0.2]
     write(tmp_path, {"b.wav": wav(0.3)})
-    monkeypatch.setattr("asrdata.formats.hf_parquet.probe", probe := Mock(wraps=parquet.probe))
+    monkeypatch.setattr("asrdata.stages.duration.probe", probe := Mock(wraps=duration.probe))
     assert ([s.duration for s in pipeline], probe.call_count) == ([0.1, 0.3], 1)

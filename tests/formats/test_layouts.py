@@ -51,7 +51,7 @@ def test_resumes_on_other_workers_after_a_move(folder, tmp_path):
 def test_headers_are_read_only_for_the_index(folder, tmp_path, monkeypatch):
     expected = [seconds for seconds, _ in CLIPS.values()]
     folder = shutil.copytree(folder, tmp_path / "fresh")
-    build_indexes(ad.corpus(folder)._definition, Workers(0))
+    build_indexes(ad.corpus(folder), Workers(0))
     monkeypatch.setattr("asrdata.stages.duration.open_recording", lambda _: pytest.fail("a header was read"))
     batches = ad.corpus(folder).then(ad.BatchByDuration(9))
     assert sorted(seconds for batch in batches for seconds in batch.durations) == pytest.approx(sorted(expected))

@@ -82,7 +82,7 @@ def test_every_kind_of_storage(tmp_path, server):
 def test_an_indexed_remote_tar_is_planned_without_reading_it(tmp_path, server):
     written("webdataset", tmp_path)
     pipeline = ad.webdataset(f"{server.url}/train-{{0..2}}.tar")
-    build_indexes(pipeline._definition, Workers(0))
+    build_indexes(pipeline, Workers(0))
     assert sum(method == "GET" for method, _, _ in server.requests) < 2 * len(CLIPS)  # fewer than the members
     server.sent.clear()
     assert ([s.text for s in pipeline], server.tar_bytes()) == ([text for _, text in CLIPS.values()], 0)

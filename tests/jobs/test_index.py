@@ -89,7 +89,7 @@ def remote(tmp_path, server):
 
 
 def index(pipeline, server):
-    tars = build_indexes(pipeline._definition, Workers(0))[1]
+    tars = build_indexes(pipeline, Workers(0))[1]
     server.sent.clear()
     server.requests.clear()
     return tars
@@ -170,6 +170,6 @@ def test_the_command_notices_a_change_in_any_url(remote, server):
 
 
 def test_the_key_of_a_count_is_the_same_in_every_process():
-    code = "from asrdata.engine.plan.counting import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    code = "from asrdata.engine.identity.slots import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     assert len({subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments}) == 1

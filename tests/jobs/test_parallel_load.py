@@ -4,6 +4,7 @@ import time
 import pytest
 
 import asrdata as ad
+from asrdata.engine.passes import Pass
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from tests.corpus import write_tarred
@@ -12,7 +13,7 @@ from tests.jobs.test_workers import wait_for
 
 def load(pipeline, workers, folder, convert=lambda samples: [s.id for s in samples]):
     folder.mkdir()
-    loads = parallel_load(pipeline._single_pass("").to_shards(), convert, 2, Workers(workers), folder, "loading")
+    loads = parallel_load(Pass.over(pipeline, "").shards(), convert, 2, Workers(workers), folder, "loading")
     found = [(list(batches), report) for batches, report in loads]
     assert not os.listdir(folder)
     return found

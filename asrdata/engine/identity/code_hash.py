@@ -2,38 +2,93 @@
 
 from __future__ import annotations
 
+import dataclasses
+import datetime
+import dis
+import enum
 import functools
+import inspect
+import itertools
+import numbers
 import re
+import sys
+import sysconfig
 import types
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from asrdata.engine.identity.fingerprint import describe
+from asrdata.engine.identity.describe import describe
+from asrdata.model.component import Component
 
 _MAX_DEPTH = 5
+_PRINTED = PurePath, enum.Enum, numbers.Number, range, datetime.date, datetime.timedelta, torch.dtype
+_READS_ALL = {"vars", "getattr", "__dict__", "asdict"}
+_CHANGES_CONTAINERS = {"append", "extend", "add", "update", "setdefault", "STORE_SUBSCR"}
 
 
-def code_hash(value: object, module: str | None = None, depth: int = 0) -> Iterator[object]:
-    """Its code, and the values that it closes over, takes from its module or keeps as attributes.
+class _Names(NamedTuple):
+    """The names of attributes and keys in some code."""
 
-    Lists, sets and most dicts do not count, as they may change while it runs. Nor do other modules' functions.
+    read: frozenset[str] = frozenset()
+    written: frozenset[str] = frozenset()
+
+    def __or__(self, other: _Names) -> _Names:
+        return _Names(self.read | other.read, self.written | other.written)
+
+    def among(self, keys: Iterable[object]) -> list[str]:
+        """The keys that the code reads and does not write."""
+        reads_all = self.read & _READS_ALL
+        return sorted(k for k in keys if isinstance(k, str) and (reads_all or k in self.read) and k not in self.written)
+
+
+def code_hash(
+    value: object, module: str | None = None, depth: int = 0, names: _Names | None = None
+) -> Iterator[object]:
+    """Yield a function's code, and the values that it closes over, takes from its module or keeps as attributes.
+
+    Of any other object, such as an `argparse.Namespace`, only the attributes and keys that the code names count, so
+    that a change to the number of epochs or the rank does not. Nor do other modules' functions, bare lists and sets,
+    and what the code itself writes.
     """
+    names = names or _Names()
     if isinstance(value, str | bytes | int | float | frozenset | None) or _maps_text(value):
         yield describe(value)
     elif isinstance(value, re.Pattern):
         yield value.pattern, value.flags
     elif isinstance(value, torch.Tensor | np.ndarray):
         yield checksum(value)
+    elif isinstance(value, _PRINTED):
+        yield repr(value)
+    elif isinstance(value, Component):
+        yield describe(value)
+        yield from code_hash(tuple(value.callables), module, depth + 1, names)
     elif depth < _MAX_DEPTH:
         if isinstance(value, types.FunctionType) and module in (None, value.__module__):
             yield from ((code.co_code, code.co_names, describe(code.co_consts)) for code in _codes(value.__code__))
             module = value.__module__
-        for part in _parts(value, module):
-            yield from code_hash(part, module, depth + 1)
+        names |= _names_in(value)
+        for part in *_parts(value, module), *_settings(value, module, names):
+            yield from code_hash(part, module, depth + 1, names)
+
+
+def values_of(value: object, depth: int = 0) -> list[object]:
+    """All that an argument holds, lists included, for one that does not change while it is used."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.compare}
+    elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, _PRINTED):
+        value = vars(value)
+    if depth > _MAX_DEPTH or not isinstance(value, Mapping | list | tuple | set):
+        return list(code_hash(value))
+    items = (
+        value.items() if isinstance(value, Mapping) else sorted(value, key=repr) if isinstance(value, set) else value
+    )
+    return [values_of(item, depth + (not isinstance(value, Mapping))) for item in items]
 
 
 def checksum(array: torch.Tensor | np.ndarray) -> int:
@@ -43,6 +98,7 @@ def checksum(array: torch.Tensor | np.ndarray) -> int:
 
 
 def _parts(value: object, module: str | None) -> list[object]:
+    """What counts whether or not the code names it."""
     if isinstance(value, tuple):
         return list(value)
     if isinstance(value, functools.partial):
@@ -51,15 +107,76 @@ def _parts(value: object, module: str | None) -> list[object]:
         return [value.__func__, value.__self__]
     if isinstance(value, torch.nn.Module):
         return [type(value).forward, *value.state_dict().values()]
+    if isinstance(value, types.FunctionType):
+        return _referents(value) if value.__module__ == module else []
+    if _is_own(value, module):
+        return [vars(type(value)).get("__call__"), *getattr(value, "__dict__", {}).values()]
+    return []
+
+
+def _settings(value: object, module: str | None, names: _Names) -> list[object]:
+    """The attributes or items of an object that the code names, beyond its `_parts`."""
+    is_fixed = not names.read & _CHANGES_CONTAINERS
+    if isinstance(value, Mapping):
+        found = [value[key] for key in names.among(value)] or (list(value.items()) if is_fixed else [])
+    else:
+        attributes = _attributes(value)
+        if _is_own(value, module) and not isinstance(value, torch.nn.Module):
+            counted = {
+                name for name, item in getattr(value, "__dict__", {}).items() if not isinstance(item, list | set)
+            }
+            attributes = {name: item for name, item in attributes.items() if name not in counted}
+        found = [attributes[name] for name in names.among(attributes) if not name.startswith("__")]
+    return [_frozen(item) if is_fixed else item for item in found]
+
+
+def _attributes(value: object) -> dict[str, object]:
+    """Without running a property. Of classes and modules only the user's count."""
+    if isinstance(value, types.ModuleType):
+        return vars(value) if _is_users(value.__name__) else {}
+    cls, found = value if isinstance(value, type) else type(value), {}
+    for base in reversed(cls.__mro__):
+        for name, item in vars(base).items():
+            if inspect.ismemberdescriptor(item) and "__slots__" in vars(base):
+                found[name] = getattr(value, name, None)
+            elif _is_users(base.__module__):
+                found[name] = getattr(item, "fget", None) or getattr(item, "__func__", item)
+    is_instance = not isinstance(value, type | types.FunctionType) and not (
+        isinstance(value, torch.nn.Module) and not found
+    )
+    return found | (getattr(value, "__dict__", {}) if is_instance else {})
+
+
+def _names_in(value: object, depth: int = 0) -> _Names:
+    """Those in a callable's code, and in the functions that it may pass its objects on to."""
+    if isinstance(value, functools.partial | types.MethodType):
+        return _names_in(value.func if isinstance(value, functools.partial) else value.__func__, depth)
     if not isinstance(value, types.FunctionType):
-        is_own = module in (None, type(value).__module__) and not isinstance(value, type | types.ModuleType)
-        return [vars(type(value)).get("__call__"), *getattr(value, "__dict__", {}).values()] if is_own else []
-    if value.__module__ != module:
-        return []
-    names = (name for code in _codes(value.__code__) for name in code.co_names)
-    parts = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-    parts += [value.__globals__[name] for name in names if name in value.__globals__]
-    for cell in value.__closure__ or ():
+        is_users = depth == 0 and callable(value) and _is_users(type(value).__module__)
+        methods = vars(type(value)) if is_users else {}
+        return _names_in(methods.get("__call__") or methods.get("forward"), depth) if methods else _Names()
+    helpers = [each for each in _referents(value) if isinstance(each, types.FunctionType)] if depth < 2 else []
+    own = map(_names_in_code, _codes(value.__code__))
+    return functools.reduce(_Names.__or__, [*own, *(_names_in(each, depth + 1) for each in helpers)])
+
+
+@functools.lru_cache(1024)
+def _names_in_code(code: types.CodeType) -> _Names:
+    steps = list(dis.get_instructions(code))
+    read = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str)), *(s.opname for s in steps)}
+    written = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    for step, following in itertools.pairwise(steps):  # as in counts["calls"] += 1
+        if isinstance(step.argval, str) and following.opname in ("STORE_SUBSCR", "COPY", "DUP_TOP_TWO"):
+            written |= {step.argval} if step.opname == "LOAD_CONST" else set()
+    return _Names(frozenset(read), frozenset(written))
+
+
+def _referents(function: types.FunctionType) -> list[object]:
+    """Its defaults, the globals that it names, and what it closes over."""
+    names = (name for code in _codes(function.__code__) for name in code.co_names)
+    parts = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    parts += [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             parts.append(cell.cell_contents)
     return parts
@@ -72,6 +189,25 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
+def _frozen(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return frozenset(value) if isinstance(value, set) else value
+
+
+def _is_own(value: object, module: str | None) -> bool:
+    """Whether it is an instance of a class in the function's own module."""
+    return module in (None, type(value).__module__) and not isinstance(value, type | types.ModuleType)
+
+
+@functools.cache
+def _is_users(module: str) -> bool:
+    """Whether the module is neither Python's, nor installed, nor ours."""
+    package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None) or ""
+    is_installed = file.startswith(sysconfig.get_path("purelib")) or re.search("(site|dist)-packages", file)
+    return package not in (*sys.stdlib_module_names, "asrdata") and not is_installed
+
+
 def _maps_text(value: object) -> bool:
-    """A table of replacements."""
+    """Whether it is a table of replacements."""
     return isinstance(value, dict) and bool(value) and all(isinstance(item, str | None) for item in value.values())

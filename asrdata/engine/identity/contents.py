@@ -1,8 +1,4 @@
-"""A hash of all that a pipeline would deliver, as far as that can be known without loading it.
-
-A fingerprint must not read the corpus, and lets it move. This makes a pass over the metadata instead, and
-errs the other way: a stored result that matches it can be trusted.
-"""
+"""A hash of all that a pipeline would deliver, as far as that can be known without loading it."""
 
 from __future__ import annotations
 
@@ -13,9 +9,8 @@ from collections.abc import Callable
 
 from asrdata.engine.definition import Definition
 from asrdata.engine.identity.code_hash import checksum, code_hash
-from asrdata.engine.identity.fingerprint import describe
+from asrdata.engine.identity.describe import describe
 from asrdata.engine.plan.planning import Planner
-from asrdata.engine.resume.position import Bookmark
 from asrdata.engine.topology import Topology
 from asrdata.errors import DataError
 from asrdata.model.sample import Sample
@@ -26,23 +21,21 @@ from asrdata.storage.ranges import remote_range
 from asrdata.storage.sources import RemoteFile
 
 
-def contents_hash(definition: Definition, epoch: int) -> tuple[str, int]:
-    """The hash, and the number of samples planned."""
-    digest, count, options = hashlib.blake2b(digest_size=16), 0, definition.options()
+def contents_hash(definition: Definition, epoch: int) -> str:
+    digest, options = hashlib.blake2b(digest_size=16), definition.options()
     start, version = definition.start(epoch, Topology()), functools.lru_cache(1024)(_version)
-    stages = [link.stage for part in definition.parts for corpus in part.per_shard() for link in corpus.links]
+    stages = [each for corpus in definition.corpora for each in corpus.components]
     with options.in_force():
         later = [version(file) for part in definition.parts for link in part.load for file in link.stage.files]
         later += [_audio(s, version) for stage in stages for s in stage.draws_from]
         code = [list(code_hash(each)) for stage in stages for each in stage.callables]
         digest.update(ascii((start.seed, epoch, options.on_error, list(map(describe, stages)), code, later)).encode())
-        for window in Planner(definition, start).epoch(0, Bookmark(0, epoch, 0)):
+        for window in Planner(definition, start).whole_epoch():
             for s in (sample for batch in window.batches for sample in batch):
                 known = s.id, s.text, s.language, s.offset, s.duration, describe(s.fields)
                 files = [version(file) for link in window.part.load for file in link.stage.files_of(s)]
                 digest.update(ascii((known, files, _audio(s, version))).encode())
-                count += 1
-    return digest.hexdigest(), count
+    return digest.hexdigest()
 
 
 def _audio(sample: Sample, version: Callable[[str], object]) -> object:

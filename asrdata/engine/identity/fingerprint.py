@@ -1,25 +1,16 @@
-"""Recognising a pipeline again, without reading its corpus and wherever that has moved.
-
-Files count by their names below a shared folder, and their sizes. A stage counts by its class and the arguments
-that differ from their defaults, so that a release may add arguments. A function counts by its qualified name.
-"""
+"""Recognising a pipeline again, without reading its corpus and wherever that has moved."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import hashlib
-import os
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from asrdata.engine.chain import Corpus, Part
-from asrdata.engine.memory import SampleBlocks
+from asrdata.engine.chain import Part
+from asrdata.engine.identity.describe import describe
 from asrdata.errors import DataError
-from asrdata.model.stage import FILES, Stage, UserStage
 from asrdata.storage.blob import FileBlob
-from asrdata.storage.locations import is_local, is_pipe, nominal_path, relative_folders
+from asrdata.storage.locations import is_local, is_pipe, relative_names
 from asrdata.storage.remote import status
 
 _STAGE_CHARACTERS = 600
@@ -38,7 +29,7 @@ class Fingerprint(NamedTuple):
         return _hash((self.data.split()[:3], self.stages))
 
     def changes_since(self, old: Fingerprint) -> list[str]:
-        """Sizes are compared only where both know them, so a corpus may move between kinds of storage."""
+        """What differs, in words. Sizes are compared only where both know them, so a corpus may move to a URL."""
         changes, now, was = [], self.data.split(), old.data.split()
         if len(now) != len(was) or any(a != b and _UNKNOWN not in (a, b) for a, b in zip(now, was, strict=True)):
             what = "sizes" if now[:3] == was[:3] else "names or number"
@@ -65,24 +56,14 @@ def fingerprint(parts: Sequence[Part], endless: bool) -> Fingerprint:
 def _data(parts: Sequence[Part]) -> str:
     """The count of files, a hash of their names, and hashes of the sizes of the shards and of the other files."""
     corpora = [corpus for part in parts for corpus in part.per_shard()]
-    shards = [corpus.files for corpus in corpora if corpus.files]
-    others = [link.stage.files for corpus in corpora for link in corpus.links if link.stage.files]
-    names = [*map(_names, shards + others), *map(_selection, corpora)]
+    shards = [corpus.source.shard_files for corpus in corpora if corpus.source.shard_files]
+    others = [each.files for corpus in corpora for each in corpus.components if each.files]
+    names = [*map(relative_names, shards + others), *((c.pin and c.pin.number, c.source.shard_names) for c in corpora)]
     return " ".join([f"{sum(map(len, shards + others))} files #{_hash(names)}", *_sizes(shards), *_sizes(others)])
 
 
-def _selection(corpus: Corpus) -> object:
-    samples = corpus.list_shards.samples if isinstance(corpus.list_shards, SampleBlocks) else ()
-    return corpus.pin and corpus.pin.number, [sample.id for sample in samples]
-
-
-def _names(locations: Sequence[str]) -> list[str]:
-    folders = relative_folders(locations)
-    return [folders[path] + os.path.basename(nominal_path(path)) for path in locations]
-
-
 def _sizes(groups: list[tuple[str, ...]]) -> list[str]:
-    """Of each group's first and last file, which is all that remote storage is asked; and of all, if they are local."""
+    """Two hashes of sizes: of each group's first and last file, and of all the files if they are local."""
     ends = [_size(path) for group in groups for path in dict.fromkeys((group[0], group[-1]))]
     every = [_size(path) if is_local(path) else None for group in groups for path in group]
     return [_UNKNOWN if None in sizes else _hash(sizes) for sizes in (ends, every)]
@@ -100,33 +81,11 @@ def _size(location: str) -> int | None:
 
 
 def _stages(part: Part) -> list[str]:
-    own = [[describe(link.stage) for link in corpus.links] for corpus in part.corpora]
+    own = [list(map(describe, corpus.components)) for corpus in part.corpora]
     texts = own[0] if len(own) == 1 else [f"the own stages of {len(own)} corpora: {own}"]
     if part.mixture:
         texts.append(f"mix(weights={describe(part.mixture.weights)}) {describe(part.mixture)}")
     return texts + [describe(link.stage) for link in part.links]
-
-
-def describe(value: object) -> str:
-    if isinstance(value, UserStage):
-        return describe(value.fn)
-    if isinstance(value, functools.partial):
-        return f"{describe(value.func)}{describe(value.args)}{describe(value.keywords)}"
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        given = ((f, describe(getattr(value, f.name))) for f in dataclasses.fields(value) if f.metadata != FILES)
-        arguments = (f"{f.name}={text}" for f, text in given if f.compare and text != describe(f.default))
-        identity = value.identity if isinstance(value, Stage) else ""
-        return f"{type(value).__name__}({', '.join(filter(None, (*arguments, identity)))})"
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(sorted(f'{describe(key)}: {describe(item)}' for key, item in value.items()))}}}"
-    if isinstance(value, list | tuple | set | frozenset):
-        items = list(map(describe, value))
-        return f"[{', '.join(items if isinstance(value, list | tuple) else sorted(items))}]"
-    if isinstance(value, Real) and not isinstance(value, bool):
-        return f"{float(value):.15g}"
-    if isinstance(value, str | bytes | bool | range | None):
-        return repr(value)
-    return str(getattr(value, "__qualname__", type(value).__qualname__))
 
 
 def _hash(value: object) -> str:

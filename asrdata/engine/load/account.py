@@ -1,16 +1,14 @@
-"""One worker's share of the account, and the ceiling on errors."""
+"""One worker's share of the account."""
 
 from __future__ import annotations
 
-import logging
+from collections import Counter
 from dataclasses import dataclass
 
 from asrdata.engine.options import Options
+from asrdata.engine.plan.dealing import Planned
 from asrdata.engine.plan.planning import Window
-from asrdata.errors import DataError
-from asrdata.model.context import Context
-
-logger = logging.getLogger("asrdata")
+from asrdata.model.report import Report
 
 
 @dataclass
@@ -22,43 +20,51 @@ class _Rate:
         return self.failures / max(self.rows, 1)
 
 
-class Account:
-    """Several workers plan a window, but only one counts what planning dropped. Each counts its own loads."""
+class RunAccount:
+    """Several workers plan a window, but only one counts what planning dropped. Each counts its own loads.
 
-    def __init__(self, options: Options, seed: int) -> None:
-        self.context = Context(seed, skip_errors=options.on_error == "skip", storage=options)
-        """For the load stages. Its report is the whole of this worker's."""
+    The samples that planning added are counted by those who deliver them, an equal share for each sample. If the
+    planner counted them, its rank's rows would be negative until the others' reports were added.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.account = options.account()
+        """The load stages count in it. Its report is the whole of this worker's."""
         self._options = options
         self._planning, self._loading = _Rate(), _Rate()
+        self._own_planning_failures = 0
+        self._added = Counter[int]()
+        """By lane, the added samples that no window has been given yet. A mix draws a shard over several windows."""
 
     def planned(self, window: Window, *, ours: bool) -> None:
-        context = window.context
-        self.context.seconds.update(context.seconds)
-        self._planning.failures += context.failures
-        self._planning.rows += context.report.rows + window.samples
+        planning, report = window.context.account, window.context.report
+        self.account.seconds.update(planning.seconds)
+        self._planning.failures += report._failures
+        self._planning.rows += report.rows + window.samples
+
+        to_share = max(-report.rows, 0)
+        window.added = min(self._added[window.lane] + to_share, window.samples)
+        self._added[window.lane] += to_share - window.added
+        errors = planning.errors
         if ours:
-            self.context.report += context.report
-            for warning in context.warnings:
-                logger.warning("%s", warning)
-        self._settle(context.errors, log=ours)
+            self.account.report += report + Report(added=-to_share)
+            self._own_planning_failures += report._failures
+            planning.log()
+        self._check(errors)
 
-    def loaded(self, rows: int) -> None:
-        self._loading = _Rate(self.context.failures, self._loading.rows + rows)
-        self._settle(self.context.errors, log=True)
+    def loaded(self, planned: Planned, delivered: int) -> None:
+        report, window, errors = self.account.report, planned.window, self.account.errors
+        self._loading = _Rate(report._failures - self._own_planning_failures, self._loading.rows + len(planned.samples))
+        self.account.log()
+        self._check(errors)
+        report.delivered += delivered
+        if window.added:
+            start, total = window.starts[planned.place] + planned.skip, window.starts[-1]
+            report.added += window.added * (start + len(planned.samples)) // total - window.added * start // total
 
-    def _settle(self, errors: list[str], *, log: bool) -> None:
-        if not errors:
-            return
-        if log:
-            for error in errors:
-                logger.warning("skipped: %s", error)
-        last = errors[-1]
-        errors.clear()
-        failures = self._planning.failures + self._loading.failures
-        # A worker plans more rows than it loads, so each kind of failure is measured against its own rows.
-        rate = 1 - (1 - float(self._planning)) * (1 - float(self._loading))
-        if failures >= self._options.min_errors and round(rate, 9) > self._options.max_error_rate:
-            raise DataError(
-                f"too many errors: {failures:,}, or {rate:.0%} of the rows that this worker has seen, where "
-                f"max_error_rate is {self._options.max_error_rate:g}. The last one: {last}"
-            )
+    def _check(self, errors: list[str]) -> None:
+        if errors:
+            # A worker plans more rows than it loads, so each kind of failure is measured against its own rows.
+            rate = 1 - (1 - float(self._planning)) * (1 - float(self._loading))
+            failures = self._planning.failures + self._loading.failures
+            self._options.check_errors(failures, rate, f"The last one: {errors[-1]}")

@@ -14,6 +14,7 @@ from asrdata.engine.plan.dealing import Planned
 from asrdata.engine.plan.planning import Window
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
+from asrdata.model.account import Account
 from asrdata.model.context import Context
 from asrdata.model.sample import LazySample, Sample, detached
 from asrdata.model.stage import SampleStage
@@ -32,30 +33,29 @@ class _LoadStored(SampleStage):
         return sample.loaded() if isinstance(sample, LazySample) else sample
 
 
-def load(samples: list[Any], window: Window, context: Context, *, collated: bool = False) -> list[Any]:
-    """The plan stays as it was, since a filler may be taken from it later."""
-    context.epoch, context.survey = window.context.epoch, window.context.survey
+def load(samples: list[Any], window: Window, account: Account, *, collated: bool = False) -> list[Any]:
+    """Run the load stages on copies of the samples. The plan stays as it was, since a filler may be taken from it."""
     copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
     stored = (Link(_LoadStored(), "loading"),) if any(isinstance(copy, LazySample) for copy in copies) else ()
     links = [*stored, *window.part.load]
     if collated and links:
         links[-1] = Link(links[-1].stage.before_collate(), links[-1].key)
-    return run_links(links, copies, context)
+    return run_links(links, copies, Context(account, window.context.seed, window.context.epoch))
 
 
 def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
-    """One sample that loads, marked. Its own batch accounts for it, so nothing is counted here."""
-    context = Context(planned.window.context.seed, skip_errors=True, storage=planned.window.context.storage)
-    key = keyed(context.seed, getattr(planned.samples[0], "id", None))
+    """One sample that loads, as a filler. Its own batch accounts for it, so nothing is counted here."""
+    account = Account(skips_errors=True)
+    key = keyed(planned.window.context.seed, getattr(planned.samples[0], "id", None))
     candidates = itertools.chain(
         [(planned.samples[0], planned.window)] if planned.is_filler else [],
         _candidates(itertools.chain([planned.window], other_windows), key),
     )
     for sample, window in itertools.islice(candidates, _TRIES):
-        if loaded := load([sample], window, context):
+        if loaded := load([sample], window, account):
             return dataclasses.replace(loaded[0], is_filler=True)
-    report = context.report
-    cause = context.errors[0] if context.errors else f"{next(iter(report.filtered or report.skipped))} drops all"
+    report = account.report
+    cause = account.errors[0] if account.errors else f"{next(iter(report.filtered or report.skipped))} drops all"
     raise DataError(f"no sample could be loaded to fill an empty batch, which keeps the ranks in step: {cause}")
 
 

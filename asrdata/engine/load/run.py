@@ -7,21 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from asrdata.engine.chain import first
+from asrdata.engine.chain import Part, first
 from asrdata.engine.definition import Definition
-from asrdata.engine.load.account import Account
+from asrdata.engine.load.account import RunAccount
 from asrdata.engine.load.fetching import Fetcher
 from asrdata.engine.load.loading import load, load_filler
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
 from asrdata.engine.plan.lanes import planners
 from asrdata.engine.plan.planning import Planner, Window
 from asrdata.engine.resume.position import Bookmark, Position
+from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
-from asrdata.engine.sync.channel import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.model.stage import Scope
 
 _MOST_DROPPED = 10_000
 """How many samples in a row the load stages may drop before an endless pipeline gives up."""
@@ -63,7 +63,7 @@ class Run:
         self._definition, self._start, self._topology, self._accounts = definition, start, topology, accounts
         self._options, self._collate_fn = definition.options(), collate_fn
         self._in_step = self._options.even and topology.world_size > 1
-        self._account = Account(self._options, start.seed)
+        self._share = RunAccount(self._options)
         stride = planners(start.lanes, topology)
         own_lanes = start.lanes * stride // topology.consumers
         self._fetchers = defaultdict[int, Fetcher](lambda: Fetcher(stride, self._options.buffer_bytes / own_lanes))
@@ -74,7 +74,7 @@ class Run:
         """`turn` is how many steps pass before this worker's first, if not as many as its number."""
         topology = self._topology if turn is None else dataclasses.replace(self._topology, worker=turn)
         try:
-            with self._account.context.timed("opening"):
+            with self._share.account.timed("opening"):
                 planner = Planner(self._definition, self._start, topology.world_size)
             turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
             for planned, position in turns:
@@ -88,7 +88,7 @@ class Run:
         self._publish()
 
     def _publish(self) -> None:
-        self._accounts.publish(self._account.context.report, self._account.context.seconds)
+        self._accounts.publish(self._share.account.report, self._share.account.seconds)
 
     def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
         saved, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
@@ -101,7 +101,7 @@ class Run:
             if not self._accounts.agrees(window_key(lane, window.bookmark), window.bookmark.digest):
                 raise disagreement("Workers")
             saved, is_new = None, window.bookmark.first >= consumed
-            self._account.planned(window, ours=is_new and plans_first(self._start.lanes, self._topology))
+            self._share.planned(window, ours=is_new and plans_first(self._start.lanes, self._topology))
             yield window
             del window
         if saved:
@@ -111,30 +111,35 @@ class Run:
             )
 
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
-        account, window, samples = self._account, planned.window, []
-        if not planned.is_filler:
-            with account.context.timed("fetching"):
-                samples = self._fetchers[window.lane].samples(planned)
-            samples = load(samples, window, account.context, collated=window.part.batched and not self._collate_fn)
-            account.loaded(len(planned.samples))
-            account.context.report.delivered += len(samples)
-        if self._in_step and not self._definition.batched and len(samples) > 1:
-            raise _needs_batching("a load stage that makes several samples of one")
-        if not samples and self._options.even and (self._definition.batched or self._in_step):
-            others = planner.epoch(window.lane, Bookmark(0, window.bookmark.epoch, 0))
-            samples = [load_filler(planned, others)]
-            account.context.report.fillers += 1
+        account, window, samples = self._share.account, planned.window, []
+        with self._options.in_force():
+            if not planned.is_filler:
+                with account.timed("fetching"):
+                    samples = self._fetchers[window.lane].samples(planned)
+                samples = load(samples, window, account, collated=window.part.batched and not self._collate_fn)
+                self._share.loaded(planned, delivered=len(samples))
+            if self._in_step and not self._definition.batched and len(samples) > 1:
+                raise _needs_batching("a load stage that makes several samples of one")
+            if not samples and self._fills(window.part):
+                others = planner.epoch(window.lane, Bookmark(0, window.bookmark.epoch, 0))
+                samples = [load_filler(planned, others)]
+                account.report.fillers += 1
         self._dropped = 0 if samples else self._dropped + len(planned.samples)
         if self._definition.endless and self._dropped >= _MOST_DROPPED:
-            raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.context.report}")
+            raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.report}")
         return samples
+
+    def _fills(self, part: Part) -> bool:
+        """Whether an empty batch becomes a filler. One that a `Filter` has emptied is left out where no rank waits."""
+        filters = any(Trait.ONE_TO_ONE not in link.stage.traits for link in part.moved_to_load)
+        return self._in_step or (self._options.even and part.batched and not filters)
 
     def _deliver(self, samples: list[Any], window: Window, position: Position) -> list[Any]:
         if not samples or not (batching := first(window.part.links, Scope.BATCH)):
             return samples
         if self._collate_fn:
             return [self._collate_fn(samples)]
-        with self._account.context.timed("collating"):
+        with self._share.account.timed("collating"):
             batch = batching.stage.collate(samples, self._options.pad_values)
         batch.position = position
         return [batch]

@@ -1,6 +1,6 @@
 """Shuffling across a whole corpus.
 
-The catalog is an index of every sample that the read stages give, with the address of its audio. In each epoch its
+An index holds every sample that the source gives, with the address of its audio. In each epoch its
 rows are permuted and cut into as many pieces as there are shards, and the pieces stand in for the shards.
 So windows, lanes, mixing and resuming work as they always do.
 """
@@ -15,26 +15,23 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from asrdata.engine.chain import Corpus, Links
-from asrdata.engine.identity.fingerprint import describe
-from asrdata.engine.memory import SampleBlocks
+from asrdata.engine.chain import Corpus, Links, first
+from asrdata.engine.identity.slots import rows_slot
 from asrdata.engine.options import Options
 from asrdata.engine.plan.reading import Reader
-from asrdata.engine.running import run_links
 from asrdata.errors import ConfigError, encodable
-from asrdata.jobs.workers import Workers
+from asrdata.model.account import Account
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
 from asrdata.model.report import Report
 from asrdata.model.sample import LazySample, Origin, Sample, place
-from asrdata.model.stage import Scope
+from asrdata.model.source import Survey
 from asrdata.randomness import permuted
-from asrdata.stages.shuffle import Shuffle
 from asrdata.storage.addresses import address_of, blob_at
 from asrdata.storage.blob import Blob, Slice
-from asrdata.storage.index import Slot, Store, cheap_versions
-from asrdata.storage.locations import is_local
+from asrdata.storage.index import Store
 from asrdata.storage.settings import settings
-from asrdata.storage.tar import index_tar, tar_version
+from asrdata.storage.tar import index_tar
 from asrdata.storage.tar_format import TarError
 
 _SHUFFLE = 'Shuffle(reach="corpus")'
@@ -51,52 +48,47 @@ class _Home(NamedTuple):
     """The address of the file that their audio is a part of."""
 
 
-def open_reader(corpus: Corpus, later: Links, workers: Workers | None = None) -> Reader:
-    reaches = any(isinstance(stage, Shuffle) and stage.reach == "corpus" for stage, _ in corpus.links + later)
-    return (CorpusShuffle if reaches and not corpus.pin else Reader)(corpus, later, workers)
+def open_reader(corpus: Corpus, later: Links, survey: Survey | None = None) -> Reader:
+    across = any(Trait.SHUFFLES_CORPUS in link.stage.traits for link in corpus.links + later)
+    return (CorpusShuffle if across and not corpus.pin else Reader)(corpus, later, survey)
 
 
 class CorpusShuffle(Reader):
-    def __init__(self, corpus: Corpus, later: Links, workers: Workers | None = None) -> None:
-        super().__init__(corpus, later, workers)
-        split = max((n for n, link in enumerate(self.links, 1) if link.stage.scope is Scope.READ), default=0)
-        self._stored = tuple(link for link in self.links[:split] if link.stage.scope is not Scope.SHUFFLE)
-        self._later = self.links[split:]
-        if isinstance(corpus.list_shards, SampleBlocks):
+    def __init__(self, corpus: Corpus, later: Links, survey: Survey | None = None) -> None:
+        end = max((n for n, link in enumerate(corpus.links, 1) if link.stage.scope is Scope.READ), default=0)
+        stored = Corpus(
+            corpus.source, tuple(link for link in corpus.links[:end] if link.stage.scope is not Scope.SHUFFLE)
+        )
+        if Trait.IN_MEMORY in corpus.source.traits:
             raise ConfigError(f"{_SHUFFLE} indexes files. For samples in memory, raise the option window_rows instead")
-        if own := [key for stage, key in self._stored if any(stage.callables)]:
-            raise ConfigError(f"{_SHUFFLE} stores what is read, which it cannot do for your own stage {own[0]}")
+        if own := [key for stage, key in stored.links if any(stage.callables)]:
+            raise ConfigError(
+                f"{_SHUFFLE} stores what is read, which it cannot do for your own stage {own[0]}. "
+                "It can for a reader that is written as an asrdata.Source"
+            )
+        super().__init__(Corpus(corpus.source, stored.links + corpus.links[end:]), later, survey)
+        self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
         self._options = cast("Options", settings())
-        files = [corpus.files, *(stage.files for stage, _ in self._stored)]
-        key = "catalog", [describe(stage) for stage, _ in self._stored], self._options.on_error, files
-        places = [*(shard.path for shard in self.survey.shards[:1]), *(file for each in files for file in each)]
-        tars = list(filter(is_local, corpus.files)) if self.reads_tars else []
-        slot = Slot(key, places, lambda: [*map(cheap_versions, files), *map(tar_version, tars), self.versions()])
-        self.index = slot.open(self._build)
+        self.index = rows_slot(stored, self.source, self._options.on_error).open(self._build)
         self._homes = [_Home(*home) for home in self.index.summary["homes"]]
-        self.rows: int = max(self.index.summary["ends"], default=0)
+        self.size: int = max(self.index.summary["ends"], default=0)
 
-    def read(self, number: int, context: Context) -> list[Any]:
+    def rows(self, number: int, context: Context) -> list[Any]:
         ends, pieces = self.index.summary["ends"], len(self.numbers)
-        places = range(self.rows * number // pieces, self.rows * (number + 1) // pieces)
-        rows = permuted(places, self.rows, "catalog", context.seed, context.epoch, context.pass_number)
+        places = range(self.size * number // pieces, self.size * (number + 1) // pieces)
+        rows = permuted(places, self.size, "catalog", context.seed, context.epoch, context.pass_number)
         homes = [self._homes[bisect.bisect_right(ends, row)] for row in rows]
-        with context.active():
-            samples = list(map(_sample, self.index.blocks(rows), homes))
         if losses := self.index.summary["losses"].get(str(number)):  # each piece accounts for one shard
-            context.report += Report.from_dict(losses["report"])
-            context.failures += losses["failures"]
-            context.errors += losses["errors"]
-            context.warnings += losses["warnings"]
-        with self._on_shard(number, context):
-            return run_links(self._later, samples, context)
+            report = Report.from_dict(losses["report"]) + Report(_failures=losses["failures"])
+            context.account.add(Account(report=report, errors=losses["errors"], warnings=losses["warnings"]))
+        return list(map(_sample, self.index.blocks(rows), homes))
 
     def _build(self, store: Store, work: Path) -> dict[str, Any]:
-        if self.survey.rows:
-            self.survey.rows.count()  # for an `AttachLines` that may come later
+        if not self.source.counts_by_reading:
+            self.source.count_rows()  # for an `AttachLines` that may come later
         summary: dict[str, Any] = {"ends": [], "homes": [], "losses": {}}
         count = 0
-        for number, (home, records, losses) in enumerate(self.survey.workers.map(self._list, self.numbers, "indexing")):
+        for number, (home, records, losses) in enumerate(self.source.survey.map(self._list, self.numbers, "indexing")):
             for record in records:
                 count = store(msgspec.Raw(record)) + 1
             summary["ends"].append(count)
@@ -105,22 +97,22 @@ class CorpusShuffle(Reader):
         return summary
 
     def _list(self, number: int) -> tuple[_Home, list[bytes], dict[str, Any] | None]:
-        context = Context(skip_errors=self._options.on_error == "skip", storage=self._options, plans_for_nodes=True)
-        with context.active():
-            if self.reads_tars:
+        account = self._options.account(plans_for_nodes=True)
+        with self._options.in_force():
+            if self.source.reads_tars:
                 with suppress(TarError):  # for reading to report
-                    index_tar(self.survey.shards[number].path)
-            samples = self._read_shard(self._stored, number, context)
+                    index_tar(self.shards[number].path)
+            samples = super().rows(number, Context(account, window=(number, 0)))
             home = _home(samples[0]) if samples else _Home()
             records = list(map(functools.partial(_record, home=home), samples))
-        errors, warnings = (list(map(encodable, texts[:_MESSAGES])) for texts in (context.errors, context.warnings))
+        errors, warnings = (list(map(encodable, texts[:_MESSAGES])) for texts in (account.errors, account.warnings))
         losses = {
-            "report": context.report.as_dict(),
-            "failures": context.failures,
+            "report": account.report.as_dict(),
+            "failures": account.report._failures,
             "errors": errors,
             "warnings": warnings,
         }
-        return home, records, losses if context.report != Report() else None
+        return home, records, losses if account.report != Report() else None
 
 
 def _home(sample: Sample) -> _Home:

@@ -25,6 +25,8 @@ class Planned(NamedTuple):
     place: int
     """Its place among the window's batches."""
     is_filler: bool = False
+    skip: int = 0
+    """If the batch was cut into pieces, how many of its samples come before these."""
 
 
 Turns = Iterator[tuple[Planned | None, Position]]
@@ -102,6 +104,8 @@ def recut(step: Sequence[Planned], count: int) -> list[Planned]:
     cut = []
     for batch, number in zip(step, pieces, strict=True):
         bounds = [len(batch.samples) * piece // number for piece in range(number + 1)]
-        cut += [batch._replace(samples=batch.samples[start:end]) for start, end in itertools.pairwise(bounds)]
+        cut += [
+            batch._replace(samples=batch.samples[start:end], skip=start) for start, end in itertools.pairwise(bounds)
+        ]
     fillers = (batch._replace(is_filler=True) for batch in itertools.cycle(cut))
     return [*cut, *itertools.islice(fillers, count - len(cut))]

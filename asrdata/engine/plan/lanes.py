@@ -21,8 +21,8 @@ _UNWARNED_WORKERS = 16
 
 
 def is_stream(parts: Sequence[Part], options: Options) -> bool:
-    """An index does not count, since it may be on some nodes only, and the plan must be the same on all."""
-    return not options.cache_dir and any(corpus.streamed for part in parts for corpus in part.corpora)
+    """Whether some shards must be read whole. An index does not count: only some nodes may have it."""
+    return not options.cache_dir and any(corpus.source.is_stream for part in parts for corpus in part.corpora)
 
 
 def planners(lanes: int, topology: Topology) -> int:
@@ -70,10 +70,11 @@ def _dividing(workers: int, most: int, share: int = 1) -> int:
 
 
 def _count_shards(parts: Sequence[Part]) -> int:
-    return max(1, *(sum(1 if c.pin else len(c.list_shards()) for c in part.corpora) for part in parts))
+    return max(1, *(sum(1 if c.pin else len(c.source.shards()) for c in part.corpora) for part in parts))
 
 
 def _is_indexed(parts: Sequence[Part]) -> bool:
-    """Judged by each corpus's first stream."""
-    streams = (next(filter(is_streamed, c.files), None) for part in parts for c in part.corpora if c.streamed)
+    """Whether the streams can be read by ranges, going by the first of each corpus."""
+    sources = (corpus.source for part in parts for corpus in part.corpora if corpus.source.is_stream)
+    streams = (next(filter(is_streamed, source.shard_files), None) for source in sources)
     return all(location and is_read_by_ranges(location) for location in streams)

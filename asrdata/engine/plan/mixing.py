@@ -97,12 +97,12 @@ class _Passes:
     def _refill(self, context: Context) -> None:
         for _ in range(self._shards and 2 * self._shards + _EMPTY_SHARDS):
             # What a shard drops is counted by the window that opened it, not again after a resume.
-            samples = self._read(context.uncounted() if self._samples_done else context)
+            samples = self._read(context.counting_in(context.account.fresh()) if self._samples_done else context)
             if samples := samples[self._samples_done :]:
                 self._left = samples[::-1]
                 return
             self._shards_done, self._samples_done = self._shards_done + 1, 0
-        paths = [reader.survey.shards[0].path for reader in self._readers if reader.survey.shards]
+        paths = [reader.shards[0].path for reader in self._readers if reader.shards]
         raise DataError(f"corpus {self._key + 1} of the mix gives no sample: {', '.join(paths) or 'it has no rows'}")
 
     def _read(self, context: Context) -> list[Sample]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gc
+import functools
 import itertools
 import sys
 import zlib
@@ -18,9 +18,10 @@ from asrdata.engine.plan.reading import read_window, shard_order
 from asrdata.engine.resume.position import Bookmark, Cursor, Position
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
+from asrdata.garbage import without_collection
+from asrdata.model.component import Scope
 from asrdata.model.context import Context
 from asrdata.model.report import Report
-from asrdata.model.stage import Scope
 
 _BARREN_ROUNDS = 20
 """How many epochs in a row, or windows of a mix, may leave a lane empty before that is an error."""
@@ -37,10 +38,17 @@ class Window:
     """Without a batching stage, each sample is a batch of its own."""
     context: Context
     """As planning left it: with the epoch, and the account of what was dropped."""
+    added: int = 0
+    """How many of its samples are counted as added by whoever delivers them. See `RunAccount`."""
 
     @property
     def samples(self) -> int:
         return sum(map(len, self.batches))
+
+    @functools.cached_property
+    def starts(self) -> list[int]:
+        """How many samples come before each batch, and last how many there are."""
+        return list(itertools.accumulate(map(len, self.batches), initial=0))
 
 
 class Planner:
@@ -71,13 +79,16 @@ class Planner:
                 raise DataError(f"there is nothing to repeat: {dropped}")
             bookmark = Bookmark(number, bookmark.epoch + 1, 0)
 
+    def whole_epoch(self, lane: int = 0) -> Iterator[Window]:
+        return self.epoch(lane, Bookmark(0, self._start.epoch, 0))
+
     def epoch(self, lane: int, bookmark: Bookmark) -> Iterator[Window]:
         """A lane's windows from `bookmark` to the end of its epoch, which a mix never reaches."""
         number = bookmark.first
         for index, part in itertools.islice(enumerate(self._definition.parts), bookmark.part, None):
             read = self._mixed if part.mixture else self._in_order
             windows = read(index, lane, bookmark.epoch, bookmark.cursor if index == bookmark.part else ())
-            while planned := _plan_next(part.plan, windows):
+            while planned := self._plan_next(part.plan, windows):
                 cursor, batches, context = planned
                 begin, number = number, number + len(batches)
                 yield Window(
@@ -106,23 +117,17 @@ class Planner:
         return first(self._definition.parts[index].links, Scope.SHUFFLE) is not None
 
     def _context(self, epoch: int, window: object) -> Context:
-        skip = self._options.on_error == "skip"
-        return Context(self._start.seed, epoch, skip, self._options, self._several_ranks, window=window)
+        account = self._options.account(plans_for_nodes=self._several_ranks)
+        return Context(account, self._start.seed, epoch, window=window)
 
-
-def _plan_next(links: Links, windows: _Read) -> tuple[Cursor, list[list[Any]], Context] | None:
-    """A window is many small objects in no cycle. Looking among them for garbage would take as long as making them."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        for cursor, samples, context in windows:
-            batches = _plan(links, samples, context)
-            samples.clear()
-            return cursor, batches, context
+    def _plan_next(self, links: Links, windows: _Read) -> tuple[Cursor, list[list[Any]], Context] | None:
+        # A window is many small objects in no cycle. Looking among them for garbage would take as long as making them.
+        with without_collection(), self._options.in_force():
+            for cursor, samples, context in windows:
+                batches = _plan(links, samples, context)
+                samples.clear()
+                return cursor, batches, context
         return None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]:

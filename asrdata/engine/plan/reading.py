@@ -3,65 +3,71 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from asrdata.engine.chain import Corpus, Link, Links, first
+from cytoolz import groupby
+
+from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.running import run_links
-from asrdata.formats.shared.tars import OpenTar
-from asrdata.jobs.workers import Workers
-from asrdata.model.context import Context, Survey
-from asrdata.model.stage import Scope
+from asrdata.model.component import Scope
+from asrdata.model.context import Context, current
+from asrdata.model.sample import Shard
+from asrdata.model.source import Layout, Remark, Row, Survey, Wrapper, samples_of
 from asrdata.randomness import shuffled
 
 
 class Reader:
-    """A corpus that its stages, and the `later` ones, have surveyed."""
+    """An opened corpus. Its own stages, and the `later` ones, have been prepared for it."""
 
-    def __init__(self, corpus: Corpus, later: Links, workers: Workers | None = None) -> None:
-        self.links = corpus.links
-        if corpus.pin:
-            self.survey, self.numbers = dataclasses.replace(corpus.pin.survey), [corpus.pin.number]
-        else:
-            self.survey = Survey(corpus.list_shards(), workers=workers or Workers(0))
-            self.numbers = list(range(len(self.survey.shards)))
+    def __init__(self, corpus: Corpus, later: Links = (), survey: Survey | None = None) -> None:
+        pin = corpus.pin
+        links = tuple(link for link in corpus.links if not pin or link.key not in pin.absorbed)
+        source, self.links = _absorbing(pin.source if pin else corpus.source, links)
+        self.source = source if pin and source is pin.source else source.opened(survey or Survey())
+        self.shards = self.source.listed
+        self.numbers = [pin.number] if pin else list(range(len(self.shards)))
+        self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
+        self._label = " + ".join(each.label for each in self.source.components) or "shards"
         for stage, key in corpus.links + later:
-            if not corpus.pin or key not in corpus.pin.prepared:
-                stage.prepare(self.survey)
-
-    @property
-    def reads_tars(self) -> bool:
-        return any(isinstance(link.stage, OpenTar) for link in self.links)
-
-    def versions(self) -> list[object]:
-        return list(dict.fromkeys(shard._version() for shard in self.survey.shards))
+            if not pin or key not in pin.prepared:
+                stage.prepare(self.source.count_rows)
 
     def read(self, number: int, context: Context) -> list[Any]:
-        return self._read_shard(self.links, number, context)
-
-    def _read_shard(self, links: Links, number: int, context: Context) -> list[Any]:
-        with self._on_shard(number, context):
-            samples = run_links(_fused(links), [self.survey.shards[number]], context)
-        if (damage := context.damage) is not None:
-            context.damage = None
-            context.fail(damage, rows=0)
+        """A shard's samples, after the corpus's own stages."""
+        window, context.window = context.window, (number, context.pass_number)
+        samples = run_links(self.links, self.rows(number, context), context)
+        context.window = window
         return samples
 
-    @contextmanager
-    def _on_shard(self, number: int, context: Context) -> Iterator[None]:
-        window = context.window
-        context.survey, context.shard, context.window = self.survey, None, (number, context.pass_number)
-        yield
-        context.window = window
+    def rows(self, number: int, context: Context) -> list[Any]:
+        """The samples that the source gives for a shard. Its faults are raised, or go to the account."""
+        shard, context.stage = self.shards[number], self._label
+        with context.active(), context.account.timed(self._label):
+            return samples_of(self.source.read(shard), shard.path, context)
 
 
-def _fused(links: Links) -> list[Link]:
-    result: list[Link] = []
+def _absorbing(source: Layout, links: Links) -> tuple[Layout, Links]:
+    """The source that a chain such as `OpenTar > Filter > JoinManifest` spells out, and the stages after it."""
+    waiting: Links = ()
     for link in links:
-        both = link.stage.fused(result[-1].stage) if result else None
-        result.append(Link(both, f"{result.pop().key} + {link.key}") if both else link)
-    return result
+        if over := link.stage.source_over(_Staged(source, waiting) if waiting else source):
+            source, waiting = over, ()
+        else:
+            waiting += (link,)
+    return source, waiting
+
+
+@dataclass(frozen=True)
+class _Staged(Wrapper):
+    """A source whose samples pass through stages, and whose faults go round them."""
+
+    links: Links
+
+    def read(self, shard: Shard) -> list[Row]:
+        rows = groupby(lambda row: isinstance(row, Remark), self.inner.read(shard))
+        return [*run_links(self.links, rows.get(False, []), dataclasses.replace(current())), *rows.get(True, [])]
 
 
 class ShardRef(NamedTuple):
@@ -74,7 +80,7 @@ def shard_order(readers: Sequence[Reader], shuffle: bool, *key: object) -> list[
     order: list[ShardRef] = []
     for index, reader in enumerate(readers):
         own = [ShardRef(reader, number) for number in reader.numbers]
-        order += shuffled(own, "corpus", index, *key) if first(reader.links, Scope.SHUFFLE) else own
+        order += shuffled(own, "corpus", index, *key) if reader.shuffles_alone else own
     return shuffled(order, "shards", *key) if shuffle else order
 
 

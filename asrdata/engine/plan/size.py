@@ -10,6 +10,7 @@ import numpy as np
 from asrdata.engine.chain import Corpus
 from asrdata.engine.options import Options
 from asrdata.engine.plan.reading import Reader
+from asrdata.model.account import Account
 from asrdata.model.context import Context
 from asrdata.randomness import shuffled
 
@@ -23,13 +24,12 @@ class Size(NamedTuple):
 
 def estimate_size(corpora: Sequence[Corpus], options: Options) -> Size:
     """Exact for a corpus of few shards. Otherwise the same few, drawn at random, stand for all."""
-    context = Context(skip_errors=True, storage=options)  # errors are for the iteration to raise or count
+    context = Context(Account(skips_errors=True))  # errors are for the iteration to raise or count
     total = np.zeros(2)
-    for corpus in corpora:
-        with options.in_force():
-            reader = Reader(corpus, ())
-        chosen = shuffled(reader.numbers, "size")[:MEASURED_SHARDS]
-        for number in chosen:
-            seconds = [sample.duration or 0 for sample in reader.read(number, context)]
-            total += np.array([len(seconds), sum(seconds) / 3600]) * len(reader.numbers) / len(chosen)
+    with options.in_force():
+        for reader in map(Reader, corpora):
+            chosen = shuffled(reader.numbers, "size")[:MEASURED_SHARDS]
+            for number in chosen:
+                seconds = [sample.duration or 0 for sample in reader.read(number, context)]
+                total += np.array([len(seconds), sum(seconds) / 3600]) * len(reader.numbers) / len(chosen)
     return Size(*total.tolist())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -10,11 +12,14 @@ import msgspec
 from asrdata.engine.definition import Definition
 from asrdata.engine.identity.fingerprint import Fingerprint
 from asrdata.engine.options import MAX_LANES
+from asrdata.engine.plan.planning import Planner
 from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError
 
 VERSION = 1
+REVISION = 1
+"""It rises when a correction changes the plan of some pipelines. Each component knows the last that concerned it."""
 MAX_BATCHES = 10**12
 """An endless pipeline would plan for ever to reach a damaged count."""
 
@@ -33,6 +38,7 @@ class _State(msgspec.Struct):
     only_rank: tuple[_Count, _Count] | None
     data: str
     stages: list[str]
+    revision: _Count = 0
 
 
 def to_state(position: Position, definition: Definition) -> dict[str, Any]:
@@ -43,11 +49,13 @@ def to_state(position: Position, definition: Definition) -> dict[str, Any]:
         only_rank=position.only_rank,
         data=data,
         stages=list(stages),
+        revision=REVISION,
     )
     return dict(msgspec.json.decode(msgspec.json.encode(state)))
 
 
-def from_state(saved: object, definition: Definition) -> Position:
+def from_state(saved: object, definition: Definition, *, may_restart: bool = True) -> Position:
+    """`may_restart=False` is for a position that other workers do not share, so that none can renumber it alone."""
     state = _parse(saved)
     if changes := _changes(state, definition):
         raise ConfigError(f"the saved state is from another pipeline: {'; '.join(changes)}")
@@ -58,7 +66,22 @@ def from_state(saved: object, definition: Definition) -> Position:
     for lane, bookmark in bookmarks.items():
         if lane >= position.lanes or bookmark.part >= len(definition.parts) or bookmark.first > position.next_in(lane):
             raise ConfigError(f"the saved state is damaged: its window for lane {lane} does not fit its position")
-    return position
+    return _after_correction(position, definition) if may_restart and state.revision < definition.revision else position
+
+
+def _after_correction(position: Position, definition: Definition) -> Position:
+    """The position, with each open window that a correction has changed set back to its start."""
+    planner, bookmarks = Planner(definition, position), dict(position.bookmarks)
+    for lane, saved in position.bookmarks.items():
+        if (window := next(planner.epoch(lane, saved), None)) and window.bookmark != saved:
+            bookmarks[lane] = window.bookmark._replace(first=position.next_in(lane))
+    if bookmarks != position.bookmarks:
+        warnings.warn(
+            "The state was saved by an earlier release, and a correction has since changed this pipeline's batches. "
+            "Its open window starts again, so some samples of this epoch may come twice.",
+            stacklevel=4,
+        )
+    return dataclasses.replace(position, bookmarks=bookmarks)
 
 
 def write_bookmark(lane: int, bookmark: Bookmark) -> str:
@@ -89,4 +112,6 @@ def _changes(state: _State, definition: Definition) -> list[str]:
         changes.append(f"the seed was {state.seed} and is {options.seed}")
     if options.window_rows not in (None, state.window_rows):
         changes.append(f"window_rows was {state.window_rows} and is {options.window_rows}")
+    if state.revision == 0 < definition.revision:
+        definition = definition.with_corpora(lambda c: dataclasses.replace(c, source=c.source.as_first_released()))
     return changes + definition.fingerprint.changes_since(Fingerprint(state.data, tuple(state.stages)))

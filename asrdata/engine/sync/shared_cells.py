@@ -1,7 +1,7 @@
 """A few cells of memory that a process shares with its DataLoader workers.
 
 A plain attribute never reaches a persistent worker, and a worker's counts never come back. A shared tensor
-would do, but holds a descriptor, and `to_shards` makes pipelines by the thousand. So boards are ranges of
+would do, but holds a descriptor, and `to_shards` makes pipelines by the thousand. So the cells are ranges of
 one scratch file, reserved when workers are about to start.
 """
 
@@ -20,7 +20,6 @@ from asrdata.errors import ConfigError
 from asrdata.storage.scratch import Scratch, scratch
 
 MAX_WORKERS = 512
-_CELLS = MAX_WORKERS + 2
 _CELL_BYTES = 32 << 10
 _HEADER = struct.Struct("<QQ")  # where the value is, and its length
 
@@ -53,10 +52,10 @@ class SharedCells(BeforeFork):
     def before_fork(self) -> None:
         if self._shared_file() is None:
             self._owner, self._file = os.getpid(), scratch()
-            self._start = self._file.reserve(_CELLS * _CELL_BYTES)
+            self._start = self._file.reserve(MAX_WORKERS * _CELL_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickling for a new process shares the board; any other copy gets a fresh one."""
+        """Pickling for a new process shares the cells; any other copy gets fresh ones."""
         return super().__getstate__() if is_spawning() else vars(SharedCells())
 
     def _shared_file(self) -> Scratch | None:
@@ -64,7 +63,7 @@ class SharedCells(BeforeFork):
         return self._file if self._owner == os.getpid() or get_worker_info() else None
 
     def _start_of(self, cell: int) -> int:
-        if cell >= _CELLS:
+        if cell >= MAX_WORKERS:
             raise ConfigError(f"beyond the limit of {MAX_WORKERS} workers on one rank")
         return self._start + cell * _CELL_BYTES
 

@@ -1,1 +1,100 @@
-"""Lhotse's cuts, over loose files or in Shar."""
+"""Lhotse's cuts and Shar."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.formats.lhotse.cuts import CutList
+from asrdata.formats.lhotse.shar import SharRule
+from asrdata.formats.shared.join import tar_join
+from asrdata.formats.shared.loose import loose
+from asrdata.formats.shared.peek import JSON_NAME, files_named, has, head_of, one_file
+from asrdata.model.registry import SOURCES
+from asrdata.stages.select import SkipMarked
+from asrdata.storage.locations import is_http, is_local, is_pipe
+from asrdata.storage.patterns import Paths, expand_distinct, in_number_order
+
+_CUTS = re.compile(r"(?s)(.*)\bcuts((?:\.[^/\s]*?)?)\.jsonl(?:\.gz)?(.*)")
+_RECORDINGS = re.compile(r"recording((?:\..*)?)\.tar(?:\.gz)?")
+_FIELD = re.compile(r"(?!cuts\.)[^.]+(.*)\.jsonl(\.gz)?")
+
+
+@SOURCES.add_built_in
+def lhotse_cuts(path: Paths) -> Pipeline:
+    """Manifests of cuts whose recordings are files, URLs or, with `allow_pipes`, commands."""
+    return loose(map(CutList, expand_distinct(path))).then(SkipMarked())
+
+
+@SOURCES.add_built_in
+def lhotse_shar(path: Paths, tars: Paths | None = None) -> Pipeline:
+    """Shar folders, or their `cuts.*.jsonl.gz`. Each `recording.*.tar` is beside its cuts, unless `tars` lists them."""
+    cuts = [file for each in expand_distinct(path) for file in _cut_files(each)]
+    recordings = list(map(_recordings, cuts)) if tars is None else expand_distinct(tars)
+    if tars is None and all(is_local(tar) and not os.path.exists(tar) for tar in recordings):
+        raise ConfigError(
+            f"{recordings[0]} is missing. A Shar of features alone is not supported; for loose files use lhotse_cuts"
+        )
+    if len(recordings) != len(cuts):
+        raise ConfigError(f"there are {len(cuts):,} files of cuts, but {len(recordings):,} tars")
+    further = {folder: _further_files(folder) for folder in {os.path.dirname(file) for file in cuts if is_local(file)}}
+    manifests = {}
+    for tar, file in zip(recordings, cuts, strict=True):
+        name = _CUTS.fullmatch(file)
+        manifests[tar] = (file, *(further.get(os.path.dirname(file), {}).get(name[2], ()) if name else ()))
+    return Pipeline(tar_join(recordings, SharRule(manifests))).then(SkipMarked())
+
+
+def recognise_cuts(path: Path) -> Pipeline | None:
+    file = one_file(path, JSON_NAME, rb'"supervisions"\s*:')
+    return lhotse_cuts(file) if file else None
+
+
+def recognise_shar(path: Path) -> Pipeline | None:
+    if path.is_file():
+        is_cuts = path.name.startswith("cuts.") and JSON_NAME.search(path.name)
+        return lhotse_shar(path) if is_cuts and has(path.parent, "recording.*tar*") else None
+    return lhotse_shar(path) if has(path, "cuts.*jsonl*") and has(path, "recording.*tar*", "features.*tar") else None
+
+
+def refuse_uncut(path: Path) -> None:
+    """Raise an error that says what to do, if the path holds what `lhotse prepare` writes."""
+    if any(re.search(rb'"(sources|recording_id)"\s*:', head_of(file)) for file in files_named(path, JSON_NAME)):
+        raise ConfigError(f"{path} has Lhotse's recordings or supervisions: make cuts with CutSet.from_manifests")
+
+
+def _cut_files(path: str) -> list[str]:
+    is_folder = os.path.isdir(path) if is_local(path) else ".jsonl" not in path
+    if not is_folder:
+        return [path]
+    if is_http(path) or is_pipe(path):
+        raise ConfigError(f"{path} cannot be listed: name its cuts, as in cuts.{{000000..000009}}.jsonl.gz")
+    if not is_local(path):
+        return expand_distinct(os.path.join(path, "cuts.*jsonl*"))
+    # A tar whose cuts did not arrive gets their usual name, so that they are reported as missing.
+    names = os.listdir(path)
+    cuts = {match[1]: f"cuts{match[1]}.jsonl.gz" for match in map(_RECORDINGS.fullmatch, names) if match}
+    cuts |= {match[2]: match[0] for match in map(_CUTS.fullmatch, sorted(names)) if match and not match[1] + match[3]}
+    if not cuts:
+        raise ConfigError(f"{path} has no cuts.*.jsonl.gz")
+    return [os.path.join(path, name) for name in in_number_order(list(cuts.values()))]
+
+
+def _recordings(cuts: str) -> str:
+    if not (name := _CUTS.fullmatch(cuts)):
+        raise ConfigError(f"{cuts} is neither a folder nor named like cuts.000000.jsonl.gz, so give tars= too")
+    tar = f"{name[1]}recording{name[2]}.tar{name[3]}"
+    return f"{tar}.gz" if is_local(tar) and not os.path.exists(tar) and os.path.exists(f"{tar}.gz") else tar
+
+
+def _further_files(folder: str) -> dict[str, list[str]]:
+    """The JSON Lines of other fields, by their shard's number."""
+    found = defaultdict(list)
+    for name in sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ():
+        if match := _FIELD.fullmatch(name):
+            found[match[1]].append(os.path.join(folder, name))
+    return found

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from asrdata.errors import DataError
-from asrdata.formats.nemo.rows import parse_row
-from asrdata.formats.shared.columns import as_name, as_seconds, json_rows
-from asrdata.formats.shared.listing import BadRow, Listed, Listing, Note, Utterance
+from asrdata.formats.shared.listing import Listed, Listing, Utterance
+from asrdata.formats.shared.rows import as_name, as_seconds, json_rows, parse_row
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.source import Note
 from asrdata.stages.decode import OWN_CHANNEL
 from asrdata.storage.locations import PIPE
 from asrdata.storage.table import malformed, unsupported
@@ -59,6 +60,7 @@ class _Cut(msgspec.Struct):
 
 @dataclass(frozen=True)
 class CutList(Listing):
+    stored_name = "CutList"
     searches = True
 
     def rows(self, database: sqlite3.Connection) -> Listed:

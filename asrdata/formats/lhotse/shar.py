@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from asrdata.errors import DataError
 from asrdata.formats.lhotse.cuts import OVERHANG, read_cut
-from asrdata.formats.nemo.rows import parse_row
-from asrdata.formats.shared.members import Member, at_last_dot, by_tar, groups_of
-from asrdata.model.context import Survey, current
+from asrdata.formats.shared.join import Matcher, NoMember, Rule
+from asrdata.formats.shared.members import Member, at_last_dot, groups_of
+from asrdata.formats.shared.rows import numbered, parse_row
+from asrdata.formats.shared.tars import Tar
+from asrdata.model.component import FILES
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.stage import FILES, Scope, Stage
+from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.storage.files import require_files
 from asrdata.storage.line_index import count_rows
 from asrdata.storage.lines import read_rows
@@ -24,72 +26,70 @@ from asrdata.storage.locations import relative_folders
 
 
 @dataclass(frozen=True)
-class JoinCuts(Stage):
+class SharRule(Rule):
     manifests: Mapping[str, tuple[str, ...]] = field(metadata=FILES)
     """For each tar, its cuts, and then the files of any further fields."""
 
-    scope = Scope.READ
+    stored_name = "JoinCuts"
 
     @property
     def files(self) -> tuple[str, ...]:
         return tuple(file for files in self.manifests.values() for file in files)
 
-    def prepare(self, survey: Survey) -> None:
-        if not current().checking:
+    def matcher(self, tars: list[str], survey: Survey) -> Matcher:
+        if not survey.checking:
             require_files("manifest", self.files)
-        survey.rows = _Cuts({tar: files[0] for tar, files in self.manifests.items()})
+        return _Cuts(self.manifests)
 
-    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
-        context = current()
-        for tar, members in by_tar(items):
-            audio: defaultdict[str, deque[Member]] = defaultdict(deque)
-            for key, parts in groups_of(members, at_last_dot):
-                audio[key] += (part for part in parts if part.field not in ("json", "nometa"))
-            lost = []
-            for sample, key in self._cuts(tar):
-                if audio[key] and (member := audio[key].popleft()).field != "nodata":
-                    sample.origin = replace(sample.origin or Origin(), member=member.name)
-                    sample.source = member.content
-                    yield sample
-                else:
-                    lost.append(sample)
-            _fail_lost(lost)
-            for part in (part for parts in audio.values() for part in parts if part.field != "nodata"):
-                context.note("member without a row", Origin(tar, part.name))
 
-    def _cuts(self, tar: str) -> Iterator[tuple[Sample, str]]:
-        """Each with the key of its member."""
-        context, (manifest, *others), seen = current(), self.manifests[tar], Counter[str]()
-        known = context.survey.rows if context.survey and isinstance(context.survey.rows, _Cuts) else None
-        further, first = _further_fields(others), known.firsts.get(tar) if known else None
+class _Cuts(Matcher):
+    def __init__(self, manifests: Mapping[str, tuple[str, ...]]) -> None:
+        self._manifests, self.tars, self._prefixes = manifests, list(manifests), relative_folders(manifests)
+        self._first_rows: dict[str, int] = {}
+
+    def count_rows(self) -> int:
+        counts = count_rows([files[0] for files in self._manifests.values()])
+        self._first_rows = dict(zip(self.tars, itertools.accumulate(counts, initial=0), strict=False))
+        return sum(counts)
+
+    def describe_loss(self, lost: list[Sample]) -> str:
+        return super().describe_loss(lost).replace("row(s)", "cut(s)", 1)
+
+    def match(self, tar: Tar) -> Iterator[Row]:
+        groups, strays = groups_of(tar, at_last_dot)
+        yield from strays
+        audio: defaultdict[str, deque[Member]] = defaultdict(deque)
+        for key, parts in groups:
+            audio[key] += (part for part in parts if part.field not in ("json", "nometa"))
+
+        (manifest, *others), first, seen = self._manifests[tar.path], self._first_rows.get(tar.path), Counter[str]()
+        further = yield from _further_fields(others)
         for number, (line, _, content) in enumerate(list(read_rows(manifest))):
-            origin = Origin(tar, None, manifest, line, None if first is None else first + number)
+            origin = Origin(tar.path, None, manifest, line, None if first is None else first + number)
             try:
                 cut, overhangs = read_cut(line, content, in_shar=True)
             except DataError as error:
-                context.fail(error, origin)
+                yield Fault(error, origin)
                 continue
             if overhangs:
-                context.note(OVERHANG, origin)
+                yield Note(OVERHANG, origin)
             seen[cut.id] += 1
-            sample_id = (known.prefixes[tar] if known else "") + cut.id + f"#{seen[cut.id]}" * (seen[cut.id] > 1)
-            fields = cut.fields | further.get(cut.id, {})
-            yield Sample(sample_id, cut.text, cut.language, None, cut.duration, cut.sample_rate, fields, origin), cut.id
+            sample_id, fields = numbered(self._prefixes[tar.path] + cut.id, seen[cut.id]), further.get(cut.id, {})
+            sample = Sample(sample_id, cut.text, cut.language, None, cut.duration, cut.sample_rate, cut.fields | fields)
+            if audio[cut.id] and (member := audio[cut.id].popleft()).field != "nodata":
+                sample.origin, sample.source = replace(origin, member=member.name), member.content
+                yield sample
+            else:
+                sample.origin = origin
+                yield NoMember(
+                    DataError(f"the tar has no audio for {sample_id!r}", reason="row without a member"), sample
+                )
+        for part in (part for parts in audio.values() for part in parts if part.field != "nodata"):
+            yield Note("member without a row", Origin(tar.path, part.name))
 
 
-class _Cuts:
-    """The `RowIndex` of a Shar."""
-
-    def __init__(self, manifests: dict[str, str]) -> None:
-        self._manifests, self.prefixes, self.firsts = manifests, relative_folders(manifests), dict[str, int]()
-
-    def count(self) -> int:
-        counts = count_rows(list(self._manifests.values()))
-        self.firsts = dict(zip(self._manifests, itertools.accumulate(counts, initial=0), strict=False))
-        return sum(counts)
-
-
-def _further_fields(files: Iterable[str]) -> dict[str, dict[str, Any]]:
+def _further_fields(files: Iterable[str]) -> Generator[Fault, None, dict[str, dict[str, Any]]]:
+    """Yield the faults of the files, and return their fields by cut."""
     fields: dict[str, dict[str, Any]] = {}
     for file in files:
         for line, _, content in read_rows(file):
@@ -97,16 +97,5 @@ def _further_fields(files: Iterable[str]) -> dict[str, dict[str, Any]]:
                 row = parse_row(content)
                 fields.setdefault(str(row.pop("cut_id", "")), {}).update(row)
             except DataError as error:
-                current().fail(error, Origin(manifest=file, line=line), rows=0)
+                yield Fault(error, Origin(manifest=file, line=line), rows=0)
     return fields
-
-
-def _fail_lost(lost: list[Sample]) -> None:
-    context = current()
-    if lost and (damage := context.damage):
-        damage.args = (f"{damage}. {len(lost):,} cut(s) lost their audio, such as that of {lost[0].origin}",)
-        context.damage = None
-        context.fail(damage, rows=lost)
-    else:
-        for sample in lost:
-            context.fail(DataError(f"the tar has no audio for {sample.id!r}", reason="row without a member"), sample)

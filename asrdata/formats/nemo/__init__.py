@@ -1,1 +1,61 @@
-"""Reading NeMo manifests, plain or beside tars."""
+"""NeMo's manifests, plain or beside tars."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.formats.nemo.join import JoinManifest
+from asrdata.formats.nemo.plain import PlainManifests
+from asrdata.formats.shared.join import tar_join
+from asrdata.formats.shared.peek import JSON_NAME, head_of, matches, one_file
+from asrdata.model.registry import SOURCES
+from asrdata.stages.select import SkipMarked
+from asrdata.storage.patterns import Paths, expand_distinct
+
+_ROW = rb'(?s)\A((?!"supervisions").)*?"audio_file(path|name)'
+"""Cuts that were made from a manifest keep its keys, after their own."""
+
+
+@SOURCES.add_built_in
+def nemo(manifest: Paths, *, text_field: str = "text", lang_field: str = "lang") -> Pipeline:
+    """The rows of one or more manifests that name audio files."""
+    return Pipeline(PlainManifests(tuple(expand_distinct(manifest)), text_field, lang_field)).then(SkipMarked())
+
+
+@SOURCES.add_built_in
+def nemo_tarred(
+    manifest: Paths, tars: Paths, *, text_field: str = "text", lang_field: str = "lang", strict: bool = False
+) -> Pipeline:
+    """Tar shards with one manifest each, or one for all. With `strict`, a member without a row is an error."""
+    source = tar_join(expand_distinct(tars), JoinManifest(manifest, text_field, lang_field, strict))
+    return Pipeline(source).then(SkipMarked())
+
+
+def recognise_plain(path: Path) -> Pipeline | None:
+    file = one_file(path, JSON_NAME, _ROW)
+    return nemo(file) if file else None
+
+
+def recognise_tarred(path: Path) -> Pipeline | None:
+    if path.is_file():
+        if path.parent.name == "sharded_manifests" and (number := re.search(r"_([0-9]+)\.", path.name)):
+            tars = _tars(path.parent.parent, number[1])
+        else:
+            tars = _tars(path.parent) if JSON_NAME.search(path.name) and b'"shard_id"' in head_of(path) else []
+        return nemo_tarred(path, tars) if tars else None
+    folders = [path] if _tars(path) else [bucket for bucket in matches(path, "bucket*") if _tars(bucket)]
+    manifests = list(map(_tarred_manifests, folders))
+    return nemo_tarred(manifests, list(map(_tars, folders))) if folders and all(manifests) else None
+
+
+def _tars(folder: Path, number: str = "*") -> list[Path]:
+    return [tar for tar in matches(folder, f"audio_{number}.tar*") if re.search(r"\.tar(\.gz)?$", tar.name)]
+
+
+def _tarred_manifests(folder: Path) -> list[Path]:
+    """The sharded ones if they are complete, else the whole one. Appending data writes a new version of that."""
+    sharded = matches(folder, "sharded_manifests/manifest_*.json*")
+    whole = matches(folder, "tarred_audio_manifest_version_*.json*") or matches(folder, "tarred_audio_manifest.json*")
+    return sharded if len(sharded) == len(_tars(folder)) or not whole else whole[-1:]

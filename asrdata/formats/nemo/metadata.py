@@ -5,21 +5,21 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from cytoolz import get_in, groupby
 
 from asrdata.errors import ConfigError
-from asrdata.model.context import Finding
 from asrdata.model.sample import Origin
+from asrdata.model.source import Survey
 from asrdata.storage.locations import is_local
 from asrdata.storage.yaml_file import read_yaml
 
 _TAR = re.compile(r"audio_([0-9]+)\.tar")
 
 
-def missing_shards(tars: Iterable[str]) -> Iterator[Finding]:
-    """Those that are neither in the folder nor among `tars`, whose absence is found by reading them."""
+def report_missing_shards(tars: Iterable[str], survey: Survey) -> None:
+    """Report the shards that are neither in the folder nor among `tars`. Reading finds the others that are gone."""
     for folder, own in groupby(os.path.dirname, filter(is_local, tars)).items():
         try:
             count = get_in(("dataset_config", "num_shards"), read_yaml(os.path.join(folder, "metadata.yaml")))
@@ -31,4 +31,4 @@ def missing_shards(tars: Iterable[str]) -> Iterator[Finding]:
             first = next(number for number in itertools.count() if number not in numbers)
             message = f"metadata.yaml counts {count:,} shards, and the folder has {len(numbers):,}"
             origin = Origin(os.path.join(folder, f"audio_{first}.tar"))
-            yield Finding("missing shard", message, origin, times=count - len(numbers))
+            survey.found("missing shard", message, origin, times=count - len(numbers))

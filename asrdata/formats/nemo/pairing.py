@@ -13,7 +13,6 @@ from cytoolz import groupby, isdistinct
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.nemo.rows import Lines, read_manifest
 from asrdata.formats.nemo.whole import whole_manifest
-from asrdata.storage.files import require_files
 from asrdata.storage.line_index import count_rows
 from asrdata.storage.locations import folder_of, nominal_path, relative_folders
 
@@ -40,8 +39,7 @@ class Pairing:
 
     def __init__(self, manifests: Sequence[str], tars: Sequence[str], *, partial: bool = False) -> None:
         """`partial` allows rows whose tars are not listed."""
-        require_files("manifest", manifests)
-        self._manifests, self._partial = manifests, partial
+        self.manifests, self.tars, self._partial = manifests, list(tars), partial
         self._first_rows: dict[str, int] = {manifests[0]: 0}
         self._rows_of: dict[str, tuple[str, int | None]] = {}
         """Each tar's manifest and, if that serves several, the `shard_id` of its rows."""
@@ -53,8 +51,8 @@ class Pairing:
                 self._pair_by_name(set_manifests, set_tars)
 
     def count(self) -> int:
-        *firsts, total = itertools.accumulate(count_rows(self._manifests), initial=0)
-        self._first_rows = dict(zip(self._manifests, firsts, strict=True))
+        *firsts, total = itertools.accumulate(count_rows(self.manifests), initial=0)
+        self._first_rows = dict(zip(self.manifests, firsts, strict=True))
         return total
 
     def manifest_of(self, tar: str) -> str:

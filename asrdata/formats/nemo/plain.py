@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from asrdata.formats.nemo.rows import RowReader, is_marked, read_manifest
-from asrdata.model.sample import RowBlock, Sample, Shard
-from asrdata.model.stage import BlockReader
+from asrdata.formats.nemo.rows import RowReader, read_manifest
+from asrdata.model.component import FILES
+from asrdata.model.sample import RowBlock
+from asrdata.model.source import Layout, Row
+from asrdata.stages.select import is_marked
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import require_files
 from asrdata.storage.line_index import row_blocks
@@ -23,40 +25,40 @@ class ManifestBlock(RowBlock):
     id_prefix: str
 
 
-@dataclass(frozen=True)
-class ManifestBlocks:
-    """Lists the shards of a plain corpus, which takes one quick pass over its manifests."""
-
-    manifests: tuple[str, ...]
-
-    def __call__(self) -> list[Shard]:
-        require_files("manifest", self.manifests)
-        shards: list[Shard] = []
-        first = 0
-        for path, prefix in relative_folders(self.manifests).items():
-            for block, rows in row_blocks(path):
-                shards.append(ManifestBlock(path, range(first, first + rows), block, prefix))
-                first += rows
-        return shards
+def manifest_blocks(manifests: Sequence[str]) -> list[ManifestBlock]:
+    """The shards of some manifests, which takes one quick pass over them."""
+    require_files("manifest", manifests)
+    shards, first = [], 0
+    for path, prefix in relative_folders(manifests).items():
+        for block, rows in row_blocks(path):
+            shards.append(ManifestBlock(path, range(first, first + rows), block, prefix))
+            first += rows
+    return shards
 
 
 @dataclass(frozen=True)
-class ReadManifest(BlockReader):
+class PlainManifests(Layout):
+    shard_files: tuple[str, ...] = field(metadata=FILES)
     text_field: str = "text"
     lang_field: str = "lang"
+
+    stored_name = "ReadManifest"
 
     def __post_init__(self) -> None:
         check_text("text_field", self.text_field)
         check_text("lang_field", self.lang_field)
 
-    def __call__(self, items: Iterable[ManifestBlock]) -> Iterator[Sample]:
-        for shard in items:
-            reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
-            folder = beside(shard.path)
-            for sample in reader.samples(read_manifest(shard.path, shard.rows.start - shard.block.row, shard.block)):
-                if sample.origin and (name := sample.origin.member) and not is_marked(sample.fields):
-                    sample.source = _audio_file(locate(folder, name, sample.origin), name)
-                yield sample
+    def shards(self) -> list[ManifestBlock]:
+        return manifest_blocks(self.shard_files)
+
+    def read(self, shard: ManifestBlock) -> Iterator[Row]:
+        reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
+        samples = yield from reader.read(read_manifest(shard.path, shard.rows.start - shard.block.row, shard.block))
+        folder = beside(shard.path)
+        for sample in samples:
+            if sample.origin and (name := sample.origin.member) and not is_marked(sample.fields):
+                sample.source = _audio_file(locate(folder, name, sample.origin), name)
+        yield from samples
 
 
 def _audio_file(location: str, as_written: str) -> Blob:

@@ -10,7 +10,8 @@ from typing import Any
 from cytoolz import concat, partition_all
 
 from asrdata.errors import DataError, encodable
-from asrdata.formats.nemo.rows import parse_row, whole_number
+from asrdata.formats.nemo.rows import whole_number
+from asrdata.formats.shared.rows import parse_row
 from asrdata.storage.files import per_file
 from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.lines import read_rows
@@ -58,7 +59,8 @@ def _with_owners(path: str, faults: list[str]) -> Iterator[tuple[int, _Entry]]:
             stated = whole_number(parse_row(line), "shard_id")
         except DataError as error:
             stated = None
-            faults[:] = faults or [encodable(f"{path} line {number}: {error}")]
+            if not faults:
+                faults.append(encodable(f"{path} line {number}: {error}"))
         waiting.append((row, number, line))
         if (owner := owner if stated is None else stated) is not None:
             yield from ((owner, entry) for entry in waiting)

@@ -12,6 +12,7 @@ from asrdata.errors import ConfigError
 from asrdata.formats.nemo_config.document import read_section
 from asrdata.formats.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.formats.nemo_config.sources import Sources
+from asrdata.model.registry import SOURCES
 from asrdata.model.stage import Stage
 from asrdata.stages.augment.base import checked_decibels
 from asrdata.stages.augment.length import CutWindows, PadAudio, SpeedPerturb
@@ -26,6 +27,7 @@ from asrdata.validation import check_choice, check_integer, check_number
 _NOISE_FILES = {"input_cfg": (".yaml", ".yml"), "cuts_path": (".jsonl", ".jsonl.gz")}
 
 
+@SOURCES.add_built_in
 def from_nemo_config(
     path: str | PathLike[str] | Mapping[str, Any] | Sequence[Any],
     section: str = "train_ds",

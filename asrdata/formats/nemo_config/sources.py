@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from asrdata.engine.mix import mix
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, listing
-from asrdata.formats.lhotse_ import lhotse_cuts, lhotse_shar
-from asrdata.formats.nemo_ import nemo, nemo_tarred
+from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
+from asrdata.formats.nemo import nemo, nemo_tarred
 from asrdata.formats.nemo_config.document import resolved
 from asrdata.formats.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked
 from asrdata.model.stage import Stage

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from asrdata.errors import DataError, listing
-from asrdata.storage.table import AUDIO_NAME, Line, Record, guess_separator, split_records
+from asrdata.storage.endings import AUDIO_NAME
+from asrdata.storage.table import Line, Record, guess_separator, split_records
 
 NAME_HEADINGS = (
     "file_name", "filename", "wav_filename", "audio_filepath", "audio_path", "audio_file", "file_path", "filepath",

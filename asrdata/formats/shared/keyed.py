@@ -11,19 +11,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from asrdata.errors import DataError, StorageError, listing
-from asrdata.formats.nemo.rows import parse_row
-from asrdata.formats.shared.columns import Described
-from asrdata.formats.shared.members import Attachment, Group, by_tar, fetched, groups_of
-from asrdata.model.context import current
+from asrdata.formats.shared.join import Matcher, NoMember, Rule
+from asrdata.formats.shared.members import Attachment, Group, fetched, groups_of
+from asrdata.formats.shared.rows import Described, numbered, parse_row
+from asrdata.formats.shared.tars import Tar
+from asrdata.model.component import StoredRepr
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.stage import Scope, Stage
+from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.duration import probe
+from asrdata.storage.endings import RARE_AUDIO_NAME, likely_audio
+from asrdata.storage.folders import short_names
 from asrdata.storage.index import Store, open_index
 from asrdata.storage.lines import MAX_LINE_BYTES
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.ranges import remote_range
 from asrdata.storage.settings import settings
-from asrdata.storage.table import AUDIO_NAME, malformed
+from asrdata.storage.table import malformed
 from asrdata.storage.tar_format import TarError
 
 _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls|id|lang|language|speaker)$")
@@ -41,17 +44,19 @@ class _Reading(NamedTuple):
     sample_rate: int | None
 
 
-class GroupMembers(Stage):
+class KeyedRule(Rule):
     """A layout says how names split, and which members hold the audio and the text."""
 
-    scope = Scope.READ
-    indexes_shards = True
+    revision = 1
+
+    def matcher(self, tars: list[str], survey: Survey) -> Matcher:
+        return _Groups(self, tars)
 
     def split(self, name: str) -> tuple[str, str] | None:
         raise NotImplementedError
 
     def choose_audio(self, fields: list[str]) -> list[str]:
-        return [field for field in fields if AUDIO_NAME.search(f".{field}")]
+        return [fields[number] for number in likely_audio([f".{field}" for field in fields])]
 
     def holds_text(self, field: str) -> bool:
         return bool(_TEXT_FIELD.search(field))
@@ -59,42 +64,50 @@ class GroupMembers(Stage):
     def describe(self, values: dict[str, Any]) -> Described:
         raise NotImplementedError
 
-    def identify(self, key: str, fields: dict[str, Any]) -> str:
+    def identify(self, tar: str, key: str, fields: dict[str, Any]) -> str:
+        """The sample's id. `tar` is the tar's short name."""
         return key
 
-    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
-        context = current()
-        for tar, members in by_tar(items):
-            groups, seen = groups_of(members, self.split), Counter[str]()
-            whole = context.damage is None and context.survey is not None
-            self._drop_cut_group(groups)
-            readings = self._stored(tar, groups) if whole else map(self._read, groups)
-            for (key, parts), reading in zip(groups, readings, strict=True):
-                if len(reading) == 2:
-                    context.fail(DataError(reading[0], reason=reading[1]), Origin(tar, parts[0].name))
-                    continue
-                audio, unread, text, language, fields, duration, rate = reading
-                fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
-                if text is None:
-                    context.note("audio without text", Origin(tar, parts[audio].name))
-                seen[key] += 1
-                _, name, content = parts[audio]
-                sample_id = self.identify(key, fields) + f"#{seen[key]}" * (seen[key] > 1)
-                yield Sample(sample_id, text, language, None, duration, rate, fields, Origin(tar, name), content)
 
-    def _drop_cut_group(self, groups: list[Group]) -> None:
-        """The last group before the damage may have had more members, unless the next one is known to be another's."""
-        context = current()
-        if (damage := context.damage) and groups:
-            following = self.split(damage.member) if isinstance(damage, TarError) and damage.member else None
-            key = following[0] if following else groups[-1].key
-            if key == groups[-1].key:
-                groups.pop()
-            damage.args, context.damage = (f"{damage}. The sample {key!r} is lost, with any after it",), None
-            context.fail(damage)
+class _Groups(Matcher):
+    indexes_shards = True
+
+    def __init__(self, rule: KeyedRule, tars: list[str]) -> None:
+        self._rule, self.tars, self._names = rule, tars, short_names(tars)
+
+    def match(self, tar: Tar) -> Iterator[Row]:
+        (groups, strays), seen = groups_of(tar, self._rule.split), Counter[str]()
+        yield from strays
+        if tar.damage and groups:
+            yield self._cut_group(tar.path, tar.damage, groups)
+        readings = map(self._read, groups) if tar.damage else self._stored(tar.path, groups)
+        for (key, parts), reading in zip(groups, readings, strict=True):
+            if len(reading) == 2:
+                yield Fault(DataError(reading[0], reason=reading[1]), Origin(tar.path, parts[0].name))
+                continue
+            audio, unread, text, language, fields, duration, rate = reading
+            fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
+            _, name, content = parts[audio]
+            origin = Origin(tar.path, name)
+            if text is None:
+                yield Note("audio without text", origin)
+            seen[key] += 1
+            sample_id = numbered(self._rule.identify(self._names[tar.path], key, fields), seen[key])
+            yield Sample(sample_id, text, language, None, duration, rate, fields, origin, content)
+
+    def describe_loss(self, lost: list[Sample]) -> str:
+        return f"The sample {lost[0].id!r} is lost, with any after it"
+
+    def _cut_group(self, tar: str, damage: DataError, groups: list[Group]) -> NoMember:
+        """The sample that the damage cut. It is taken out of `groups`, unless the cut member begins another."""
+        following = self._rule.split(damage.member) if isinstance(damage, TarError) and damage.member else None
+        key = following[0] if following else groups[-1].key
+        if key == groups[-1].key:
+            groups.pop()
+        return NoMember(damage, Sample(key, origin=Origin(tar)))
 
     def _stored(self, tar: str, groups: list[Group]) -> Iterable[Any]:
-        """A stream's members are in memory, so an index would save little."""
+        """The readings, from the tar's index. A stream has none, since its members are in memory anyway."""
         by_ranges = bool(groups and remote_range(groups[0].members[0].content))
         if is_pipe(tar) or not (is_local(tar) or settings().cache_dir or by_ranges):
             return map(self._read, groups)
@@ -103,7 +116,10 @@ class GroupMembers(Stage):
             return {"readings": list(map(self._read, fetched(groups) if by_ranges else groups))}
 
         sizes = sum(member.content.size for group in groups for member in group.members)
-        readings: list[Any] = open_index((self, len(groups), sizes), (), [tar], build).summary["readings"]
+        fields = {member.field for group in groups for member in group.members}
+        rare = sorted(field for field in fields if RARE_AUDIO_NAME.search(f".{field}"))  # an older index ignored them
+        key = StoredRepr(self._rule), len(groups), sizes, *rare
+        readings: list[Any] = open_index(key, (), [tar], build).summary["readings"]
         return readings
 
     def _read(self, group: Group) -> Any:
@@ -122,7 +138,7 @@ class GroupMembers(Stage):
         fields = [member.field for member in group.members]
         if len(set(fields)) < len(fields):
             raise malformed(f"the sample {group.key!r} has a field twice: {listing(fields)}")
-        if not (audio := self.choose_audio(fields)):
+        if not (audio := self._rule.choose_audio(fields)):
             raise DataError(
                 f"the sample {group.key!r} has no audio, only {listing(fields)}. "
                 "A sample's members must be next to each other, as tar --sort=name puts them",
@@ -134,11 +150,11 @@ class GroupMembers(Stage):
         for number, (field, _, content) in enumerate(group.members):
             if field == audio[0]:
                 continue
-            if content.size > MAX_LINE_BYTES or not (field == "json" or self.holds_text(field)):
+            if content.size > MAX_LINE_BYTES or not (field == "json" or self._rule.holds_text(field)):
                 unread.append(number)
             elif field == "json":
                 values = parse_row(content.read())
             else:
                 texts[field] = content.read().decode("utf-8-sig").rstrip("\r\n")
         number = fields.index(audio[0])
-        return _Reading(number, unread, *self.describe(values | texts), *probe(group.members[number].content))
+        return _Reading(number, unread, *self._rule.describe(values | texts), *probe(group.members[number].content))

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from asrdata.errors import DataError
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.source import Note
+from asrdata.storage.endings import AUDIO_NAME, RARE_AUDIO_NAME
 from asrdata.storage.folders import Root, walk
 from asrdata.storage.locations import beside, is_local
-from asrdata.storage.table import AUDIO_NAME
 
 
 class Utterance(NamedTuple):
@@ -32,30 +33,12 @@ class Utterance(NamedTuple):
     """Which of the listing's `files` has the line."""
 
 
-class BadRow(NamedTuple):
-    line: int | None
-    cause: str
-    reason: str = "malformed row"
-    file: int = 0
-
-    @classmethod
-    def of(cls, error: DataError, line: int | None, file: int = 0) -> BadRow:
-        return cls(line, str(error), error.reason or "malformed row", file)
-
-
-class Note(NamedTuple):
-    """An oddity that costs no row."""
-
-    reason: str
-    place: str
-
-
 Listed = Iterator[Utterance | BadRow | Note]
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A file or folder of one layout. A subclass's fields are the settings that name its index."""
+    """A file or folder of one layout. A subclass's fields and `stored_name` name its index."""
 
     path: str
 
@@ -81,13 +64,14 @@ class Listing:
         raise NotImplementedError
 
     def audio_files(self) -> Iterable[str]:
-        """Those in `audio_folder`, relative to it."""
+        """The audio files in `audio_folder`, relative to it."""
         folder = self.audio_folder
         return filter(AUDIO_NAME.search, walk(folder or ".")) if folder is not None and is_local(folder) else ()
 
-    def audio_checksum(self) -> int:
-        """Of their names. It takes a walk, so it is for the process that defines the corpus, and not for workers."""
-        return functools.reduce(lambda crc, name: zlib.crc32(os.fsencode(name), crc), self.audio_files(), 0)
+    def audio_checksum(self, *, with_rare: bool = True) -> int:
+        """A checksum of the audio files' names. It walks the folder, so workers get it from the main process."""
+        names = (name for name in self.audio_files() if with_rare or not RARE_AUDIO_NAME.search(name))
+        return functools.reduce(lambda crc, name: zlib.crc32(os.fsencode(name), crc), names, 0)
 
     def root(self) -> Root:
         return Root(self.folder, search=self.searches)

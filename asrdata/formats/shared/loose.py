@@ -7,23 +7,32 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from cytoolz import partition_all
 
+from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import DataError
-from asrdata.formats.shared.listing import BadRow, FolderListing, Listing, Lookup, Note, Utterance
-from asrdata.model.context import current
-from asrdata.model.sample import BLOCK_ROWS, Origin, RowBlock, Sample, Shard, in_blocks
-from asrdata.model.stage import BlockReader
+from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
+from asrdata.formats.shared.rows import numbered
+from asrdata.formats.shared.table import BadRow
+from asrdata.model.component import FILES, StoredRepr
+from asrdata.model.sample import BLOCK_ROWS, Origin, RowBlock, Sample, in_blocks
+from asrdata.model.source import EarlyFault, Fault, Layout, Note, Row, Tally
 from asrdata.progress import tracked
-from asrdata.stages.duration import probe
+from asrdata.stages.duration import measure
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import local_size
 from asrdata.storage.index import Index, Store, open_index, scratch_database
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
+
+
+def loose(listings: Iterable[Listing], *listed_with: str | None, integers: tuple[str, ...] = ()) -> Pipeline:
+    """The pipeline of some listings. `listed_with` are the arguments that they were made with."""
+    listings = tuple(listings)
+    return Pipeline(LooseFiles(listings, tuple(each.audio_checksum() for each in listings), integers, listed_with))
 
 
 @dataclass(frozen=True)
@@ -33,67 +42,75 @@ class TableBlock(RowBlock):
     number: int
     id_prefix: str
 
-    def _version(self) -> object:
-        return self.index.path.name, self.index.signature
-
 
 @dataclass(frozen=True)
-class TableBlocks:
-    listings: tuple[Listing, ...]
-    audio_checksums: tuple[int, ...]
+class LooseFiles(Layout):
+    listings: tuple[Listing, ...] = field(metadata=FILES)
+    audio_checksums: tuple[int, ...] = field(metadata=FILES)
+    integers: tuple[str, ...] = ()
+    """Fields that hold whole numbers."""
+    listed_with: tuple[object, ...] = ("utf-8",)
+    """The encoding and other arguments of the listings, for a saved state."""
 
-    def __call__(self) -> list[Shard]:
-        require_files("table", (file for listing in self.listings for file in listing.files))
+    stored_name = "ReadTable"
+
+    def shards(self) -> list[TableBlock]:
+        require_files("table", self.shard_files)
         places = [each.folder + "_" if isinstance(each, FolderListing) else each.path for each in self.listings]
-        prefixes, shards, first = relative_folders(places), list[Shard](), 0
-        for listing, place, checksum in zip(self.listings, places, self.audio_checksums, strict=True):
+        prefixes, shards, first = relative_folders(places), list[TableBlock](), 0
+        for listing, folder, checksum in zip(self.listings, places, self.audio_checksums, strict=True):
             index = _index(listing, checksum)
             if not index.summary["rows"] and index.summary["notes"]:  # no block is there to tell them
                 raise DataError(f"{listing.path} has no rows, but {_told(index, index.summary['notes'][0])}")
             rows = range(first, first := first + index.summary["rows"])
             for number, block in enumerate(in_blocks(rows)):
-                shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[place]))
+                shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[folder]))
         return shards
 
+    def read(self, shard: TableBlock) -> Iterator[Row]:
+        files, root, summary = shard.listing.files, shard.listing.root(), shard.index.summary
+        if summary["first bad row"]:
+            yield EarlyFault(*_fault(BadRow(*summary["first bad row"]), files))
+        for reason in summary["notes"] if shard.number == 0 else ():
+            yield Tally(reason, summary["losses"][reason][0], f"{shard.path}: {_told(shard.index, reason)}")
+        for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
+            if not size:
+                yield Fault(*_fault(BadRow(*stored), files))
+                continue
+            line, sample_id, name, text, fields, language, offset, duration, rate, file = stored
+            origin = Origin(None, name, files[file] if files else None, line, number)
+            source = as_blob(location := root.locate(name, origin))
+            if size[0] is not None and size[0] != local_size(location):  # the audio has changed
+                duration, rate = measure(location, offset)
+            for key in self.integers:
+                if fields.get(key, "").strip().isdecimal():
+                    fields[key] = int(fields[key])
+            if shard.id_prefix and sample_id[0] != "/" and is_local(sample_id):
+                sample_id = shard.id_prefix + sample_id
+            yield Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
 
-@dataclass(frozen=True)
-class ReadTable(BlockReader):
-    integers: tuple[str, ...] = ()
-    """Fields that hold whole numbers."""
-    listed_with: tuple[object, ...] = ("utf-8",)
-    """The encoding and other arguments of the listings, since a fingerprint sees only files and stages."""
+    @property
+    def shard_files(self) -> tuple[str, ...]:
+        return tuple(file for listing in self.listings for file in listing.files)
 
-    def __call__(self, items: Iterable[TableBlock]) -> Iterator[Sample]:
-        for shard in items:
-            files, root = shard.listing.files, shard.listing.root()
-            _account(shard, files)
-            for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
-                if not size:
-                    _fail(BadRow(*stored), files)
-                    continue
-                line, sample_id, name, text, fields, language, offset, duration, rate, file = stored
-                origin = Origin(None, name, files[file] if files else None, line, number)
-                source = as_blob(location := root.locate(name, origin))
-                if size[0] is not None and size[0] != local_size(
-                    location
-                ):  # the audio has changed since it was indexed
-                    duration, rate = _measure(location, offset)
-                for key in self.integers:
-                    if fields.get(key, "").strip().isdecimal():
-                        fields[key] = int(fields[key])
-                if shard.id_prefix and sample_id[0] != "/" and is_local(sample_id):
-                    sample_id = shard.id_prefix + sample_id
-                yield Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
+    @property
+    def described_as(self) -> LooseFiles:
+        """A folder that has no table is known by the names of its audio files."""
+        bare = (checksum for each, checksum in zip(self.listings, self.audio_checksums, strict=True) if not each.files)
+        return replace(self, listed_with=(*self.listed_with, *bare))
 
+    @property
+    def revision(self) -> int:
+        return 0 if all(listing.files for listing in self.listings) else 1
 
-def _account(shard: TableBlock, files: tuple[str, ...]) -> None:
-    """A bad row is raised at once, wherever it is, and not hours into the epoch. The first block tells the notes."""
-    context, summary = current(), shard.index.summary
-    if summary["first bad row"] and not context.skip_errors:
-        _fail(BadRow(*summary["first bad row"]), files)
-    for reason in summary["notes"] if shard.number == 0 else ():
-        context.report.notes[reason] += summary["losses"][reason][0]
-        context.warnings.append(f"{shard.path}: {_told(shard.index, reason)}")
+    def as_first_released(self) -> LooseFiles:
+        return replace(self, audio_checksums=tuple(each.audio_checksum(with_rare=False) for each in self.listings))
+
+    def row_indexes(self) -> list[Index]:
+        return list({shard.index.path: shard.index for shard in cast("list[TableBlock]", self.listed)}.values())
+
+    def versions(self) -> list[object]:
+        return [(index.path.name, index.signature) for index in self.row_indexes()]
 
 
 def _told(index: Index, reason: str) -> str:
@@ -101,9 +118,8 @@ def _told(index: Index, reason: str) -> str:
     return f"{count:,} x {reason}, such as {example}"
 
 
-def _fail(row: BadRow, files: tuple[str, ...]) -> None:
-    place = Origin(manifest=files[row.file], line=row.line) if files else None
-    current().fail(DataError(row.cause, reason=row.reason), place)
+def _fault(row: BadRow, files: tuple[str, ...]) -> tuple[DataError, Origin | None]:
+    return DataError(row.cause, reason=row.reason), Origin(manifest=files[row.file], line=row.line) if files else None
 
 
 def _index(listing: Listing, audio_checksum: int) -> Index:
@@ -115,7 +131,7 @@ def _index(listing: Listing, audio_checksum: int) -> Index:
             return indexer.summary
 
     settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
-    return open_index(("loose files", settings, audio_checksum), listing.files, (), build)
+    return open_index(("loose files", StoredRepr(settings), audio_checksum), listing.files, (), build)
 
 
 class _Indexer:
@@ -131,7 +147,7 @@ class _Indexer:
     def rows(self) -> Iterator[object]:
         for row in self._listing.rows(self._database):
             if isinstance(row, Note):
-                self._note(*row)
+                self._note(row.kind, str(row.where))
                 continue
             self.summary["rows"] += 1
             yield self._bad(row) if isinstance(row, BadRow) else self._good(row)
@@ -153,10 +169,10 @@ class _Indexer:
             if self._wants_names:
                 self._named.add(os.path.abspath(location))
             if row.duration is None:
-                size, (duration, rate) = local_size(location), _measure(location, row.offset)
+                size, (duration, rate) = local_size(location), measure(location, row.offset)
                 row = row._replace(duration=duration, sample_rate=rate)
         if (count := self._ids.count(row.id)) > 1:
-            row = row._replace(id=f"{row.id}#{count}")
+            row = row._replace(id=numbered(row.id, count))
         self.summary["samples"] += 1
         self.summary["seconds"] += row.duration or 0
         return row, size
@@ -173,8 +189,3 @@ class _Indexer:
 
     def _count(self, reason: str, example: str) -> None:
         self.summary["losses"].setdefault(reason, [0, [example]])[0] += 1
-
-
-def _measure(location: str, offset: float | None) -> tuple[float | None, int | None]:
-    seconds, rate = probe(as_blob(location))
-    return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None, rate

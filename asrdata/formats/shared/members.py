@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cytoolz import partition_all
 
-from asrdata.model.context import current
-from asrdata.model.sample import Sample
+from asrdata.formats.shared.tars import Tar
+from asrdata.model.sample import Origin
+from asrdata.model.source import Note
 from asrdata.storage.blob import Blob, BytesBlob
 from asrdata.storage.ranges import fetch, remote_range
 
@@ -49,22 +49,18 @@ def at_last_dot(name: str) -> tuple[str, str] | None:
     return (key, field.lower()) if key and "/" not in field else None
 
 
-def groups_of(members: Iterable[Sample], split: Split) -> list[Group]:
+def groups_of(tar: Tar, split: Split) -> tuple[list[Group], list[Note]]:
+    """The runs of members that have one key, and a note for each member that has none."""
     groups: list[Group] = []
-    for member in members:
-        if (parts := split(member.id)) is None or member.source is None:
-            current().note("member without a key", member)
+    strays = []
+    for name, content in tar.members:
+        if (parts := split(name)) is None:
+            strays.append(Note("member without a key", Origin(tar.path, name)))
             continue
         if not groups or groups[-1].key != parts[0]:
             groups.append(Group(parts[0], []))
-        groups[-1].members.append(Member(parts[1], member.id, member.source))
-    return groups
-
-
-def by_tar(members: Iterable[Sample]) -> Iterable[tuple[str, Iterable[Sample]]]:
-    """The tar in hand may have given no member."""
-    grouped = itertools.groupby(members, lambda member: (member.origin and member.origin.shard) or "")
-    return [(shard.path, members)] if (shard := current().shard) else grouped
+        groups[-1].members.append(Member(parts[1], name, content))
+    return groups, strays
 
 
 def fetched(groups: list[Group]) -> Iterator[Group]:

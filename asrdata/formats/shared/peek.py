@@ -1,21 +1,21 @@
-"""Quick looks into files and folders that may be huge."""
+"""Quick looks into files and folders that may be huge, by which layouts are recognised."""
 
 from __future__ import annotations
 
 import itertools
-import lzma
 import os
 import re
-import tarfile
-import zlib
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-from cytoolz import groupby
-
+from asrdata.formats.shared.splits import several
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.patterns import in_number_order
-from asrdata.storage.table import AUDIO_NAME
+
+JSON_NAME = re.compile(r"\.jsonl?(\.gz)?$", re.I)
+TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
+TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
+METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
 
 
 def head_of(file: Path) -> bytes:
@@ -39,12 +39,9 @@ def matches(folder: Path, pattern: str) -> list[Path]:
     return list(map(Path, in_number_order([str(p) for p in folder.glob(pattern) if not p.name.startswith(".")])))
 
 
-def has_pairs(tar: Path) -> bool:
-    """Whether audio at the start of a tar shares its key with another member. The rest is not unpacked."""
-    names: list[str] = []
-    with suppress(tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError), tarfile.open(tar) as archive:
-        names.extend(member.name for member in itertools.islice(archive, 20) if member.isfile())
-    keys = groupby(lambda name: (os.path.dirname(name), os.path.basename(name).partition(".")[0]), names)
-    return any(
-        0 < sum(bool(AUDIO_NAME.search(name)) for name in same) < len(same) for (_, key), same in keys.items() if key
-    )
+def one_file(path: Path, name: re.Pattern[str], sign: bytes) -> Path | None:
+    """The file that is so named and has `sign` near its start. Several, such as train and dev, are not joined."""
+    found = [file for file in files_named(path, name) if re.search(sign, head_of(file), re.I)]
+    if len(found) > 1:
+        raise several(path, (file.name for file in found))
+    return found[0] if found else None

@@ -33,7 +33,7 @@ Column = str | int | None
 _OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     name: str
     text: str
@@ -41,9 +41,15 @@ class Row(NamedTuple):
     fields: dict[str, str]
 
 
-class Fault(NamedTuple):
-    line: int
+class BadRow(NamedTuple):
+    line: int | None
     cause: str
+    reason: str = "malformed row"
+    file: int = 0
+
+    @classmethod
+    def of(cls, error: DataError, line: int | None, file: int = 0) -> BadRow:
+        return cls(line, str(error), error.reason or "malformed row", file)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +78,7 @@ class TableFormat:
         check_encoding(self.encoding)
 
 
-def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, None, None]:
+def read_table(location: str, format: TableFormat) -> Generator[TableRow | BadRow, None, None]:
     with closing(read_text(location, format.encoding)) as lines:
         separator, records = records_of(lines, format.separator)
         named = format.name_column, format.text_column, format.duration_column
@@ -86,7 +92,7 @@ def read_table(location: str, format: TableFormat) -> Generator[Row | Fault, Non
             try:
                 yield columns.row(number, cells)
             except DataError as error:
-                yield Fault(number, str(error))
+                yield BadRow(number, str(error))
 
 
 def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[tuple[int, dict[str, str] | DataError]]:
@@ -134,7 +140,7 @@ class _Columns:
         own = self._name, self._text, self._duration
         self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
 
-    def row(self, line: int, cells: list[str] | DataError) -> Row:
+    def row(self, line: int, cells: list[str] | DataError) -> TableRow:
         if isinstance(cells, DataError):
             raise cells
         if self._padding and not any(cells[-self._padding :]):
@@ -150,7 +156,7 @@ class _Columns:
             )
         duration = None if self._duration is None else _seconds(cells[self._duration])
         fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
-        return Row(line, cells[self._name].strip(), cells[self._text], duration, fields)
+        return TableRow(line, cells[self._name].strip(), cells[self._text], duration, fields)
 
     def _check_text_column(self, location: str, headings: list[str], first: list[list[str]]) -> None:
         """Where the text's column is only a guess, refuse one that is likely to be wrong."""

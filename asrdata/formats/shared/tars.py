@@ -1,48 +1,134 @@
-"""Opening tar shards."""
+"""Plain files as shards, and the members of those that are tars."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from asrdata.errors import ConfigError
-from asrdata.model.context import Survey, current
+from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import Component, Scope, Trait
+from asrdata.model.context import Context, current
 from asrdata.model.sample import Origin, Sample, Shard
-from asrdata.model.stage import Scope, Stage
+from asrdata.model.source import Layout, Remark, Row, Survey, Wrapper
+from asrdata.model.stage import Stage
 from asrdata.storage.blob import Blob
 from asrdata.storage.files import require_files
+from asrdata.storage.locations import is_streamed
 from asrdata.storage.tar import read_members
 from asrdata.storage.tar_format import TarError
 
 
 @dataclass(frozen=True)
-class OpenTar(Stage):
+class ShardFiles(Layout):
+    """Gives each file as a `Shard`, for a stage to read."""
+
+    shard_files: tuple[str, ...]
+
+    traits = Trait.NONE
+    components = ()
+
+    def shards(self) -> list[Shard]:
+        return list(map(Shard, self.shard_files))
+
+    def read(self, shard: Shard) -> list[Shard]:
+        return [shard]
+
+    @functools.cached_property
+    def is_stream(self) -> bool:
+        return any(map(is_streamed, self.shard_files))
+
+    def count_rows(self) -> None:
+        return None
+
+
+class Tar(NamedTuple):
+    """What could be read of a tar."""
+
+    path: str
+    members: list[tuple[str, Blob]]
+    damage: DataError | None = None
+    """Why it ended early."""
+    staged: list[Sample] | None = None
+    """The members as samples, if stages have worked on them."""
+
+    @classmethod
+    def read(cls, path: str, *, checking: bool = False) -> Tar:
+        """A check reads every member, and takes any error for damage, so that it can name the rows lost."""
+        members: list[tuple[str, Blob]] = []
+        try:
+            members.extend(read_members(path, whole=checking))
+        except TarError as error:
+            error.args = (f"shard {path}: {error}",)
+            return cls(path, members, error)
+        except DataError as error:
+            if not checking:
+                raise
+            error.reason = error.reason or "unreadable shard"
+            return cls(path, [], error)
+        return cls(path, members)
+
+    @classmethod
+    def of(cls, path: str, samples: list[Sample], damage: DataError | None = None) -> Tar:
+        members: list[Any] = [((each.origin and each.origin.member) or each.id, each.source) for each in samples]
+        return cls(path, members, damage, samples)
+
+    def samples(self) -> list[Sample]:
+        if self.staged is not None:
+            return self.staged
+        return [Sample(name, origin=Origin(self.path, name), source=content) for name, content in self.members]
+
+
+@dataclass
+class TarEnd(Remark):
+    """Follows the members of a tar, so that a join after further stages learns how the tar ended."""
+
+    damage: DataError | None
+
+    def enter(self, context: Context) -> None:
+        if self.damage:
+            context.fail(self.damage, rows=0)
+
+
+@dataclass(frozen=True)
+class TarMembers(Wrapper):
+    """One sample for each member of the tars that `inner` gives."""
+
+    reads_tars = True
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return *self.inner.components, OpenTar()
+
+    def opened(self, survey: Survey) -> Layout:
+        if not survey.checking:  # a check finds a missing tar by reading it, so that its rows are named
+            require_files("tar", self.shard_files)
+        return super().opened(survey)
+
+    def read(self, shard: Shard) -> Iterator[Row]:
+        for row in self.inner.read(shard):
+            yield from [row] if isinstance(row, Remark) else _members(row, self.survey.checking)
+
+
+@dataclass(frozen=True)
+class OpenTar(Stage, in_recipes=True):
     """One sample per file in each tar, in the tar's order. Of a tar that can seek, only the headers are read."""
 
     scope = Scope.READ
 
-    def prepare(self, survey: Survey) -> None:
-        require_files("tar", (shard.path for shard in survey.shards))
+    def source_over(self, source: Layout) -> Layout:
+        return TarMembers(source)
 
     def __call__(self, items: Iterable[Shard]) -> Iterator[Sample]:
         for shard in items:
-            if not isinstance(shard, Shard):
-                raise ConfigError(f"OpenTar takes the Shards of ad.shards(...), not {type(shard).__name__}")
-            yield from as_samples(shard, members_of(shard))
+            *members, end = _members(shard, checking=False)
+            yield from members
+            end.enter(current())
 
 
-def members_of(shard: Shard) -> Iterator[tuple[str, Blob]]:
-    """In the engine, damage ends them quietly, and waits in the context."""
-    context = current()
-    context.shard = shard
-    try:
-        yield from read_members(shard.path, whole=context.checking)
-    except TarError as error:
-        error.args = (f"shard {shard.path}: {error}",)
-        if context.survey is None:
-            raise
-        context.damage = error
-
-
-def as_samples(shard: Shard, members: Iterable[tuple[str, Blob]]) -> Iterator[Sample]:
-    return (Sample(name, origin=Origin(shard.path, name), source=blob) for name, blob in members)
+def _members(shard: Shard, checking: bool) -> list[Any]:
+    if not isinstance(shard, Shard):
+        raise ConfigError(f"OpenTar takes the Shards of ad.shards(...), not {type(shard).__name__}")
+    tar = Tar.read(shard.path, checking=checking)
+    return [*tar.samples(), TarEnd(tar.damage)]

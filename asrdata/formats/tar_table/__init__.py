@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from asrdata.engine.pipeline import Pipeline
-from asrdata.formats.shards import shards
+from asrdata.formats.shared.join import tar_join
+from asrdata.formats.shared.peek import METADATA_CSV, TABLE_NAME, TAR_NAME, files_named
 from asrdata.formats.shared.table import Column
-from asrdata.formats.shared.tars import OpenTar
 from asrdata.formats.tar_table.join import JoinTable
-from asrdata.storage.patterns import Paths
+from asrdata.model.registry import SOURCES
+from asrdata.storage.patterns import Paths, expand_distinct
 
 
+@SOURCES.add_built_in
 def tar_table(
     tars: Paths,
     table: str | os.PathLike[str],
@@ -33,4 +36,10 @@ def tar_table(
         separator=separator,
         encoding=encoding,
     )
-    return shards(tars).then(OpenTar(), join)
+    return Pipeline(tar_join(expand_distinct(tars), join))
+
+
+def recognise_clips(path: Path) -> Pipeline | None:
+    table = next(iter(files_named(path, METADATA_CSV)), path)
+    tars = files_named(table.parent / "clips", TAR_NAME) if table.is_file() and TABLE_NAME.search(table.name) else []
+    return tar_table(tars, table) if tars else None

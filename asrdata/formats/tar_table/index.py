@@ -18,8 +18,8 @@ import msgspec
 from cytoolz import groupby
 
 from asrdata.errors import DataError
-from asrdata.formats.shared.table import Fault, Row, TableFormat, read_table
-from asrdata.jobs.workers import Workers
+from asrdata.formats.shared.table import BadRow, TableFormat, TableRow, read_table
+from asrdata.model.source import Survey
 from asrdata.progress import tracked
 from asrdata.stages.duration import probe
 from asrdata.storage.index import Index, Store, open_index, scratch_database
@@ -68,12 +68,12 @@ def key_of(name: str) -> bytes:
     return os.fsencode(member_name(name))
 
 
-def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], workers: Workers) -> TarIndex:
+def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], survey: Survey) -> TarIndex:
     def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
             join = _Join(database, tracked(read_table(table, format), "indexing rows"))
             list_members = functools.partial(_list_members, settings(), join.lacks_durations)
-            for members, damage in workers.map(list_members, tars, "joining tars"):
+            for members, damage in survey.map(list_members, tars, "joining tars"):
                 store(join.members(members, damage))
             return join.summary(table, tars)
 
@@ -101,8 +101,8 @@ def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[li
 
 
 class _Join:
-    def __init__(self, database: sqlite3.Connection, rows: Iterable[Row | Fault]) -> None:
-        self._database, self._faults, self._fault_count = database, list[Fault](), 0
+    def __init__(self, database: sqlite3.Connection, rows: Iterable[TableRow | BadRow]) -> None:
+        self._database, self._faults, self._fault_count = database, list[BadRow](), 0
         self._matched, self._seconds, self._first_member = 0, 0.0, ""
         self._damage: list[str] = []
         self.lacks_durations = False
@@ -132,22 +132,23 @@ class _Join:
                 if len(absent) == _EXAMPLES:
                     break
         losses = {
-            "malformed row": Losses(self._fault_count, [f"line {line}: {cause}" for line, cause in self._faults]),
+            "malformed row": Losses(self._fault_count, [f"line {row.line}: {row.cause}" for row in self._faults]),
             "duplicate name": Losses(duplicates, repeated),
             "row without a member": Losses(self._valid - duplicates - self._matched, absent),
             "damaged tar": Losses(len(self._damage), self._damage[:_EXAMPLES]),
         }
         return {"rows": len(self._taken), "samples": self._matched, "seconds": self._seconds, "losses": losses}
 
-    def _numbered(self, rows: Iterable[Row | Fault]) -> Iterator[tuple[int, bytes, bytes]]:
+    def _numbered(self, rows: Iterable[TableRow | BadRow]) -> Iterator[tuple[int, bytes, bytes]]:
         encode = msgspec.msgpack.Encoder().encode
         for number, row in enumerate(rows):
-            if isinstance(row, Row):
+            if isinstance(row, TableRow):
                 self.lacks_durations |= row.duration is None
                 yield number, key_of(row.name), encode(row)
             else:
                 self._fault_count += 1
-                self._faults += [row] * (len(self._faults) < _EXAMPLES)
+                if len(self._faults) < _EXAMPLES:
+                    self._faults.append(row)
 
     def _entry(self, member: _Member) -> Entry | str:
         query = "SELECT number FROM rows WHERE name = ? ORDER BY number LIMIT 1"
@@ -160,9 +161,9 @@ class _Join:
         self._taken[number], self._matched, self._seconds = 1, self._matched + 1, self._seconds + (duration or 0)
         return Entry(number, row.line, row.text, duration, sample_rate, row.fields)
 
-    def _row(self, number: int) -> Row:
+    def _row(self, number: int) -> TableRow:
         (content,) = self._database.execute("SELECT content FROM rows WHERE number = ?", (number,)).fetchone()
-        return Row(*msgspec.msgpack.decode(content))
+        return TableRow(*msgspec.msgpack.decode(content))
 
     def _place(self, number: int) -> str:
         return f"line {(row := self._row(number)).line} ({row.name!r})"

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 from cytoolz import groupby
 from msgspec.structs import replace
 
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.formats.shared.table import Fault, TableFormat, read_table
+from asrdata.formats.shared.join import JoinStage, Matcher
+from asrdata.formats.shared.table import BadRow, TableFormat, read_table
+from asrdata.formats.shared.tars import Tar
 from asrdata.formats.tar_table.index import Entry, TarIndex, key_of, open_tar_index
-from asrdata.model.context import Survey, current
+from asrdata.model.account import Finding
+from asrdata.model.component import FILES, Trait
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.stage import FILES, Scope, Stage
+from asrdata.model.source import EarlyFault, Fault, Note, Remark, Row, Survey, Tally
+from asrdata.randomness import keyed
 from asrdata.stages.duration import probe
 from asrdata.storage.files import require_files
+from asrdata.storage.index import Index
 
 
 @dataclass(frozen=True)
-class JoinTable(Stage, TableFormat):
+class JoinTable(JoinStage, TableFormat, in_recipes=True):
     """Give each tar member the text of the row that names it, and the duration in its header.
 
     Members without a row, rows without a member and repeated names are counted, not errors.
@@ -29,7 +36,7 @@ class JoinTable(Stage, TableFormat):
 
     table: str | os.PathLike[str] = field(metadata=FILES)
 
-    scope = Scope.READ
+    refused_after = Trait.GIVES_ROWS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,68 +47,88 @@ class JoinTable(Stage, TableFormat):
     def files(self) -> tuple[str, ...]:
         return (os.path.expanduser(self.table),)
 
-    def prepare(self, survey: Survey) -> None:
+    def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         require_files("table", self.files)
         format = TableFormat(**{each.name: getattr(self, each.name) for each in dataclasses.fields(TableFormat)})
-        survey.rows = open_tar_index(self.files[0], format, [shard.path for shard in survey.shards], survey.workers)
+        tars = survey.existing("tar", tars) if survey.checking else tars
+        return _Indexed(self, open_tar_index(self.files[0], format, tars, survey), survey.checking)
 
-    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
-        context, members = current(), list(items)
-        if not all(isinstance(member, Sample) for member in members):
-            raise ConfigError("JoinTable takes the members of tars: put OpenTar before it")
-        if context.survey and isinstance(context.survey.rows, TarIndex):
-            if context.shard:
-                if not context.checking:  # a check finds each of those rows
-                    self._count_losses(context.survey.rows, context.shard.path)
-                yield from self._from_index(members, context.survey.rows, context.shard.path)
-        else:
-            yield from self._from_table(members)
-
-    def _from_index(self, members: list[Sample], index: TarIndex, tar: str) -> Iterator[Sample]:
-        known = index.members(tar)
-        for member in members:
-            entries = known.get(key_of(member.id))
-            _, size, entry = entries.pop(0) if entries else (None, -1, "")
-            if member.source is None or size != member.source.size:
-                raise StorageError(f"{tar} has changed since it was indexed: delete {index.index.path}")
-            if isinstance(entry, str):
-                current().note(entry, member)
-            else:
-                yield self._joined(member, Entry(*entry))
-
-    def _from_table(self, members: list[Sample]) -> Iterator[Sample]:
-        """Called on its own, it reads the table for the members in hand."""
+    def match_alone(self, members: list[Sample]) -> Iterator[Row]:
         wanted, found = groupby(lambda member: key_of(member.id), members), {}
-        for number, row in enumerate(read_table(self.files[0], self) if members else ()):
-            if isinstance(row, Fault):
-                current().fail(DataError(row.cause, reason="malformed row"), f"{self.table} line {row.line}")
+        for number, row in enumerate(read_table(self.files[0], self)):
+            if isinstance(row, BadRow):
+                yield DataError(row.cause, reason=row.reason, line=row.line)
             elif (key := key_of(row.name)) in wanted and key not in found:
                 source = wanted[key][0].source
                 length = probe(source) if source and row.duration is None else (row.duration, None)
                 found[key] = Entry(number, row.line, row.text, *length, row.fields)
-        yield from (self._joined(same[0], found[key]) for key, same in wanted.items() if key in found)
+        yield from (_joined(same[0], found[key], self.files[0]) for key, same in wanted.items() if key in found)
 
-    def _joined(self, member: Sample, entry: Entry) -> Sample:
-        return member.replace(
-            text=entry.text,
-            duration=entry.duration,
-            sample_rate=entry.sample_rate,
-            fields=member.fields | entry.fields,
-            origin=replace(member.origin or Origin(), manifest=self.files[0], line=entry.line, row=entry.row),
-        )
 
-    def _count_losses(self, index: TarIndex, tar: str) -> None:
+class _Indexed(Matcher):
+    def __init__(self, rule: JoinTable, index: TarIndex, checking: bool) -> None:
+        self._rule, self._index, self._checking, self.tars = rule, index, checking, list(index.numbers)
+
+    def match(self, tar: Tar) -> Iterator[Row]:
+        if not self._checking:  # a check finds each of those rows
+            yield from self._share_of_losses(tar.path)
+        known = self._index.members(tar.path)
+        for member in tar.samples():
+            entries = known.get(key_of(member.id))
+            _, size, entry = entries.pop(0) if entries else (None, -1, "")
+            if member.source is None or size != member.source.size:
+                raise StorageError(f"{tar.path} has changed since it was indexed: delete {self._index.index.path}")
+            yield Note(entry, member) if isinstance(entry, str) else _joined(member, Entry(*entry), self._rule.files[0])
+
+    def count_rows(self) -> int:
+        return self._index.count()
+
+    def row_indexes(self) -> list[Index]:
+        return [self._index.index]
+
+    def _share_of_losses(self, tar: str) -> Iterator[Remark]:
         """Rows that reach no member belong to no tar, so each tar accounts for an equal share."""
-        context, number = current(), index.numbers[tar]
+        table, number = self._rule.table, self._index.numbers[tar]
         for reason in "malformed row", "duplicate name", "row without a member":
-            total, examples = index.losses(reason)
-            share = len(range(number, total, len(index.numbers)))
-            if reason == "malformed row" and total and (share or not context.skip_errors):
+            total, examples = self._index.losses(reason)
+            share = len(range(number, total, len(self.tars)))
+            if reason == "malformed row" and total:
                 more = f" ({total:,} rows are malformed)" if total > 1 else ""
-                context.fail(
-                    DataError(f"{self.table} {examples[number % len(examples)]}{more}", reason=reason), rows=share
-                )
+                error = DataError(f"{table} {examples[number % len(examples)]}{more}", reason=reason)
+                yield Fault(error, rows=share) if share else EarlyFault(error)
             elif share:
-                context.report.skipped[reason] += share
-                if number == 0:
-                    context.warnings.append(f"{self.table}: {total:,} x {reason}, such as {'; '.join(examples)}")
+                warning = f"{table}: {total:,} x {reason}, such as {'; '.join(examples)}"
+                yield Tally(reason, share, warning if number == 0 else None, are_rows=True)
+
+    def rows_outside_shards(self) -> Iterator[Finding]:
+        """The index keeps only their number, so the table is read again."""
+        index, table = self._index, self._rule.files[0]
+        if index.count() == index.index.summary["samples"]:
+            return
+        joined, hashes = bytearray(index.count()), array("Q")
+        for tar in self.tars:
+            for name, members in index.members(tar).items():
+                for _, _, entry in members:
+                    if not isinstance(entry, str):
+                        joined[Entry(*entry).row] = 1
+                        hashes.append(keyed(name))
+        (names := np.frombuffer(hashes, np.uint64)).sort()
+        for is_joined, row in zip(joined, read_table(table, self._rule), strict=False):
+            if isinstance(row, BadRow):
+                yield Finding("malformed row", row.cause, Origin(manifest=table, line=row.line))
+            elif not is_joined:
+                key, origin = np.uint64(keyed(key_of(row.name))), Origin(None, row.name, table, row.line)
+                if key in names[(at := names.searchsorted(key)) : at + 1]:
+                    yield Finding("duplicate name", "an earlier row names the same member", origin)
+                else:
+                    yield Finding("row without a member", "no tar has a member of that name", origin)
+
+
+def _joined(member: Sample, entry: Entry, table: str) -> Sample:
+    return member.replace(
+        text=entry.text,
+        duration=entry.duration,
+        sample_rate=entry.sample_rate,
+        fields=member.fields | entry.fields,
+        origin=replace(member.origin or Origin(), manifest=table, line=entry.line, row=entry.row),
+    )

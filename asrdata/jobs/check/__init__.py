@@ -2,44 +2,79 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+from asrdata.engine.inspection import Inspection, inspections
+from asrdata.engine.passes import outline
 from asrdata.engine.pipeline import Pipeline
 from asrdata.jobs.check.ledger import Ledger, open_ledger
-from asrdata.jobs.check.opening import Job, open_shards
 from asrdata.jobs.check.plan import plan_epoch
 from asrdata.jobs.check.result import LISTED, Result
 from asrdata.jobs.check.rules import Rules
 from asrdata.jobs.check.shards import check_shard
-from asrdata.jobs.check.tables import unjoined_rows
 from asrdata.jobs.workers import Workers
-from asrdata.model.context import Context, Finding
+from asrdata.model.account import Finding
+from asrdata.model.source import Layout, Survey
+from asrdata.recipe import read_source
+from asrdata.validation import check_choice, check_integer
+
+
+def check(
+    pipeline_or_path: Pipeline | str | os.PathLike[str],
+    *,
+    quick: bool = False,
+    listed: int = LISTED,
+    ranks: int | None = None,
+    num_workers: int | None = None,
+    ray: str | None = None,
+    **limits: Any,
+) -> Result:
+    """Read a whole corpus for its faults, as `asrdata check` does. A path names a corpus or a recipe.
+
+    The result prints as the command's summary, and its `as_dict()` is the command's JSON. The arguments are the
+    command's options, as in `check(path, quick=True, max_chars_per_second=40, allow=["silence"])`.
+    """
+    for name in limits:
+        check_choice("argument", name, [each.name for each in dataclasses.fields(Rules)])
+    check_integer("listed", listed, least=0)
+    if ranks is not None:
+        check_integer("ranks", ranks, least=1)
+    rules, workers = Rules(quick, **limits), Workers(num_workers, ray)
+    pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else read_source(pipeline_or_path, {})
+    with open_check(pipeline, workers) as opened:
+        return opened.run(rules, listed=listed, ranks=ranks)
 
 
 @dataclass
 class Check:
-    """A pipeline whose corpora have been surveyed. `run` reads them."""
+    """A pipeline whose corpora have been opened. `run` reads them."""
 
     pipeline: Pipeline
     workers: Workers
-    context: Context
-    """With the faults of the survey. Each job runs in a copy."""
-    jobs: list[Job]
+    jobs: list[Inspection]
+    findings: list[Finding]
+    """What was found in opening them."""
     ledger: Ledger
+
+    @property
+    def sources(self) -> list[Layout]:
+        return list({id(job.reader): job.reader.source for job in self.jobs}.values())
 
     def run(self, rules: Rules, *, listed: int = LISTED, ranks: int | None = None) -> Result:
         result = Result(rules, listed)
-        for finding in self.context.findings:
+        for finding in self.findings:
             self._record(result, rules.weighed(finding))
         self._read_shards(result)
-        with self.context.active():
-            for corpus in {id(job.corpus): job.corpus for job in self.jobs}.values():
-                for finding in unjoined_rows(corpus):
-                    result.report.skipped[finding.kind] += 1
-                    self._record(result, finding)
+        with outline(self.pipeline).options.in_force():
+            for finding in (each for source in self.sources for each in source.rows_outside_shards()):
+                result.report.skipped[finding.kind] += 1
+                self._record(result, finding)
         for job, finding in self.ledger.duplicates():
             self._record(result, finding := rules.weighed(finding), job)
             result.report.delivered -= finding.is_fault
@@ -48,11 +83,11 @@ class Check:
             self._record(
                 result, Finding("no samples", "no row is left to train on", is_fault=not result.rows["marked"])
             )
-        result.plan = plan_epoch(self.pipeline, self.context.seed, ranks)
+        result.plan = plan_epoch(self.pipeline, ranks)
         return result
 
     def _read_shards(self, result: Result) -> None:
-        work = functools.partial(check_shard, rules=result.rules, template=self.context.uncounted())
+        work = functools.partial(check_shard, rules=result.rules)
         with closing(self.workers.map(work, self.jobs, "checking shards")) as shards:
             for job, checked in enumerate(shards):
                 result.report += checked.report
@@ -64,14 +99,11 @@ class Check:
     def _record(self, result: Result, finding: Finding, job: int | None = None) -> None:
         result.add(finding, job)
         if finding.is_fault:
-            self.ledger.mark(finding)
+            self.ledger.add_fault(finding)
 
 
 @contextmanager
 def open_check(pipeline: Pipeline, workers: Workers) -> Iterator[Check]:
-    options = pipeline._definition.options()
-    seed = options.seed if isinstance(options.seed, int) else 0
-    context = Context(seed, skip_errors=True, storage=options, checking=True)
-    jobs = open_shards(pipeline, context, workers)
+    jobs = inspections(pipeline, Survey(workers.map, findings := list[Finding]()))
     with open_ledger() as ledger:
-        yield Check(pipeline, workers, context, jobs, ledger)
+        yield Check(pipeline, workers, jobs, findings, ledger)

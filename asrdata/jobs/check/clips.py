@@ -13,7 +13,7 @@ from asrdata.audio.decode import Frames, locate, open_recording, read_frames, se
 from asrdata.audio.recording import Floats, Recording, check_size
 from asrdata.errors import DataError
 from asrdata.jobs.check.rules import Levels, Rules, Verdicts
-from asrdata.model.context import Finding
+from asrdata.model.account import Finding
 from asrdata.model.sample import LazySample, Sample
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import itertools
 import struct
@@ -16,17 +15,16 @@ from numpy.typing import NDArray
 
 from asrdata.audio.decode import crop, open_recording, read_frames, resample, select_channel, to_frames
 from asrdata.audio.recording import Floats
+from asrdata.engine.inspection import Inspection
 from asrdata.errors import DataError
 from asrdata.jobs.check import Check
 from asrdata.jobs.check.clips import span_of
-from asrdata.jobs.check.opening import Job
 from asrdata.jobs.check.result import Result
-from asrdata.jobs.check.shards import read_shard
-from asrdata.model.context import Context, Finding
+from asrdata.model.account import Finding
 from asrdata.model.sample import Sample
 
 EXCERPT_SECONDS = 15
-_FAULTY, _EACH_KIND, _SOUND = 18, 2, 6
+_FAULTY, _EACH_KIND, _GOOD = 18, 2, 6
 _RATE, _WINDOW, _MOST_COLUMNS = 16_000, 256, 720
 _FLOOR_DB, _CEILING_DB = -90, -15
 _COLOURS = (8, 8, 32), (60, 22, 104), (160, 46, 122), (238, 100, 88), (253, 186, 120), (252, 250, 200)
@@ -53,19 +51,18 @@ def collect_examples(check: Check, result: Result) -> list[Example]:
         for kind in result.faults
     ]
     wanted: list[_Wanted] = list(itertools.islice(unique(interleave(by_kind), key=lambda each: each[:2]), _FAULTY))
-    wanted += [(job, sample_id, None) for job, sample_id in check.ledger.spread(_SOUND)]
+    wanted += [(job, sample_id, None) for job, sample_id in check.ledger.spread(_GOOD)]
     by_job = groupby(0, wanted)
-    work = functools.partial(_from_shard, template=check.context.uncounted())
-    found = check.workers.map(work, [(check.jobs[job], own) for job, own in by_job.items()], "fetching examples")
+    found = check.workers.map(_from_shard, [(check.jobs[job], own) for job, own in by_job.items()], "fetching examples")
     examples = [example for own in found for example in own]
     order = {kind.name: number for number, kind in enumerate(result.faults)}
     return sorted(examples, key=lambda example: order.get(example.finding.kind, len(order)))
 
 
-def _from_shard(task: tuple[Job, list[_Wanted]], template: Context) -> list[Example]:
-    (job, wanted), context = task, template.uncounted()
-    samples = {sample.id: sample for sample in read_shard(job, context)}
-    with context.active():
+def _from_shard(task: tuple[Inspection, list[_Wanted]]) -> list[Example]:
+    job, wanted = task
+    samples = {sample.id: sample for sample in job.samples()[0]}
+    with job.options.in_force():
         made = [_example(samples[name], fault) for _, name, fault in wanted if name in samples]
     return [example for example in made if example]
 

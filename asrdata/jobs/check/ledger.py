@@ -10,7 +10,7 @@ from pathlib import Path
 
 from asrdata.errors import StorageError
 from asrdata.jobs.check.shards import GoodSample
-from asrdata.model.context import Finding
+from asrdata.model.account import Finding
 from asrdata.model.sample import Origin
 from asrdata.storage.index import scratch_database
 
@@ -27,7 +27,7 @@ class Ledger:
         self._numbers: dict[str | None, int] = {}
         """Of the paths of shards and manifests."""
         database.execute("CREATE TABLE good (audio, text, job, id, shard, member, manifest, line)")
-        database.execute("CREATE TABLE marks (manifest, line, kind, PRIMARY KEY (manifest, line, kind)) WITHOUT ROWID")
+        database.execute("CREATE TABLE faults (manifest, line, kind, PRIMARY KEY (manifest, line, kind)) WITHOUT ROWID")
 
     def add_good(self, job: int, samples: Iterable[GoodSample]) -> None:
         rows = (
@@ -36,18 +36,18 @@ class Ledger:
         )
         self._database.executemany("INSERT INTO good VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def mark(self, fault: Finding) -> None:
+    def add_fault(self, fault: Finding) -> None:
         if (origin := fault.origin) and origin.line is not None:
             row = self._number(origin.manifest), origin.line, _packed(fault.kind)
-            self._database.execute("INSERT OR IGNORE INTO marks VALUES (?, ?, ?)", row)
+            self._database.execute("INSERT OR IGNORE INTO faults VALUES (?, ?, ?)", row)
 
-    def marks(self, manifest: str) -> Iterator[tuple[int, str]]:
+    def faults_in(self, manifest: str) -> Iterator[tuple[int, str]]:
         """The line and the kind of each fault in a manifest, in order."""
-        query = "SELECT line, kind FROM marks WHERE manifest = ? ORDER BY line, kind"
+        query = "SELECT line, kind FROM faults WHERE manifest = ? ORDER BY line, kind"
         return ((line, _text(kind)) for line, kind in self._database.execute(query, (self._number(manifest),)))
 
     def duplicates(self) -> Iterator[tuple[int, Finding]]:
-        """Each with its job. The first of several is good, and so is a row that a pipeline merely reads twice."""
+        """The duplicates, each with its job. The first of several is none, nor is a row that is read twice."""
         self._database.execute("CREATE INDEX by_audio ON good (audio)")
         paths = list(self._numbers)
         for numbers in self._database.execute(_DUPLICATES):

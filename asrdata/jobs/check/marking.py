@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 
+from asrdata.engine.passes import outline
 from asrdata.errors import ConfigError, DataError
-from asrdata.formats.nemo.join import JoinManifest
+from asrdata.formats.nemo.join import ManifestMatcher
 from asrdata.formats.nemo.plain import ManifestBlock
-from asrdata.formats.nemo.rows import parse_row
+from asrdata.formats.shared.join import TarJoin
+from asrdata.formats.shared.rows import parse_row
 from asrdata.jobs.check import Check
 from asrdata.jobs.check.outputs import writing
 from asrdata.storage.lines import read_rows, text_chunks
@@ -38,10 +40,9 @@ class Copy:
 def plan_copies(check: Check, target: Path) -> list[Copy]:
     """One file for all the manifests if `target` is named like one, and otherwise a folder with a copy of each."""
     is_plain = {job.shard.path: True for job in check.jobs if isinstance(job.shard, ManifestBlock)}
-    for corpus in {id(job.corpus): job.corpus for job in check.jobs}.values():
-        is_plain |= {
-            file: False for stage, _ in corpus.links if isinstance(stage, JoinManifest) for file in stage.files
-        }
+    for source in check.sources:
+        if isinstance(source, TarJoin) and isinstance(source.matcher, ManifestMatcher):
+            is_plain |= dict.fromkeys(source.matcher.pairing.manifests, False)
     if not is_plain:
         raise ConfigError("--write-manifest copies NeMo manifests, and this corpus has none that can be read")
     manifests, folders = list(is_plain), relative_folders(is_plain)
@@ -49,7 +50,7 @@ def plan_copies(check: Check, target: Path) -> list[Copy]:
     if target.is_dir() or (are_sharded and not target.name.lower().endswith(_FILE_ENDINGS)):
         names = {each: folders[each] + os.path.basename(nominal_path(each)) for each in manifests}
         return [Copy(target / name, [each], is_plain[each]) for each, name in names.items()]
-    with check.context.active():
+    with outline(check.pipeline).options.in_force():
         tarred = [each for each in manifests if not is_plain[each]]
         if len(manifests) > 1 and (any(folders.values()) or not all(map(_has_shard_ids, tarred))):
             raise ConfigError(
@@ -60,12 +61,12 @@ def plan_copies(check: Check, target: Path) -> list[Copy]:
 
 
 def write_copy(check: Check, copy: Copy) -> None:
-    with check.context.active(), writing(copy.target) as file:
+    with outline(check.pipeline).options.in_force(), writing(copy.target) as file:
         is_packed = copy.target.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_packed else nullcontext(file) as out:
             last = b""
             for manifest in copy.manifests:
-                for number, line in enumerate(_marked_lines(manifest, check.ledger.marks(manifest))):
+                for number, line in enumerate(_marked_lines(manifest, check.ledger.faults_in(manifest))):
                     if last and not number:  # where two files meet
                         line = b"\n" * (not last.endswith(b"\n")) + line.removeprefix(codecs.BOM_UTF8)
                     out.write(last := line)
@@ -74,8 +75,8 @@ def write_copy(check: Check, copy: Copy) -> None:
             logging.getLogger("asrdata").warning(warning, copy.target, copy.manifests[0])
 
 
-def _marked_lines(manifest: str, marks: Iterable[tuple[int, str]]) -> Iterator[bytes]:
-    reasons = ((line, ", ".join(kind for _, kind in own)) for line, own in itertools.groupby(marks, itemgetter(0)))
+def _marked_lines(manifest: str, faults: Iterable[tuple[int, str]]) -> Iterator[bytes]:
+    reasons = ((line, ", ".join(kind for _, kind in own)) for line, own in itertools.groupby(faults, itemgetter(0)))
     due, reason = next(reasons, (0, ""))
     with closing(text_chunks(manifest)) as chunks:
         for number, line in enumerate(as_file(chunks), 1):

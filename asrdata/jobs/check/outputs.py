@@ -9,21 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from asrdata.engine.passes import outline
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.jobs.targets import check_writable
 from asrdata.storage.atomic import publish, sole_writer
-from asrdata.storage.table import AUDIO_NAME
+from asrdata.storage.endings import AUDIO_NAME
 
 _OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
 """They may belong to the corpus, which cannot be known before its rows are read."""
 
 
 def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> None:
-    """Before the corpus is read, which may take hours."""
-    corpora = [corpus for part in pipeline._definition.parts for corpus in part.per_shard()]
-    files = [file for corpus in corpora for stage, _ in corpus.links for file in stage.files]
-    inputs = set(map(_identity, [str(source), *files, *(file for corpus in corpora for file in corpus.files)]))
+    """Refuse outputs that cannot or must not be written, before hours are spent on reading the corpus."""
+    inputs = set(map(_identity, [str(source), *outline(pipeline).files]))
     seen: set[str] = set()
     for target in targets:
         if os.path.isdir(target) or os.path.realpath(target) in seen:
@@ -48,7 +47,7 @@ def writing(target: Path) -> Iterator[BinaryIO]:
 
 
 def _identity(path: str | Path) -> object:
-    """The same through any link."""
+    """What tells a file from others, the same through any link."""
     try:
         return (found := os.stat(path)).st_dev, found.st_ino
     except (OSError, ValueError):

@@ -11,7 +11,8 @@ from asrdata.jobs.check.figures import Figures
 from asrdata.jobs.check.plan import Plan
 from asrdata.jobs.check.rules import Rules
 from asrdata.jobs.check.shards import MARKED
-from asrdata.model.context import Finding
+from asrdata.jobs.check.wording import summary
+from asrdata.model.account import Finding
 from asrdata.model.report import Report
 from asrdata.model.sample import Origin
 
@@ -33,8 +34,10 @@ class Kind:
         return findings, self.count - sum(finding.times for finding in findings)
 
 
-@dataclass
+@dataclass(repr=False)
 class Result:
+    """What a check found. Of its members, `as_dict` and `str` are the ones that later releases keep."""
+
     rules: Rules
     most_listed: int = LISTED
     report: Report = field(default_factory=Report)
@@ -81,6 +84,11 @@ class Result:
             "notes": list(map(_as_dict, self.notes)),
             "settings": dataclasses.asdict(self.rules) | {"listed": self.most_listed},
         }
+
+    def __str__(self) -> str:
+        return summary(self)
+
+    __repr__ = __str__
 
     def _sorted(self, is_fault: bool) -> list[Kind]:
         kinds = [kind for key, kind in self._kinds.items() if key[0] == is_fault]

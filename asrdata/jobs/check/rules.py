@@ -11,9 +11,9 @@ import numpy as np
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.audio.recording import Floats, Recording
-from asrdata.model.context import Finding
+from asrdata.model.account import Finding
 from asrdata.model.sample import Sample
-from asrdata.validation import check_choice, check_number
+from asrdata.validation import check_choice, check_flag, check_number
 
 Verdicts = Iterator[tuple[str, str]]
 """The kind and the message of each fault."""
@@ -69,6 +69,8 @@ class Rules:
         check_number("--max-chars-per-second", self.max_chars_per_second, above=self.min_chars_per_second, most=1e9)
         check_number("--silence-db", self.silence_db, least=-1000, most=0)
         check_number("--max-clipped", self.max_clipped, least=0, most=1)
+        check_flag("quick", self.quick)
+        object.__setattr__(self, "allow", (self.allow,) if isinstance(self.allow, str) else tuple(self.allow))
         for kind in self.allow:
             check_choice("fault to allow", kind, ALLOWABLE)
 

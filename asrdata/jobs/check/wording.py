@@ -2,16 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from asrdata.errors import without_queries
 from asrdata.jobs.check.figures import Tally
 from asrdata.jobs.check.plan import Plan
-from asrdata.jobs.check.result import Result
-from asrdata.model.context import Finding
+from asrdata.model.account import Finding
+from asrdata.text.printable import one_line
 
+if TYPE_CHECKING:
+    from asrdata.jobs.check.result import Result
+
+LISTED_AS_TEXT = 10
 _VALUES_SHOWN = 8
+
+
+def summary(result: Result, most: int = LISTED_AS_TEXT) -> str:
+    """The result as text, with at most so many places for each kind."""
+    return "\n".join(map(one_line, _lines(result, most)))
+
+
+def _lines(result: Result, most: int) -> Iterator[str]:
+    """The verdict comes last, where a terminal leaves it in view."""
+    for label, kinds in ("note", result.notes), ("fault", result.faults):
+        for kind in kinds:
+            yield f"{kind.name}: {counted(kind.count, label)}"
+            findings, unlisted = kind.first(most)
+            for finding in findings:
+                times = f" ({finding.times:,} times)" if finding.times > 1 else ""
+                yield f"  {': '.join(filter(None, (where(finding), finding.message)))}{times}"
+            if unlisted:
+                yield f"  and {unlisted:,} more; --listed sets how many are shown"
+            yield ""
+    yield verdict(result) + (", from headers only" if result.rules.quick else "")
+    yield from (f"  {label:<13} {text}" for label, text in facts(result).items())
 
 
 def counted(number: int, noun: str) -> str:
@@ -31,9 +56,9 @@ def where(finding: Finding) -> str:
 def facts(result: Result) -> dict[str, str]:
     """The figures, each under its label."""
     figures, rows = result.figures, result.rows
-    words = {"marked": "marked _skipme", "filtered": "filtered out", "added": "added by stages"}
-    shown = [name for name, count in rows.items() if name != "total" and (count or name in ("sound", "faulty"))]
-    found = {"rows": ", ".join(f"{rows[name]:,} {words.get(name, name)}" for name in shown)}
+    counts = {"sound": rows["sound"], "faulty": rows["faulty"], "marked _skipme": rows["marked"]}
+    counts |= {"filtered out": rows["filtered"], "added by stages": rows["added"], "joined to others": -rows["added"]}
+    found = {"rows": ", ".join(f"{n:,} {what}" for what, n in counts.items() if n > 0 or what in ("sound", "faulty"))}
     if figures.clips:
         shortest, median, longest = map(figures.quantile, (0, 0.5, 1))
         in_seconds = f" ({figures.seconds:,.0f} s)" if figures.seconds < 3600 else ""

@@ -11,17 +11,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from asrdata.engine.identity.contents import contents_hash
+from asrdata.codec.yue import STEM_KEYS
+from asrdata.engine.passes import Pass, outline
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.work_folder import Piece, emptied, work_folder
 from asrdata.jobs.workers import Workers
+from asrdata.model.component import Trait
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
-from asrdata.stages.codec.files import STEM_KEYS
-from asrdata.stages.codec.tokens import PackTokens, Tokenizing
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
 from asrdata.validation import check_choice
 
@@ -44,11 +44,10 @@ def export(
     """
     workers = Workers(0 if num_workers is None and ray is None else num_workers, ray)
     check_choice("format", format, FORMATS)
-    if any(isinstance(link.stage, PackTokens) for part in pipeline._definition.parts for link in part.links):
+    if any(Trait.PACKS in link.stage.traits for chain in outline(pipeline).chains for link in chain):
         raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
-    out, source = Path(out).expanduser().absolute(), pipeline._single_pass("an export")
-    stages = (link.stage for part in source._definition.parts for link in part.load)
-    layouts = [stage.layout for stage in stages if isinstance(stage, Tokenizing)]
+    out, source = Path(out).expanduser().absolute(), Pass.over(pipeline, "an export")
+    layouts = [stage.makes_tokens.layout for stage in source.outline.load_stages if stage.makes_tokens]
     if format == "jsonl" and len({layout.name for layout in layouts}) > 1:
         raise ConfigError("the chained pipelines have different codecs: export them one by one")
     if format == "npy" and layouts:
@@ -56,7 +55,7 @@ def export(
     vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
     writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
     with work_folder("export", out, writer.targets, source, overwrite) as work:
-        shards = {Piece(work / f"{number:05}"): shard for number, shard in enumerate(source.to_shards())}
+        shards = {Piece(work / f"{number:05}"): shard for number, shard in enumerate(source.shards())}
         report = _export_shards(shards, writer, workers, emptied(work / "spare"))
         if not report.delivered:
             raise DataError(f"there is nothing to export: {report}")
@@ -64,11 +63,11 @@ def export(
     return report
 
 
-def _export_shards(shards: dict[Piece, Pipeline], writer: Format, workers: Workers, spare: Path) -> Report:
-    """Those that an earlier run has not finished, from the same input and with the same stages."""
+def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, spare: Path) -> Report:
+    """Write the shards, except those that an earlier run has finished from the same input and stages."""
 
-    def key_of(shard: Pipeline) -> str:
-        return f"{writer.settings} {contents_hash(shard._definition, shard._epoch.value)[0]}"
+    def key_of(shard: Pass) -> str:
+        return f"{writer.settings} {shard.contents_hash()}"
 
     keys = dict(zip(shards, workers.map(key_of, shards.values(), "planning"), strict=True))
     kept = {piece: report for piece, key in keys.items() if (report := piece.kept(key))}

@@ -19,7 +19,6 @@ from asrdata.jobs.pack.encoding import Encoding
 from asrdata.jobs.pack.listing import list_shard
 from asrdata.jobs.pack.rows import for_packing
 from asrdata.jobs.pack.tars import MANIFEST, TAR, write_shard
-from asrdata.jobs.parallel_load import check_error_rate
 from asrdata.jobs.work_folder import Piece, concatenate, emptied, link, replacing_folder, work_folder
 from asrdata.jobs.workers import Workers
 from asrdata.model.report import Report
@@ -50,26 +49,28 @@ def pack(
     check_integer("seed", seed, least=0)
     encoding, workers = Encoding(codec, sample_rate), Workers(num_workers, ray)
     out, source = Path(out).expanduser().resolve(), for_packing(pipeline)
-    options, report = source._definition.options(), Report()
+    options, report = source.outline.options, Report()
     if out.is_file():
         raise ConfigError(f"{out} is a file, so it is left alone; a tarred set is a folder")
     with work_folder("pack", out, [out], source, overwrite) as work:
-        lists = {Piece(work / "lists" / str(number)): shard for number, shard in enumerate(source.to_shards())}
+        lists = {Piece(work / "lists" / str(number)): shard for number, shard in enumerate(source.shards())}
         for listed in workers.map(lambda job: list_shard(*job, encoding), lists.items(), "listing rows"):
-            check_error_rate(report := report + listed, options)
+            source.check_errors(report := report + listed, finished=False)
+        source.check_errors(report, finished=True)
         if not report.delivered:
             raise DataError(f"there is nothing to pack: {report}")
 
         folders = [piece.files for piece in lists]
         plans = deal(folders, shards, seed if shuffle else None, emptied(work / "plans"))
         tars = [Piece(work / "tars" / str(number)) for number in range(shards)]
-        report.delivered, counts = 0, []
+        stored, counts = Report(), []
         for written in workers.map(
             lambda n: write_shard(tars[n], n, plans[n], folders, encoding, options), range(shards), "writing shards"
         ):
             counts.append(written.delivered)
-            report += written
-        check_error_rate(report, options)
+            source.check_errors(stored := stored + written, finished=False)
+        report.delivered = 0
+        source.check_errors(report := report + stored, finished=True)
         if not report.delivered:
             raise DataError(f"there is nothing to pack: {report}")
 

@@ -10,17 +10,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from asrdata.engine.identity.contents import contents_hash
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.passes import Pass
 from asrdata.errors import ConfigError, StorageError
-from asrdata.formats.nemo.join import SkipMarked
 from asrdata.jobs.pack.encoding import Encoding, chunks
 from asrdata.jobs.pack.names import extension, stem
 from asrdata.jobs.pack.rows import Pack
 from asrdata.jobs.work_folder import Piece
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, place
-from asrdata.stages.decode import Decode
+from asrdata.stages.select import SkipMarked
 from asrdata.storage.blob import Blob, FileBlob, Slice
 from asrdata.storage.files import version_of
 from asrdata.storage.locations import is_pipe
@@ -62,15 +60,17 @@ class Listed(NamedTuple):
         return cls(name, suffix, where, Audio(*audio), row)
 
 
-def list_shard(piece: Piece, shard: Pipeline, encoding: Encoding) -> Report:
-    """Telling whether an earlier list is current costs as much as a new one, unless audio is decoded for it."""
-    key, samples = None, shard.then(SkipMarked(), Pack(encoding))
-    if any(isinstance(link.stage, Decode) for part in shard._definition.parts for link in part.load):
-        key = f"{VERSION} {encoding} {contents_hash(shard._definition, shard._epoch.value)[0]}"
+def list_shard(piece: Piece, shard: Pass, encoding: Encoding) -> Report:
+    """List the rows to pack. An earlier list is reused only if making it needed decoding."""
+    key = None
+    if any(stage.decoding for stage in shard.outline.load_stages):
+        key = f"{VERSION} {encoding} {shard.contents_hash()}"
         if report := piece.kept(key):
             return report
 
     def write(folder: Path) -> Report:
+        loading = shard.then(SkipMarked(), Pack(encoding)).load(batch_size=1)
+        samples = (sample for step in loading for batch in step for sample in batch)
         with open(folder / ROWS, "wb") as rows, open(folder / KEYS, "wb") as keys, open(folder / _ASIDE, "wb") as aside:
             for sample, audio in _with_audio(samples, aside):
                 name = _name(sample)
@@ -79,7 +79,7 @@ def list_shard(piece: Piece, shard: Pipeline, encoding: Encoding) -> Report:
                 recording = audio if audio.location else (audio.version, tar, tar and name)
                 keys.write(KEY.pack(_hash(recording, 16), _hash(listed.stem.casefold(), 8), rows.tell()))
                 rows.write(_line(listed))
-        return samples.report()
+        return loading.report()
 
     return piece.make(key, write)
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 
+from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.locations import nominal_path
 
-_EXTENSION = re.compile(
-    r"\.(wav|flac|mp3|opus|og[ga]|m4a|mp4|aac|webm|mk[av]|sph|nist|aif[fc]?|au|caf|w64|rf64)$", re.I
-)
 _UNSAFE = re.compile(r"""[/\\.:~*?"<>|\s\x00-\x1f\x7f-\x9f\ud800-\udfff]|-(?=sub[0-9]+$)""")
 _MOST_BYTES = 200
 _MAGIC = {
@@ -21,13 +19,13 @@ HEAD_BYTES = 36
 
 def stem(name: str) -> str:
     """As NeMo flattens a path. It never holds `~`, nor ends in what would be taken for a `-subN`."""
-    path = _EXTENSION.sub("", nominal_path(name))
+    path = AUDIO_NAME.sub("", nominal_path(name))
     return _UNSAFE.sub("_", path).encode()[-_MOST_BYTES:].decode(errors="ignore") or "_"
 
 
 def extension(name: str) -> str | None:
-    """None unless it is one of audio."""
-    match = _EXTENSION.search(nominal_path(name))
+    """The name's ending, or None unless it is one of audio."""
+    match = AUDIO_NAME.search(nominal_path(name))
     return match[1].lower() if match else None
 
 

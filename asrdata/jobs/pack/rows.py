@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import math
 from dataclasses import dataclass
@@ -11,43 +10,32 @@ from typing import Any
 import torch
 from cytoolz import dissoc
 
-from asrdata.engine.chain import Link, Part
+from asrdata.engine.chain import Link, Links
+from asrdata.engine.passes import Pass
 from asrdata.engine.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.pack.encoding import Decoded, Encoding
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
-from asrdata.model.stage import SampleStage, Scope, UserStage
-from asrdata.stages.augment.length import JoinClips, PadAudio, SpeedPerturb
-from asrdata.stages.augment.masks import SpecAugment
-from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
+from asrdata.model.stage import SampleStage
 from asrdata.stages.decode import OWN_CHANNEL, Decode
-from asrdata.stages.duration import Truncate, with_duration
+from asrdata.stages.duration import with_duration
 from asrdata.stages.edits import Cut, edits_of
-from asrdata.stages.features import FeatureStage
-from asrdata.stages.select import Filter, Map
 from asrdata.storage.sources import RemoteFile, as_blob
 
-_FOR_TRAINING = SpeedPerturb, PadAudio, JoinClips, Gain, Telephone, AddNoise, Reverberate, SpecAugment
-_MAY_NEED_AUDIO = Filter, Map, UserStage, Truncate
 _OWN_KEYS = ("audio_filepath", "duration", "offset", "text", "lang", "sampling_rate", "shard_id")
 
 
-def for_packing(pipeline: Pipeline) -> Pipeline:
-    """Load stages make tensors, which a tar does not hold. So they run only for a later stage that may need them."""
+def for_packing(pipeline: Pipeline) -> Pass:
+    """The pass to pack, without augmentation. A tar holds no tensors, so load stages run only if needed."""
 
-    def trimmed(part: Part) -> Part:
-        users = [n for n, (s, _) in enumerate(part.load) if isinstance(s, _MAY_NEED_AUDIO)]
-        end = users[-1] + 1 if users else 0
-        needed = [
-            Link(dataclasses.replace(stage, keep_audio=True) if isinstance(stage, FeatureStage) else stage, key)
-            for stage, key in part.load[:end]
-        ]
-        rest = [link for link in part.load[end:] if link.stage.scope is not Scope.LOAD]
-        return dataclasses.replace(part, links=(*part.plan, *needed, *rest))
+    def needed(links: Links) -> list[Link]:
+        end = max((n for n, link in enumerate(links, 1) if Trait.MAY_USE_AUDIO in link.stage.traits), default=0)
+        rest = [link for link in links[end:] if link.stage.scope is not Scope.LOAD]
+        return [Link(stage.keeping_audio(), key) for stage, key in links[:end]] + rest
 
-    source = pipeline._single_pass("packing", without=_FOR_TRAINING)
-    return source._derive(parts=tuple(map(trimmed, source._definition.parts)))
+    return Pass.over(pipeline, "packing", without=lambda stage: Trait.AUGMENTS in stage.traits).with_load_stages(needed)
 
 
 @dataclass(frozen=True)
@@ -91,7 +79,7 @@ def _row(sample: Sample, seconds: float) -> dict[str, Any]:
     own = {key: value for key, value in known.items() if value is not None}
     row = dict(own)
     if OWN_CHANNEL in sample.fields:
-        current().note(f"row of one channel, named in {OWN_CHANNEL!r}, which NeMo does not heed")
+        current().account.note(f"row of one channel, named in {OWN_CHANNEL!r}, which NeMo does not heed")
     for key, value in sample.fields.items():
         if key == "shard_id" or (key in own and own[key] == value):
             continue

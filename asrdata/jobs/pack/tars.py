@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from asrdata.engine.load.account import Account
 from asrdata.engine.options import Options
 from asrdata.errors import DataError, StorageError
 from asrdata.jobs.pack.dealing import Dealt, read_plan
@@ -28,7 +27,7 @@ TAR, MANIFEST = "audio.tar", "manifest.json"
 def write_shard(
     piece: Piece, number: int, plan: Path, lists: Sequence[Path], encoding: Encoding, options: Options
 ) -> Report:
-    """Unless an earlier run has written the same rows from the same audio."""
+    """Write a tar and its manifest, unless an earlier run has written the same rows from the same audio."""
     digest = hashlib.sha256(ascii((VERSION, encoding, options.on_error)).encode())
     for dealt in read_plan(plan):
         digest.update(b"%d %d" % (dealt.namesake, len(dealt.lines)))
@@ -36,25 +35,25 @@ def write_shard(
             digest.update(line)
 
     def write(folder: Path) -> Report:
-        account, spare = Account(options, seed=0), folder / "encoded"
-        with account.context.active(), open(folder / TAR, "wb") as tar, open(folder / MANIFEST, "wb") as manifest:
+        account, spare = options.account(), folder / "encoded"
+        with options.in_force(), open(folder / TAR, "wb") as tar, open(folder / MANIFEST, "wb") as manifest:
             for dealt in read_plan(plan):
                 listed = list(map(Listed.parse, _lines(dealt, lists)))
                 try:
                     audio, rate = encoding.apply(listed[0].audio.blob(lists[dealt.lines[0][0]]), spare)
                 except DataError as error:
-                    account.context.fail(error, listed[0].place, rows=len(listed))
+                    account.fail(error, listed[0].place, len(listed))
+                    account.log()
                 else:
                     _add(listed, dealt.namesake, audio, rate, number, tar, manifest)
-                    account.context.report.delivered += len(listed)
-                account.loaded(len(listed))
+                    account.report.delivered += len(listed)
             tar.write(bytes(2 * tarfile.BLOCKSIZE))
             tar.write(bytes(-tar.tell() % tarfile.RECORDSIZE))
             for file in tar, manifest:
                 file.flush()
                 os.fsync(file.fileno())
         spare.unlink(missing_ok=True)
-        return account.context.report
+        return account.report
 
     return piece.kept(key := digest.hexdigest()) or piece.make(key, write)
 

@@ -10,14 +10,15 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
 
+from asrdata.garbage import without_collection
 from asrdata.jobs.workers.pool import outcome
 
 _POLL_SECONDS = 0.1
@@ -60,7 +61,8 @@ class Processes:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._fn, self._jobs, os.getpid()), daemon=True)
-        with theirs, _without_collection():
+        # A child must not free its parent's garbage: PyAV's would wait for threads that the fork left behind.
+        with theirs, without_collection():
             process.start()
         self._processes[ours] = process
         return ours
@@ -71,18 +73,6 @@ class Processes:
         process.join()
         line.close()
         return process.exitcode or 0
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A child must not free its parent's garbage: PyAV's, for one, would wait for threads that the fork left behind."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _serve(line: Connection, fn: Callable[[Any], object], jobs: Sequence[object], parent: int) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from asrdata.errors import ConfigError
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, Scope
+from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.edits import audio_of
@@ -28,6 +29,8 @@ class Augmentation(SampleStage):
     """Changes each sample with `probability`, and passes on the others as they are."""
 
     probability: float = field(default=1.0, kw_only=True)
+
+    traits = Trait.AUGMENTS | Trait.ONE_TO_ONE
 
     def __post_init__(self) -> None:
         check_number("probability", self.probability, least=0, most=1)
@@ -52,6 +55,7 @@ class SoundAugmentation(Augmentation):
     """Changes how decoded audio sounds, and not its length."""
 
     scope = Scope.LOAD
+    traits = Trait.AUGMENTS | Trait.ONE_TO_ONE | Trait.CHANGES_SOUND
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         raise NotImplementedError

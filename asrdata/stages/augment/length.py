@@ -8,23 +8,24 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from asrdata.errors import ConfigError
+from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample
-from asrdata.model.stage import Scope, Stage
+from asrdata.model.tensors import TENSORS
 from asrdata.stages.augment.base import Augmentation, check_is_audio
-from asrdata.stages.batching import BatchByBucket, BatchByDuration
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
 from asrdata.validation import check_choice, check_flag, check_number, check_text
 
 _MOST_SECONDS = 86_400
+_UNTIMED = [name for name, kind in TENSORS.items() if not kind.is_timed]
 _SHARE_BEFORE = {"right": 0.0, "both": 0.5, "left": 1.0}
 
 
 @dataclass(frozen=True)
 class _ChangesLength(Augmentation):
-    def check_after(self, earlier: Stage) -> None:
-        if isinstance(earlier, BatchByDuration | BatchByBucket):
+    def check_after(self, earlier: Component) -> None:
+        if Trait.BUDGETS_SECONDS in earlier.traits:
             raise ConfigError(
                 f"{self.label} changes the durations that {earlier.label} has planned with: "
                 f"move {self.label} before {earlier.label}"
@@ -41,7 +42,7 @@ class _ChangesLength(Augmentation):
 class _ChangesCount(_ChangesLength):
     """Batches and saved positions count the samples that were planned."""
 
-    def check_after(self, earlier: Stage) -> None:
+    def check_after(self, earlier: Component) -> None:
         if earlier.scope in (Scope.BATCH, Scope.LOAD):
             raise ConfigError(
                 f"{self.label} changes the number of samples, which is settled before any is batched or loaded: "
@@ -50,7 +51,7 @@ class _ChangesCount(_ChangesLength):
 
 
 @dataclass(frozen=True)
-class SpeedPerturb(_ChangesLength):
+class SpeedPerturb(_ChangesLength, in_recipes=True):
     """Play each clip at one of `factors`, which changes tempo and pitch together. Above 1 is shorter and higher."""
 
     factors: Sequence[float] = (0.9, 1.0, 1.1)
@@ -69,7 +70,7 @@ class SpeedPerturb(_ChangesLength):
 
 
 @dataclass(frozen=True)
-class PadAudio(_ChangesLength):
+class PadAudio(_ChangesLength, in_recipes=True):
     """Add silence to clips that are shorter than `min_seconds`."""
 
     min_seconds: float
@@ -86,7 +87,7 @@ class PadAudio(_ChangesLength):
 
 
 @dataclass(frozen=True)
-class CutWindows(_ChangesCount):
+class CutWindows(_ChangesCount, in_recipes=True):
     """Cut clips longer than `seconds` into windows, one every `hop_seconds`, with the ids `id@0`, `id@1` and so on.
 
     A window has no text, unless `keep_text` gives each the whole clip's. A last window that is shorter than the
@@ -97,6 +98,8 @@ class CutWindows(_ChangesCount):
     hop_seconds: float | None = None
     min_seconds: float = 0.25
     keep_text: bool = False
+
+    traits = Trait.SHORTENS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,7 +126,7 @@ class CutWindows(_ChangesCount):
         elif rest < min(self.min_seconds, self.seconds):
             current().report.notes["short last window left out"] += 1
             last -= 1
-        whole = sample if self.keep_text else sample.replace(text=None, labels=None)
+        whole = sample if self.keep_text else sample.replace(text=None, **dict.fromkeys(_UNTIMED))
         windows = [edited(whole, Cut(self.seconds, skip=number * hop)) for number in range(last + 1)]
         for number, window in enumerate(windows):
             window.id, window.fields = f"{sample.id}@{number}", dict(sample.fields)
@@ -131,7 +134,7 @@ class CutWindows(_ChangesCount):
 
 
 @dataclass(frozen=True)
-class JoinClips(_ChangesCount):
+class JoinClips(_ChangesCount, in_recipes=True):
     """Join clips in their order of arrival, up to `max_seconds`, and their texts with `separator`.
 
     Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
@@ -141,6 +144,8 @@ class JoinClips(_ChangesCount):
     gap_seconds: float = 0.0
     separator: str = " "
     same: Sequence[str] = ("language",)
+
+    traits = Trait.AUGMENTS
 
     def __post_init__(self) -> None:
         super().__post_init__()

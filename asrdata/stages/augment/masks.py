@@ -9,15 +9,15 @@ import torch
 
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
+from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.model.stage import Scope, Stage
 from asrdata.stages.augment.base import Augmentation, whole_number
-from asrdata.stages.features import StackContext, features_of
+from asrdata.stages.features import features_of
 from asrdata.validation import check_integer, check_number
 
 
 @dataclass(frozen=True)
-class SpecAugment(Augmentation):
+class SpecAugment(Augmentation, in_recipes=True):
     """Mask random bands and stretches of `features`, within the clip's own frames, with `value` or their mean.
 
     A band is up to `max_bins` wide, by default a third of them. A stretch is up to `max_frames` long, and up to
@@ -44,8 +44,8 @@ class SpecAugment(Augmentation):
         if self.value is not None:
             check_number("value", self.value)
 
-    def check_after(self, earlier: Stage) -> None:
-        if isinstance(earlier, StackContext):
+    def check_after(self, earlier: Component) -> None:
+        if Trait.STACKS_CONTEXT in earlier.traits:
             raise ConfigError("after StackContext, a frame's neighbours give away its mask: move SpecAugment before it")
 
     def augment(self, sample: Sample, key: int) -> Sample:

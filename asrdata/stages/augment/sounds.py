@@ -11,6 +11,7 @@ import torch
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
+from asrdata.model.stage import Stage
 from asrdata.randomness import keyed
 from asrdata.stages.augment.base import fraction, whole_number
 from asrdata.stages.decode import Decode
@@ -22,29 +23,32 @@ _SPARE_SECONDS = 0.01
 """So that rounding never leaves a long clip too short."""
 
 
+@functools.singledispatch
+def plan_of(corpus: object, name: str) -> tuple[Iterable[Sample], list[Stage]]:
+    """The samples that a pipeline plans, and its load stages. The engine, which lies above, registers `Pipeline`."""
+    raise ConfigError(f"{name} must be a Pipeline, such as nemo(manifest), not {corpus!r:.80}")
+
+
 class Sounds:
-    """It is listed once in each process, whole whatever the rank or worker, and decoded a draw at a time."""
+    """The clips of a pipeline. It is listed once in each process, whole on every rank, and decoded draw by draw."""
 
     def __init__(self, name: str, corpus: Any, channel: int | str) -> None:
         self._name = name
-        if not hasattr(corpus, "_listing"):
-            raise ConfigError(f"{name} must be a Pipeline, such as nemo(manifest), not {corpus!r:.80}")
-        listing = corpus._listing(name)
-        if others := [stage.label for stage in listing.load_stages if not isinstance(stage, Decode)]:
+        clips, load_stages = plan_of(corpus, name)
+        if others := [stage.label for stage in load_stages if not stage.decoding]:
             raise ConfigError(
                 f"the pipeline for {name} is decoded only where it is drawn from, so it can have no stage but Decode "
                 f"after its plan: take {others[0]} out, or move it before Decode"
             )
-        channels = {stage.channel for stage in listing.load_stages} or {channel}
+        channels = {stage.decoding.channel for stage in load_stages if stage.decoding} or {channel}
         if len(channels) > 1 or "all" in channels:
             raise ConfigError(f"the pipeline for {name} must decode one channel, the same in all its corpora")
-        self._listing: Iterable[Sample] = listing
-        self._channel = channels.pop()
+        self._planned, self._channel = clips, channels.pop()
 
     @functools.cached_property
     def clips(self) -> list[Sample]:
         """Sorted, so that a draw does not depend on the order in which they were read."""
-        clips = sorted(self._listing, key=lambda clip: (clip.id, clip.offset or 0))
+        clips = sorted(self._planned, key=lambda clip: (clip.id, clip.offset or 0))
         if not clips:
             raise DataError(f"the pipeline for {self._name} has no sample")
         return clips

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from asrdata.errors import ConfigError
-from asrdata.model.context import Survey
+from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
-from asrdata.model.stage import FILES
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
 from asrdata.validation import check_number
@@ -25,7 +24,7 @@ _FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
 
 
 @dataclass(frozen=True)
-class Gain(SoundAugmentation):
+class Gain(SoundAugmentation, in_recipes=True):
     """Change the level by a number of decibels drawn from `db`."""
 
     db: Range = (-6, 6)
@@ -39,7 +38,7 @@ class Gain(SoundAugmentation):
 
 
 @dataclass(frozen=True)
-class Telephone(SoundAugmentation):
+class Telephone(SoundAugmentation, in_recipes=True):
     """Keep only the band that a telephone line carries."""
 
     low_hz: float = 300
@@ -76,12 +75,12 @@ class _DrawsSounds(SoundAugmentation):
     def draws_from(self) -> Sequence[Sample]:
         return self._sounds.clips
 
-    def prepare(self, survey: Survey) -> None:
+    def prepare(self, count_rows: Callable[[], int | None]) -> None:
         _ = self._sounds.clips
 
 
 @dataclass(frozen=True)
-class AddNoise(_DrawsSounds):
+class AddNoise(_DrawsSounds, in_recipes=True):
     """Add a random part of a random clip of the pipeline `noise`, at a signal-to-noise ratio drawn from `snr_db`.
 
     A noise that is too short is looped. Every channel gets the same noise, each at that ratio.
@@ -108,7 +107,7 @@ class AddNoise(_DrawsSounds):
 
 
 @dataclass(frozen=True)
-class Reverberate(_DrawsSounds):
+class Reverberate(_DrawsSounds, in_recipes=True):
     """Convolve with a random clip of the pipeline `impulse_responses`, keeping the timing and the power."""
 
     impulse_responses: Any = field(metadata=FILES)

@@ -18,8 +18,9 @@ from asrdata.codec.encoders import Encoder, load_encoder
 from asrdata.codec.layout import CodecLayout
 from asrdata.errors import ConfigError
 from asrdata.model.batch import Batch
+from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, Scope
+from asrdata.model.stage import SampleStage
 from asrdata.validation import check_integer, check_number
 
 _MAX_CODEBOOKS = 64
@@ -27,7 +28,7 @@ _MAX_CODEBOOKS = 64
 
 
 @dataclass(frozen=True)
-class CodecEncode(SampleStage):
+class CodecEncode(SampleStage, in_recipes=True):
     """Fill `codes` from mono `audio`, which is resampled to the model's rate and then dropped.
 
     `model` is Mimi, DAC, EnCodec or X-Codec, as a hub name, a folder or a `transformers` model. Or it is a function
@@ -43,6 +44,7 @@ class CodecEncode(SampleStage):
     keep_audio: bool = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
+    traits = Trait.RUNS_MODEL
 
     def __post_init__(self) -> None:
         check_number("chunk_seconds", self.chunk_seconds, above=0, most=1e6)

@@ -16,9 +16,10 @@ from cytoolz import partition_all
 from asrdata.codec.layout import CodecLayout, as_layout
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.batch import Batch, collate
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
-from asrdata.model.stage import SampleStage, Scope, Stage
+from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.randomness import shuffled
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
@@ -28,21 +29,15 @@ from asrdata.validation import check_choice, check_flag, check_integer
 Token = bool | int | str
 
 
-class Tokenizing(Stage):
-    """A stage that fills `tokens` in the vocabulary of its `layout`."""
-
-    layout: CodecLayout
-
-
 @dataclass(frozen=True)
-class CodecTokenize(SampleStage, Tokenizing):
+class CodecTokenize(SampleStage, in_recipes=True):
     """Fill `tokens` from `codes`: start, separator, the ids frame by frame, and end.
 
     `start` and `end` are an id, a special token's name, or True for "<SOA>" and "<EOA>".
     `separator=True` adds the layout's.
     """
 
-    layout: CodecLayout = field()
+    layout: CodecLayout
     start: Token = False
     separator: bool = False
     end: Token = False
@@ -55,6 +50,10 @@ class CodecTokenize(SampleStage, Tokenizing):
         if self.separator and not self.layout.separator:
             raise ConfigError("the layout has no separator")
         self.framing()
+
+    @property
+    def makes_tokens(self) -> Tokens:
+        return Tokens(self.layout, around=sum(map(len, self.framing())))
 
     def framing(self) -> tuple[list[int], list[int]]:
         """The tokens before the codes, and those after."""
@@ -77,15 +76,15 @@ class CodecTokenize(SampleStage, Tokenizing):
 class _CountsTokens(Stage):
     """It counts as the `CodecTokenize` after it will tokenise; without one, a code is a token."""
 
-    _tokenize: CodecTokenize | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _tokenize: Tokens | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def followed_by(self, later: Stage) -> Stage:
-        if isinstance(later, Tokenizing) and self._tokenize is None:
-            if not isinstance(later, CodecTokenize):
+        if (tokens := later.makes_tokens) and self._tokenize is None:
+            if tokens.around is None:
                 raise ConfigError(
                     f"{self.label} counts the tokens of CodecTokenize, and does not work with {later.label}"
                 )
-            return dataclasses.replace(self, _tokenize=later)
+            return dataclasses.replace(self, _tokenize=tokens)
         return self
 
     def _rule(self, sample: Sample) -> tuple[int, int, int]:
@@ -97,7 +96,7 @@ class _CountsTokens(Stage):
             )
         if self._tokenize is None:
             return shape[1], shape[0], 0
-        return shape[1], self._tokenize.layout.count, sum(map(len, self._tokenize.framing()))
+        return shape[1], self._tokenize.layout.count, self._tokenize.around or 0
 
     def _tokens(self, sample: Sample) -> int:
         if self._tokenize is None and (tokens := sample._tensors().get("tokens")) is not None:
@@ -115,11 +114,13 @@ class _CountsTokens(Stage):
 
 
 @dataclass(frozen=True)
-class TruncateTokens(SampleStage, _CountsTokens):
+class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
     """Cut codes, between frames, so that their tokens will number at most `max_tokens`, framing included."""
 
     max_tokens: int
     keep: Literal["start", "end", "random"] = "start"
+
+    traits = Trait.ONE_TO_ONE
 
     def __post_init__(self) -> None:
         check_integer("max_tokens", self.max_tokens, least=1)
@@ -132,7 +133,7 @@ class TruncateTokens(SampleStage, _CountsTokens):
 
 
 @dataclass(frozen=True)
-class BatchByTokens(_CountsTokens):
+class BatchByTokens(_CountsTokens, in_recipes=True):
     """Batches of similar lengths, in random order, with `len(batch) * longest <= max_tokens` always."""
 
     max_tokens: int
@@ -158,7 +159,7 @@ class BatchByTokens(_CountsTokens):
 
 
 @dataclass(frozen=True)
-class PackTokens(_CountsTokens):
+class PackTokens(_CountsTokens, in_recipes=True):
     """Batches of up to `sequences` rows of exactly `length` tokens, each row holding several whole samples.
 
     A longer sample is first split between frames, and each piece gets its own framing. The batch's `boundaries`
@@ -169,6 +170,7 @@ class PackTokens(_CountsTokens):
     sequences: int = 1
 
     scope = Scope.BATCH
+    traits = Trait.PACKS
 
     def __post_init__(self) -> None:
         check_integer("length", self.length, least=1)
@@ -203,6 +205,14 @@ class PackTokens(_CountsTokens):
         for padded, row in zip(batch.tokens, rows, strict=True):
             padded[: sum(map(len, row))] = torch.cat(row)
         return batch
+
+    def extent(self, batch: list[Sample]) -> tuple[float, float]:
+        rows = [0]
+        for tokens in map(self._tokens, batch):
+            if rows[-1] + tokens > self.length:
+                rows.append(0)
+            rows[-1] += tokens
+        return sum(rows), self.length * len(rows)
 
     def _pieces(self, sample: Sample) -> list[Sample]:
         if self._tokens(sample) <= self.length:

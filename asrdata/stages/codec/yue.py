@@ -15,14 +15,13 @@ import torch
 from asrdata.codec import sequences
 from asrdata.codec.layout import Integers
 from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
-from asrdata.codec.yue import TEXT_IDS
+from asrdata.codec.yue import STEM_KEYS, TEXT_IDS
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.component import FILES, Scope
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.stage import FILES, SampleStage, Scope
-from asrdata.stages.codec.files import STEM_KEYS
+from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.stages.codec.frames import cut_frames
-from asrdata.stages.codec.tokens import Tokenizing
 from asrdata.storage.npy import read_codes
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import malformed
@@ -33,7 +32,7 @@ SEQUENCE_LENGTHS = "sequence_lengths"
 
 
 @dataclass(frozen=True)
-class YueStage1(SampleStage, Tokenizing):
+class YueStage1(SampleStage, in_recipes=True):
     """Fill `tokens` with a song's document, from a row of YuE's fine-tuning manifest.
 
     `tokenizer` is a SentencePiece or Hugging Face tokenizer, or its path, or a function from text to ids. Without
@@ -47,9 +46,10 @@ class YueStage1(SampleStage, Tokenizing):
     instruction: str = "Generate music from the given lyrics segment by segment."
 
     scope = Scope.LOAD
+    layout = sequences.FIRST_CODEBOOK
+    makes_tokens = Tokens(layout)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layout", sequences.FIRST_CODEBOOK)
         check_choice("tracks", self.tracks, ("mix", "stems"))
         if self.reference is not None:
             if not isinstance(self.reference, list | tuple) or len(self.reference) != 2:
@@ -148,7 +148,7 @@ class YueStage1(SampleStage, Tokenizing):
 
 
 @dataclass(frozen=True)
-class YueStage2(Tokenizing):
+class YueStage2(Stage, in_recipes=True):
     """One sample for each whole 6 s chunk of eight X-Codec codebooks, but those of fewer than 25 distinct first codes.
 
     Its `tokens` are the first codebook, then all eight, or without teacher forcing the other seven.
@@ -157,9 +157,10 @@ class YueStage2(Tokenizing):
     teacher_forcing: bool = True
 
     scope = Scope.LOAD
+    layout = sequences.EIGHT_CODEBOOKS
+    makes_tokens = Tokens(layout)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layout", sequences.EIGHT_CODEBOOKS)
         check_flag("teacher_forcing", self.teacher_forcing)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
@@ -176,7 +177,7 @@ class YueStage2(Tokenizing):
                 continue
             whole = range(0, ids.shape[1] - STAGE_2_FRAMES + 1, STAGE_2_FRAMES)
             starts = [n for n in whole if len(np.unique(ids[0, n : n + STAGE_2_FRAMES])) >= STAGE_2_LEAST_DISTINCT]
-            context.report.notes += Counter({"monotonous chunk": len(whole) - len(starts)})
+            context.account.report.notes += Counter({"monotonous chunk": len(whole) - len(starts)})
             if starts:
                 context.report.added += len(starts) - 1
             else:

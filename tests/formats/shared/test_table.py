@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asrdata as ad
-from asrdata.formats.shared.table import Fault, TableFormat, read_table
+from asrdata.formats.shared.table import BadRow, TableFormat, read_table
 
 ODD = ['"hi" there', '"open', "NA", "null", "", "001", "a\tb\t", "می\u200cخواهم", "x\u2028y\x0bz", " padded ", "a,b;c"]
 
@@ -90,7 +90,7 @@ def test_names_without_extensions_and_settable_columns(tmp_path, content, format
 )
 def test_a_malformed_row_costs_no_other(tmp_path, bad, cause):
     first, fault, *rest = read(tmp_path, f'a.wav,one\n\n{bad}\nc.wav,three\nd.wav,"four"\n')
-    assert isinstance(fault, Fault)
+    assert isinstance(fault, BadRow)
     assert (fault.line, cause in fault.cause) == (3, True)
     assert [(row.line, row.text) for row in (first, *rest)] == [(1, "one"), (4, "three"), (5, "four")]
 
@@ -141,7 +141,7 @@ def test_a_doubtful_text_column_is_asked_for(tmp_path, content):
 
 def test_nothing_is_cut_off_or_swallowed(tmp_path):
     assert pairs(read(tmp_path, "a\t\nb\tx\ty\n", text_column=1)) == [("a", ""), ("b", "x\ty")]
-    assert isinstance(read(tmp_path, "a.wav,x\nb.wav,x, y\n", text_column=1)[1], Fault)
+    assert isinstance(read(tmp_path, "a.wav,x\nb.wav,x, y\n", text_column=1)[1], BadRow)
     fault, *rest = read(tmp_path, 'a.wav,"one\nb.wav,two\nc.wav,3 inches"\n')
     assert (fault.line, pairs(rest)) == (1, [("b.wav", "two"), ("c.wav", '3 inches"')])
     with pytest.raises(ad.DataError, match="it is empty"):

@@ -5,10 +5,8 @@ import json
 import numpy as np
 from typer.testing import CliRunner
 
+import asrdata as ad
 from asrdata.cli import app
-from asrdata.jobs.check import open_check
-from asrdata.jobs.check.rules import Rules
-from asrdata.jobs.workers import Workers
 from tests.corpus import encode, noise, row, wav, write_manifest, write_tar
 
 FAULTS = {
@@ -69,8 +67,7 @@ def write_faulty(folder):
 
 
 def checked(pipeline, ranks=None, **rules):
-    with open_check(pipeline, Workers(0)) as check:
-        return check.run(Rules(**rules), ranks=ranks).as_dict()
+    return ad.check(pipeline, ranks=ranks, num_workers=0, **rules).as_dict()
 
 
 def run(*arguments, status, workers=0):

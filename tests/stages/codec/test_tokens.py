@@ -72,7 +72,7 @@ def test_truncating_and_batching_by_tokens_count_the_framing(files, keep):
     pipeline = (files + files.then(ad.Filter(lambda s: False))).then(
         ad.TruncateTokens(65, keep), ad.BatchByTokens(130), FRAMED
     )
-    with mock.patch("asrdata.stages.codec.files.read_codes", None):
+    with mock.patch("asrdata.formats.codec_files.read_codes", None):
         assert pipeline.num_samples() == 40
     for batch in pipeline:
         assert batch.tokens.numel() <= 130

@@ -1,9 +1,10 @@
-"""Rows of named values, in layouts that fix no name for the text, the language or the speaker."""
+"""Rows of named values: parsing JSON ones, and finding the text, the language and the speaker among their keys."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import json
 import math
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,6 +19,8 @@ from asrdata.storage.table import malformed
 
 MAX_ARRAY_BYTES = 1 << 30
 
+_KEYS = ("audio_filepath", "audio_filename", "duration", "offset", "sampling_rate", "shard_id", "_skipme")
+_decode_json = msgspec.json.Decoder().decode
 _LANGUAGES = ("language", "lang", "locale")
 _SPEAKERS = ("speaker", "speaker_id", "client_id", "spk")
 
@@ -26,6 +29,18 @@ class Described(NamedTuple):
     text: str | None
     language: str | None
     fields: dict[str, Any]
+
+
+def parse_row(line: bytes, extra_keys: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The line's JSON object, with the keys that we know respelt if they differ by case or outer spaces."""
+    try:
+        row = _decode_json(line)
+    except (ValueError, RecursionError):
+        row = _parse_leniently(line)
+    if not isinstance(row, dict):
+        raise malformed(f"a row is one JSON object on a line of its own, not a {type(row).__name__}")
+    keys = respelt_keys(tuple(row), extra_keys)
+    return row if keys is None else dict(zip(keys, row.values(), strict=True))
 
 
 def describe_row(row: dict[str, Any], text_column: str | None = None) -> Described:
@@ -80,6 +95,39 @@ def as_span(start: Any, end: Any) -> tuple[float, float | None]:
     if (duration := round(as_seconds("the end", end) - offset, 9)) <= 0:
         raise malformed(f"it ends at {end} s, which is not after its start at {start} s")
     return offset, duration
+
+
+def numbered(name: str, occurrence: int) -> str:
+    """The id of a row whose name has now been seen that many times."""
+    return name if occurrence == 1 else f"{name}#{occurrence}"
+
+
+def _parse_leniently(line: bytes) -> Any:
+    """Python's own writer puts out NaN and Infinity, which strict JSON forbids."""
+    text = utf8_text(line).lstrip("\ufeff")  # files that were joined may have a BOM on any line
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if "\0" in text:
+            raise malformed("it holds NUL bytes, so this is not UTF-8 text") from None
+        if "\r" in text.strip():
+            raise malformed("it holds a bare CR; save the file with LF or CRLF line ends") from None
+        cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise malformed(f"not one JSON object on one line ({cause}): {text.strip()[:80]!r}") from None
+
+
+def utf8_text(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError as error:
+        raise malformed(f"not UTF-8 text ({error.reason} at byte {error.start})") from None
+
+
+@functools.lru_cache(maxsize=256)
+def respelt_keys(keys: tuple[str, ...], extra_keys: tuple[str, ...]) -> tuple[str, ...] | None:
+    absent = {key.lower(): key for key in _KEYS + extra_keys if key not in keys}
+    respelt = tuple(absent.pop(key.strip().lower(), key) for key in keys)
+    return None if respelt == keys else respelt
 
 
 def json_rows(location: str) -> Iterator[tuple[int, bytes]]:

@@ -1,46 +1,17 @@
-"""What a main process and its workers tell each other: where to start, the account, and what was planned."""
+"""What workers tell their main process and each other: the account, and what they planned."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
 from asrdata.engine.sync.shared_cells import SharedCells
 from asrdata.model.report import Report
 
-_T = TypeVar("_T")
-_ORDERS, _LATCH, _FIRST_WORKER = 0, 1, 2
 _RECENT = 32
-
-
-class SharedValue(Generic[_T]):
-    """A value that the main process sets for the next iteration, and that reaches persistent workers too."""
-
-    def __init__(self, value: _T) -> None:
-        self.value, self.changes = value, 0
-        self._cells, self._iterations = SharedCells(), 0
-
-    def set(self, value: _T) -> None:
-        self.value, self.changes = value, self.changes + 1
-        self._cells.update(_ORDERS, lambda old: (old[-1:] if old else []) + [(self.changes, value)])
-
-    def take(self) -> _T:
-        """At the start of an iteration. A new worker keeps what it was started with, whatever was set since."""
-        if (info := get_worker_info()) is None:
-            return self.value
-        self._iterations += 1
-        if self._iterations > 1 and (posted := self._cells.get(_ORDERS)):
-            # Workers start at different moments. So that a change in between cannot split them, the first decides.
-            iteration = info.seed - info.id, self._iterations
-            latest = posted[-1][0]
-            _, chosen = self._cells.update(
-                _LATCH, lambda old: old if old and old[0] == iteration else (iteration, latest)
-            )
-            self.value = dict(self._cells.get(_ORDERS)).get(chosen, posted[-1][1])
-        return self.value
 
 
 class _Entry(NamedTuple):
@@ -63,7 +34,7 @@ class Accounts:
         self._iterations += 1
         if (info := get_worker_info()) is None:
             self._own = _Entry(Report(), {})
-            self._cells.put(_FIRST_WORKER, None)
+            self._cells.put(0, None)
         else:
             self._own = _Entry(
                 Report(), {}, (info.seed - info.id, self._iterations, start), info.num_workers, os.getpid()
@@ -97,14 +68,14 @@ class Accounts:
 
     def _post(self) -> None:
         if info := get_worker_info():
-            self._cells.put(_FIRST_WORKER + info.id, self._own)
+            self._cells.put(info.id, self._own)
 
     def _latest(self) -> list[_Entry]:
-        first = self._cells.get(_FIRST_WORKER)
+        first = self._cells.get(0)
         return self._entries(first) if first else [self._own]
 
     def _entries(self, like: _Entry) -> list[_Entry]:
-        entries = (self._cells.get(_FIRST_WORKER + worker) for worker in range(like.workers))
+        entries = (self._cells.get(worker) for worker in range(like.workers))
         return [entry for entry in entries if entry and entry.iteration == like.iteration]
 
 

@@ -1,0 +1,95 @@
+"""`corpus`, which reads whatever layout it finds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from asrdata.engine.pipeline import Pipeline
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats import (
+    audiofolder,
+    common_voice,
+    deepspeech,
+    hf_parquet,
+    kaldi,
+    lhotse,
+    librispeech,
+    ljspeech,
+    nemo,
+    reazonspeech,
+    tar_table,
+    webdataset,
+    wenet,
+)
+from asrdata.formats.shared.peek import matches
+from asrdata.model.registry import SOURCES
+from asrdata.validation import check_path
+
+_LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
+    "NeMo tars: audio_*.tar with sharded_manifests/ or tarred_audio_manifest.json, also in bucket*/": (
+        nemo.recognise_tarred
+    ),
+    "ReazonSpeech: v2-tsv/<size>.tsv, or <size>.<size>.tsv": reazonspeech.recognise,
+    "metadata.csv beside clips/*.tar": tar_table.recognise_clips,
+    "a NeMo manifest: .json or .jsonl with audio_filepath": nemo.recognise_plain,
+    "a DeepSpeech CSV: .csv with a wav_filename column": deepspeech.recognise_csv,
+    "a feature cache: .h5 or .hdf5": deepspeech.recognise_cache,
+    "Lhotse Shar: cuts.*.jsonl.gz with recording.*.tar": lhotse.recognise_shar,
+    "Lhotse cuts: .jsonl, .jsonl.gz or .json": lhotse.recognise_cuts,
+    "WeNet: a .list of tars, or of JSON with wav": wenet.recognise,
+    "Kaldi: wav.scp": kaldi.recognise,
+    "Common Voice: clips/ beside .tsv with path and sentence": common_voice.recognise,
+    "audiofolder: metadata.csv, .jsonl or .parquet with file_name": audiofolder.recognise,
+    "LJ Speech: metadata.csv of id|text": ljspeech.recognise,
+    "Hugging Face Parquet: *.parquet, also in data/": hf_parquet.recognise,
+    "WebDataset: tars with audio and text under one key": webdataset.recognise,
+    "LibriSpeech: *.trans.txt, up to three folders down": librispeech.recognise,
+}
+"""What each recogniser looks for, in the order in which they are asked. Add a new one last."""
+
+_MOST_FOLDERS = 100
+"""How many subfolders are looked into, to suggest one."""
+
+
+@SOURCES.add_built_in
+def corpus(path: str | os.PathLike[str]) -> Pipeline:
+    """The corpus in a local file or folder, in whichever known layout it has."""
+    check_path("path", path)
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")
+    if (found := _recognised(path)) is not None:
+        return found
+    folders = [folder for folder in matches(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
+    if choices := [folder.name for folder in folders if _holds_corpus(folder)]:
+        raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
+    lhotse.refuse_uncut(path)
+    raise ConfigError(
+        f"no corpus was recognised in {path}. Looked for:\n  " + "\n  ".join([*_LAYOUTS, *_users_sources()])
+    )
+
+
+def _recognised(path: Path) -> Pipeline | None:
+    for recognise in _LAYOUTS.values():
+        if (pipeline := recognise(path)) is not None:
+            return pipeline
+    for source in _users_sources().values():
+        if (found := source.recognise(path)) is not None:
+            return Pipeline(found)
+    return None
+
+
+def _users_sources() -> dict[str, Any]:
+    return {f"your source {name}": each for name, each in SOURCES.users.items() if hasattr(each, "recognise")}
+
+
+def _holds_corpus(folder: Path) -> bool:
+    try:
+        return _recognised(folder) is not None
+    except ConfigError:  # it holds several
+        return True
+    except (DataError, OSError):
+        return False
