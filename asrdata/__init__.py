@@ -3,9 +3,7 @@
 from asrdata.adapters.lightning import LightningLoader
 from asrdata.adapters.transformers import HuggingFaceMixin
 from asrdata.codec.layout import CodecLayout
-from asrdata.engine.loader import Loader
-from asrdata.engine.mix import mix
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Loader, Pipeline, mix
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.audiofolder import audiofolder
 from asrdata.formats.codec_files import codec_files

@@ -15,7 +15,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from asrdata.engine.sources import UserSource
+from asrdata.engine import UserSource
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.model.component import Scope
 from asrdata.model.context import Context

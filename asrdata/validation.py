@@ -2,17 +2,63 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import os
 import re
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
+
+from msgspec import Meta
 
 from asrdata.errors import ConfigError, unknown
 
 _PATH_BYTES, _NAME_BYTES = 4095, 255
 _IN_NO_NAME = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for a path's undecodable bytes
+
+Flag = Annotated[bool, Meta()]
+Text = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Checked:
+    """The base of a dataclass that checks its fields by their annotations: a `Literal`, or a type with a `Meta`.
+
+    msgspec's own `convert` would refuse NumPy's numbers, let NaN pass, and name neither the argument nor a near miss.
+    """
+
+    def __post_init__(self) -> None:
+        for name, kind, is_optional in _annotations(cast(Any, type(self))):
+            if (value := getattr(self, name)) is not None or not is_optional:
+                _check(name, value, kind)
+
+
+@functools.cache
+def _annotations(cls: type) -> list[tuple[str, Any, bool]]:
+    found = []
+    for base in (each for each in reversed(cls.__mro__) if each.__module__.startswith("asrdata.")):
+        for name, hint in inspect.get_annotations(base, eval_str=True).items():
+            kinds = get_args(hint) if type(None) in get_args(hint) else (hint,)
+            if get_origin(kinds[0]) in (Annotated, Literal):
+                found.append((name, kinds[0], len(kinds) > 1))
+    return found
+
+
+def _check(name: str, value: object, annotation: Any) -> None:
+    kind, *more = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        check_choice(name, value, get_args(annotation))
+    elif kind in (bool, str):
+        (check_flag if kind is bool else check_text)(name, value)
+    else:
+        limits = {"above": more[0].gt, "least": more[0].ge, "most": more[0].le}
+        check: Any = check_integer if kind is int else check_number
+        check(name, value, **{key: limit for key, limit in limits.items() if limit is not None})
 
 
 def check_number(

@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asrdata.engine.loader import Loader
-from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.resume.position import Position
+from asrdata.engine import Loader, Pipeline, Position
 from asrdata.errors import ConfigError
 from asrdata.model.batch import Batch
 

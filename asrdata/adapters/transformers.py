@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from asrdata.engine.loader import Loader
-from asrdata.engine.passes import outline
-from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.resume.position import Position
+from asrdata.engine import Loader, Pipeline, Position, outline
 from asrdata.errors import ConfigError
 from asrdata.extras import require
 from asrdata.model.batch import Batch

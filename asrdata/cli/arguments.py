@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.recipe import read_source
 from asrdata.storage.yaml_file import parse_yaml

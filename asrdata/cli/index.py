@@ -8,8 +8,7 @@ import typer
 
 from asrdata.cli.arguments import Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import out, printable, reporting_errors
-from asrdata.engine.plan.corpus_shuffle import CorpusShuffle
-from asrdata.engine.plan.reading import Reader
+from asrdata.engine import CorpusShuffle, Reader
 from asrdata.jobs.index import IndexedTar, build_indexes
 from asrdata.jobs.workers import Workers
 from asrdata.storage.index import index_folder

@@ -14,7 +14,7 @@ from asrdata.cli.arguments import Modules, Variables, prepare_recipe
 from asrdata.cli.meter import Meter
 from asrdata.cli.profile import time_by_stage
 from asrdata.cli.terminal import err, out, printable, reporting_errors
-from asrdata.engine.passes import seconds_by_stage
+from asrdata.engine import seconds_by_stage
 from asrdata.recipe import from_yaml
 
 

@@ -9,3 +9,22 @@ plan.dealing    which of those batches are this worker's, lane by lane
 load.loading    a planned batch to tensors, after `fetching` any remote audio
 resume.state    the batch's position as JSON, with the fingerprint of its pipeline from `identity`
 """
+
+from asrdata.engine.chain import Link, Links
+from asrdata.engine.inspection import Inspection, inspections, planned_batches
+from asrdata.engine.loader import Loader
+from asrdata.engine.mix import mix
+from asrdata.engine.options import Options
+from asrdata.engine.passes import Pass, open_readers, outline, seconds_by_stage
+from asrdata.engine.pipeline import Pipeline
+from asrdata.engine.plan.corpus_shuffle import CorpusShuffle
+from asrdata.engine.plan.reading import Reader
+from asrdata.engine.resume.position import Position
+from asrdata.engine.sources import UserSource
+from asrdata.engine.sync.agreement import disagreement
+
+__all__ = [
+    "CorpusShuffle", "Inspection", "Link", "Links", "Loader", "Options", "Pass", "Pipeline", "Position", "Reader",
+    "UserSource", "disagreement", "inspections", "mix", "open_readers", "outline", "planned_batches",
+    "seconds_by_stage",
+]  # fmt: skip

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from asrdata.engine.seed import RandomSeed
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.account import Account
 from asrdata.model.batch import check_pad_values
 from asrdata.storage.settings import StorageSettings
-from asrdata.validation import check_choice, check_flag, check_integer, check_number
+from asrdata.validation import Count, Flag, Share, check_choice, check_integer
 
 MAX_LANES = 1 << 16
 
@@ -20,31 +22,21 @@ MAX_LANES = 1 << 16
 class Options(StorageSettings):
     seed: int | RandomSeed = 0
     on_error: Literal["raise", "skip"] = "raise"
-    max_error_rate: float = 0.1
-    min_errors: int = 100
-    even: bool = True
+    max_error_rate: Share = 0.1
+    min_errors: Count = 100
+    even: Flag = True
     rank: int | None = None
-    world_size: int | None = None
-    window_rows: int | None = None
-    lanes: int | None = None
+    world_size: Count | None = None
+    window_rows: Count | None = None
+    lanes: Annotated[int, Meta(ge=1, le=MAX_LANES)] | None = None
     pad_values: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.seed, RandomSeed):
             check_integer('seed, unless it is "random",', self.seed)
-        check_choice("on_error", self.on_error, ("raise", "skip"))
-        check_number("max_error_rate", self.max_error_rate, least=0, most=1)
-        check_integer("min_errors", self.min_errors, least=1)
-        check_flag("even", self.even)
-        if self.world_size is not None:
-            check_integer("world_size", self.world_size, least=1)
         if self.rank is not None:
             check_integer("rank", self.rank, least=0, most=(self.world_size or float("inf")) - 1)
-        if self.window_rows is not None:
-            check_integer("window_rows", self.window_rows, least=1)
-        if self.lanes is not None:
-            check_integer("lanes", self.lanes, least=1, most=MAX_LANES)
         check_pad_values(self.pad_values)
 
     def account(self, *, plans_for_nodes: bool = False) -> Account:

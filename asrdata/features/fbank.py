@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from asrdata.features.framing import Ends, Framing
 from asrdata.features.spectrum import (
@@ -17,38 +19,30 @@ from asrdata.features.spectrum import (
     check_cepstrum,
     triangles,
 )
-from asrdata.validation import check_choice, check_flag, check_integer, check_number
+from asrdata.validation import Flag, Positive, Share, check_choice
 
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
 class FbankSettings(FrontEnd):
-    num_bins: int = 80
-    window_ms: float = 25.0
-    step_ms: float = 10.0
+    num_bins: Annotated[int, Meta(ge=1, le=1024)] = 80
+    window_ms: Annotated[float, Meta(ge=1, le=1000)] = 25.0
+    step_ms: Annotated[float, Meta(ge=1, le=1000)] = 10.0
     window: str = "povey"
-    preemphasis: float = 0.97
-    remove_dc: bool = True
-    low_hz: float = 20.0
-    high_hz: float = 0.0
+    preemphasis: Share = 0.97
+    remove_dc: Flag = True
+    low_hz: Annotated[float, Meta(ge=0)] = 20.0
+    high_hz: Annotated[float, Meta()] = 0.0
     """Zero or less counts down from half the sample rate."""
-    snip_edges: bool = True
+    snip_edges: Flag = True
     """False gives one frame per step, by mirroring the signal at its ends."""
-    scale: float = 1.0
+    scale: Positive = 1.0
     """What audio in ±1 is multiplied by. Kaldi and WeNet use 32768."""
 
     def __post_init__(self) -> None:
-        check_integer("num_bins", self.num_bins, least=1, most=1024)
-        check_number("window_ms", self.window_ms, least=1, most=1000)
-        check_number("step_ms", self.step_ms, least=1, most=1000)
+        super().__post_init__()
         check_choice("window", self.window, WINDOWS)
-        check_number("preemphasis", self.preemphasis, least=0, most=1)
-        check_flag("remove_dc", self.remove_dc)
-        check_number("low_hz", self.low_hz, least=0)
-        check_number("high_hz", self.high_hz)
-        check_flag("snip_edges", self.snip_edges)
-        check_number("scale", self.scale, above=0)
 
     def spectrum(self, sample_rate: int) -> Spectrum:
         low, high = _mel(band_edges(self.low_hz, self.high_hz, sample_rate))

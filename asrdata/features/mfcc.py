@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from asrdata.audio.decode import to_frames
 from asrdata.features.framing import Framing
@@ -17,7 +19,7 @@ from asrdata.features.spectrum import (
     check_cepstrum,
     triangles,
 )
-from asrdata.validation import check_choice, check_integer, check_number
+from asrdata.validation import Count, Positive, Share, check_choice
 
 VARIANTS: dict[str, dict[str, object]] = {
     "0.4": {"window_ms": 32.0, "step_ms": 20.0, "window": "hamming", "stride": 1},
@@ -32,22 +34,22 @@ class MfccSettings(FrontEnd):
 
     variant: str = "0.4"
     num_coefficients: int = 26
-    num_bins: int = 26
-    window_ms: float = None  # type: ignore[assignment]
-    step_ms: float = None  # type: ignore[assignment]
+    num_bins: Annotated[int, Meta(ge=1, le=1024)] = 26
+    window_ms: Annotated[float, Meta(ge=1, le=1000)] = None  # type: ignore[assignment]
+    step_ms: Annotated[float, Meta(ge=1, le=1000)] = None  # type: ignore[assignment]
     window: str = None  # type: ignore[assignment]
-    stride: int = None  # type: ignore[assignment]
+    stride: Count = None  # type: ignore[assignment]
     """Keep every `stride`-th frame."""
-    fft_size: int = 512
+    fft_size: Annotated[int, Meta(ge=2, le=1 << 16)] = 512
     """A longer frame is cut to this many samples, as in the reference."""
-    preemphasis: float = 0.97
-    low_hz: float = 0.0
-    high_hz: float = 0.0
+    preemphasis: Share = 0.97
+    low_hz: Annotated[float, Meta(ge=0)] = 0.0
+    high_hz: Annotated[float, Meta()] = 0.0
     """Zero or less counts down from half the sample rate."""
     lifter: float = 22.0
     use_energy: bool = True
     """Put the frame's log energy in place of coefficient 0."""
-    scale: float = 32768.0
+    scale: Positive = 32768.0
     """What audio in ±1 is multiplied by. DeepSpeech reads 16-bit values."""
 
     def __post_init__(self) -> None:
@@ -56,17 +58,9 @@ class MfccSettings(FrontEnd):
         for name, value in VARIANTS[self.variant].items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
-        check_integer("num_bins", self.num_bins, least=1, most=1024)
+        super().__post_init__()
         check_cepstrum(self.num_bins, self.num_coefficients, self.lifter, self.use_energy)
-        check_number("window_ms", self.window_ms, least=1, most=1000)
-        check_number("step_ms", self.step_ms, least=1, most=1000)
         check_choice("window", self.window, WINDOWS)
-        check_integer("stride", self.stride, least=1)
-        check_integer("fft_size", self.fft_size, least=2, most=1 << 16)
-        check_number("preemphasis", self.preemphasis, least=0, most=1)
-        check_number("low_hz", self.low_hz, least=0)
-        check_number("high_hz", self.high_hz)
-        check_number("scale", self.scale, above=0)
 
     def spectrum(self, sample_rate: int) -> Spectrum:
         low, high = 2595 * np.log10(1 + band_edges(self.low_hz, self.high_hz, sample_rate) / 700)

@@ -14,7 +14,7 @@ from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.framing import Framing
 from asrdata.features.tables import fft_table, sparse_table
-from asrdata.validation import check_flag, check_integer, check_number
+from asrdata.validation import Checked, check_flag, check_integer, check_number
 
 Doubles = NDArray[np.float64]
 
@@ -75,7 +75,7 @@ class Spectrum:
         )
 
 
-class FrontEnd:
+class FrontEnd(Checked):
     """The base of the settings of each kind of features."""
 
     def spectrum(self, sample_rate: int) -> Spectrum:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from asrdata.audio.decode import to_frames
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
 from asrdata.features.framing import Ends, Framing
 from asrdata.features.spectrum import FrontEnd, Spectrum, spectrum_of, triangles
-from asrdata.validation import check_integer, check_number
 
 _RATE, _LENGTH, _STEP = 16_000, 400, 160
 _FLOOR = 1e-10
@@ -22,15 +22,10 @@ _DECADE = math.log(10)
 
 @dataclass(frozen=True)
 class WhisperSettings(FrontEnd):
-    num_bins: int = 80
+    num_bins: Annotated[int, Meta(ge=1, le=1024)] = 80
     """128 from large-v3 on."""
-    pad_seconds: float | None = 30.0
+    pad_seconds: Annotated[float, Meta(ge=0.1, le=3600)] | None = 30.0
     """Silence is added up to this length, and a longer clip is bad input. None takes each clip as it is."""
-
-    def __post_init__(self) -> None:
-        check_integer("num_bins", self.num_bins, least=1, most=1024)
-        if self.pad_seconds is not None:
-            check_number("pad_seconds", self.pad_seconds, least=0.1, most=3600)
 
     def spectrum(self, sample_rate: int) -> Spectrum:
         if sample_rate != _RATE:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from asrdata.codec.yue import STEM_KEYS
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.nemo.plain import ManifestBlock, manifest_blocks
 from asrdata.formats.shared.rows import parse_row

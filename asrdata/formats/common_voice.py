@@ -8,7 +8,7 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.listing import Listed, Listing, Lookup, Utterance
 from asrdata.formats.shared.loose import loose

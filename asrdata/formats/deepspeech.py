@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.peek import TABLE_NAME, one_file

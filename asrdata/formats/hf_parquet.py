@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.peek import files_named
 from asrdata.formats.shared.rows import describe_row
@@ -32,7 +32,7 @@ from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.sources import as_blob
-from asrdata.validation import check_text
+from asrdata.validation import Text
 
 _NAME = re.compile(r"^(?!metadata\.).*\.parquet$")
 
@@ -80,16 +80,11 @@ def _group_sizes(path: str) -> list[int]:
 @dataclass(frozen=True)
 class ParquetFiles(Layout):
     shard_files: tuple[str, ...] = field(metadata=FILES)
-    audio_column: str | None = None
-    text_column: str | None = None
+    audio_column: Text | None = None
+    text_column: Text | None = None
 
     stored_name = "ReadParquet"
     indexes_shards = True
-
-    def __post_init__(self) -> None:
-        for name in "audio_column", "text_column":
-            if getattr(self, name) is not None:
-                check_text(name, getattr(self, name))
 
     @functools.cached_property
     def is_stream(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.listing import FolderListing, Listed, Lookup, Utterance
 from asrdata.formats.shared.loose import loose

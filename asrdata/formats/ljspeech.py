@@ -7,7 +7,7 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.header import NAME_HEADINGS, heading
 from asrdata.formats.shared.listing import Listed, Listing, Utterance

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.tar_table import tar_table
 from asrdata.model.registry import SOURCES

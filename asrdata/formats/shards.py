@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.formats.shared.tars import ShardFiles
 from asrdata.model.registry import SOURCES
 from asrdata.storage.patterns import Paths, expand_distinct

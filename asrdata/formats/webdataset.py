@@ -15,7 +15,7 @@ from typing import Any
 
 from cytoolz import groupby
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.keyed import KeyedRule
@@ -25,7 +25,7 @@ from asrdata.formats.shared.splits import one_split
 from asrdata.model.registry import SOURCES
 from asrdata.storage.endings import likely_audio
 from asrdata.storage.patterns import Paths, expand_distinct
-from asrdata.validation import check_text
+from asrdata.validation import Text
 
 _NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)
 
@@ -64,15 +64,10 @@ def _tars_in(folder: str) -> list[str]:
 
 @dataclass(frozen=True)
 class WebDatasetRule(KeyedRule):
-    audio_field: str | None = None
-    text_field: str | None = None
+    audio_field: Text | None = None
+    text_field: Text | None = None
 
     stored_name = "GroupWebDataset"
-
-    def __post_init__(self) -> None:
-        for name in "audio_field", "text_field":
-            if getattr(self, name) is not None:
-                check_text(name, getattr(self, name))
 
     def split(self, name: str) -> tuple[str, str] | None:
         return (match[1], match[2].lower()) if (match := _NAME.fullmatch(name)) else None

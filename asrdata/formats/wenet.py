@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.join import Matcher, tar_join
 from asrdata.formats.shared.keyed import KeyedRule

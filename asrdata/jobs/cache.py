@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-from asrdata.engine.passes import Pass, outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.formats.deepspeech import deepspeech_cache
 from asrdata.jobs.parallel_load import parallel_load

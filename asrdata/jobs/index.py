@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from asrdata.engine.passes import open_readers, outline
-from asrdata.engine.pipeline import Pipeline
-from asrdata.engine.plan.reading import Reader
+from asrdata.engine import Pipeline, Reader, open_readers, outline
 from asrdata.jobs.workers import Workers
 from asrdata.model.account import Account
 from asrdata.model.context import Context

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from cytoolz import interleave
 
-from asrdata.engine.passes import Pass
-from asrdata.engine.sync.agreement import disagreement
+from asrdata.engine import Pass, disagreement
 from asrdata.jobs.workers import Workers
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from asrdata.engine.loader import Loader
-from asrdata.engine.passes import Pass, outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Loader, Pass, Pipeline, outline
 from asrdata.errors import DataError
 from asrdata.features.statistics import Statistics
 from asrdata.jobs.parallel_load import parallel_load

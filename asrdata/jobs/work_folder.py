@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrdata.engine.passes import Pass
+from asrdata.engine import Pass
 from asrdata.errors import ConfigError, StorageError
 from asrdata.jobs.targets import check_writable
 from asrdata.model.report import Report

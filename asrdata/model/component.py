@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 
 from asrdata.model.sample import Sample
+from asrdata.validation import Checked
 
 FILES = {"files": True}
 """The metadata of a field that a state knows by `files` or `identity` and not by its value, so that files may move."""
@@ -51,7 +52,7 @@ class Trait(enum.Flag):
     """It gives the same result with and without the frames that `PadContext` adds."""
 
 
-class Component:
+class Component(Checked):
     """A stage or a source, as far as saved states and stored results know it."""
 
     scope = Scope.ANY

@@ -14,7 +14,7 @@ import torch
 
 from asrdata.model.tensors import TENSORS
 from asrdata.storage.blob import Blob
-from asrdata.storage.line_index import BLOCK_ROWS as BLOCK_ROWS
+from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.sources import as_blob
 
 

@@ -84,7 +84,7 @@ class Note(Remark):
 
 
 @dataclass
-class Tally(Remark):
+class Counted(Remark):
     """Oddities, or rows left out without an error, of which an index knows only the number."""
 
     kind: str
@@ -122,14 +122,20 @@ def _map_in_process(fn: Callable[[Any], Any], jobs: Sequence[Any], description: 
     return tracked(map(fn, jobs), description, len(jobs))
 
 
+def _no_rows() -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Survey:
-    """What a source may use while it looks over its corpus, before any shard is read."""
+    """What a source, and then its stages, may use to look over a corpus before any shard is read."""
 
     map: Callable[[Callable[[Any], Any], Sequence[Any], str], Iterator[Any]] = _map_in_process
     """Runs the jobs that build an index, perhaps on several processes."""
     findings: list[Finding] | None = None
     """In a check, the list of what is wrong. The source then goes on past files that are missing."""
+    count_rows: Callable[[], int | None] = _no_rows
+    """For the stages: that method of the opened source."""
 
     @property
     def checking(self) -> bool:

@@ -18,7 +18,7 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.registry import STAGES, name_of, unwrapped
 from asrdata.model.sample import Sample, place
-from asrdata.model.source import Layout
+from asrdata.model.source import Layout, Survey
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
@@ -66,8 +66,11 @@ class Stage(Component):
     def check_after(self, earlier: Component) -> None:
         """Raise a `ConfigError` that says what to move, if it cannot come anywhere after that stage or source."""
 
-    def prepare(self, count_rows: Callable[[], int | None]) -> None:
-        """Called before a corpus is read, in order to fail early. `count_rows` is that of the corpus's source."""
+    def prepare(self, survey: Survey) -> None:
+        """Called before a corpus is read, in order to fail early."""
+
+    def fused(self, earlier: Stage) -> None:
+        """Nothing calls it. It stays because it is a released method of the public stages."""
 
     def source_over(self, source: Layout) -> Layout | None:
         """For a stage that spells out a layout, such as `OpenTar`: the source that does its work on `source`."""

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import FILES, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
+from asrdata.model.source import Survey
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.storage.index import Index
 from asrdata.storage.line_index import all_lines, filled_lines
-from asrdata.validation import check_integer, check_text
+from asrdata.validation import Text
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Tag(SampleStage):
     traits = Trait.ONE_TO_ONE
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.fields, Mapping):
             raise ConfigError(f"tags map names to values; got {self.fields!r}")
 
@@ -36,13 +40,10 @@ class Tag(SampleStage):
 
 @dataclass(frozen=True)
 class _Attach(Stage):
-    name: str
+    name: Text
     path: str | os.PathLike[str] = field(metadata=FILES)
 
     traits = Trait.ONE_TO_ONE
-
-    def __post_init__(self) -> None:
-        check_text("name", self.name)
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -60,8 +61,8 @@ class AttachLines(_Attach, in_recipes=True):
     Rows are counted over the corpus's manifests in order, whatever is shuffled or left out.
     """
 
-    def prepare(self, count_rows: Callable[[], int | None]) -> None:
-        if (rows := count_rows()) is None:
+    def prepare(self, survey: Survey) -> None:
+        if (rows := survey.count_rows()) is None:
             raise ConfigError("AttachLines counts the rows of a manifest: put JoinManifest before it")
         self._lines(rows)
 
@@ -88,14 +89,9 @@ class AttachRandomLine(_Attach, in_recipes=True):
     Blank lines are never drawn.
     """
 
-    seed: int | None = None
+    seed: Annotated[int, Meta()] | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.seed is not None:
-            check_integer("seed", self.seed)
-
-    def prepare(self, count_rows: Callable[[], int | None]) -> None:
+    def prepare(self, survey: Survey) -> None:
         self._lines()
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:

@@ -20,7 +20,7 @@ from asrdata.model.stage import SampleStage, Stage
 from asrdata.randomness import random_order, shuffled, uniform
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.repeats import apart, has_repeats, in_groups
-from asrdata.validation import check_flag, check_integer, check_number
+from asrdata.validation import Count, Flag, Positive, check_integer, check_number
 
 _LEAST_JITTER = 8
 """How many places a sample may move from sorted order, however small the batches."""
@@ -31,12 +31,9 @@ _duration: Callable[[Any], Any] = operator.attrgetter("duration")
 class BatchBySize(Stage, in_recipes=True):
     """Batches of `n` consecutive samples. The last of a window may be smaller."""
 
-    n: int
+    n: Count
 
     scope = Scope.BATCH
-
-    def __post_init__(self) -> None:
-        check_integer("n", self.n, least=1)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
         return in_groups(list(items), self.n)
@@ -51,22 +48,17 @@ class BatchByDuration(Stage, in_recipes=True):
     of ranges of durations.
     """
 
-    max_seconds: float
-    max_samples: int | None = None
-    quadratic_seconds: float | None = None
-    sort: bool = True
+    max_seconds: Positive
+    max_samples: Count | None = None
+    quadratic_seconds: Positive | None = None
+    sort: Flag = True
     bucket_edges: Sequence[float] = ()
 
     scope = Scope.BATCH
     traits = Trait.BUDGETS_SECONDS
 
     def __post_init__(self) -> None:
-        check_number("max_seconds", self.max_seconds, above=0)
-        if self.max_samples is not None:
-            check_integer("max_samples", self.max_samples, least=1)
-        if self.quadratic_seconds is not None:
-            check_number("quadratic_seconds", self.quadratic_seconds, above=0)
-        check_flag("sort", self.sort)
+        super().__post_init__()
         object.__setattr__(self, "bucket_edges", _checked_edges("bucket_edges", self.bucket_edges))
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
@@ -148,6 +140,7 @@ class BatchByBucket(Stage, in_recipes=True):
     traits = Trait.BUDGETS_SECONDS
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "edges", _checked_edges("edges", self.edges))
         if not isinstance(self.sizes, Sequence) or not self.edges or len(self.sizes) != len(self.edges):
             raise ConfigError(f"sizes must have one entry for each of the {len(self.edges)} edges")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from msgspec import Meta
 
 from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import check_size
@@ -30,15 +31,14 @@ class Decode(SampleStage, in_recipes=True):
     `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those.
     """
 
-    sample_rate: int | None = None
+    sample_rate: Annotated[int, Meta(ge=1_000, le=768_000)] | None = None
     channel: int | str = "mean"
     _into_batch: bool = field(default=False, repr=False, compare=False, kw_only=True)
 
     scope = Scope.LOAD
 
     def __post_init__(self) -> None:
-        if self.sample_rate is not None:
-            check_integer("sample_rate", self.sample_rate, least=1_000, most=768_000)
+        super().__post_init__()
         if isinstance(self.channel, str):
             check_text("channel", self.channel)
         else:

@@ -6,7 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
 from asrdata.errors import ConfigError, DataError, StorageError
@@ -21,7 +23,6 @@ from asrdata.storage.folders import local_size
 from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import as_blob
-from asrdata.validation import check_choice, check_number
 
 KEEP = ("start", "end", "random")
 
@@ -88,14 +89,10 @@ class Truncate(SampleStage, in_recipes=True):
     `BatchByDuration` plan with the shorter length.
     """
 
-    max_seconds: float
+    max_seconds: Annotated[float, Meta(ge=0.001, le=1e9)]
     keep: Literal["start", "end", "random"] = "start"
 
     traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
-
-    def __post_init__(self) -> None:
-        check_number("max_seconds", self.max_seconds, least=0.001, most=1e9)
-        check_choice("keep", self.keep, KEEP)
 
     def apply(self, sample: Sample) -> Sample:
         if shape := shape_of(sample):

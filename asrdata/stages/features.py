@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from msgspec import Meta
 
 from asrdata.audio.recording import empty
 from asrdata.errors import ConfigError
@@ -18,20 +19,19 @@ from asrdata.features.whisper import WhisperSettings, compressed
 from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
-from asrdata.validation import check_flag, check_integer
+from asrdata.validation import Flag
 
 
 @dataclass(frozen=True)
 class FeatureStage(SampleStage, FrontEnd):
     """Fills `features` from mono `audio`, which it drops unless asked to keep it."""
 
-    keep_audio: bool = field(default=False, kw_only=True)
+    keep_audio: Flag = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
 
     def __post_init__(self) -> None:
-        super().__post_init__()  # type: ignore[misc]  # the checks of the settings class
-        check_flag("keep_audio", self.keep_audio)
+        super().__post_init__()
         load_kernel()
 
     def keeping_audio(self) -> FeatureStage:
@@ -110,12 +110,9 @@ class OnFrames(SampleStage):
 class PadContext(OnFrames, in_recipes=True):
     """Add `n` frames of zeros at each end: `(T + 2n, dim)`."""
 
-    n: int
+    n: Annotated[int, Meta(ge=0, le=1000)]
 
     traits = Trait.IGNORES_CONTEXT
-
-    def __post_init__(self) -> None:
-        check_integer("n", self.n, least=0, most=1000)
 
     @property
     def context_frames(self) -> int:

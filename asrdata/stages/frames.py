@@ -7,8 +7,10 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from asrdata.errors import ConfigError, DataError
@@ -18,7 +20,7 @@ from asrdata.features.statistics import Statistics, read_statistics
 from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
 from asrdata.stages.features import FeatureBatch, OnFrames, features_of
-from asrdata.validation import check_flag, check_integer
+from asrdata.validation import Flag
 
 
 class FrameStage(OnFrames):
@@ -53,12 +55,8 @@ def own_frames(sample: Sample, user: str) -> Tensor:
 class Deltas(FrameStage, in_recipes=True):
     """Append the slope over `n` frames a side, then the slope of that, up to `order`: `(T, (order + 1) * dim)`."""
 
-    order: int = 2
-    n: int = 2
-
-    def __post_init__(self) -> None:
-        check_integer("order", self.order, least=1, most=10)
-        check_integer("n", self.n, least=1, most=100)
+    order: Annotated[int, Meta(ge=1, le=10)] = 2
+    n: Annotated[int, Meta(ge=1, le=100)] = 2
 
     def transform(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         parts = [features]
@@ -74,12 +72,8 @@ class StackFrames(FrameStage, in_recipes=True):
     This is the low frame rate of FunASR and WeNet, whose `lfr_m` and `lfr_n` these are.
     """
 
-    size: int
-    stride: int
-
-    def __post_init__(self) -> None:
-        check_integer("size", self.size, least=1, most=1000)
-        check_integer("stride", self.stride, least=1, most=1000)
+    size: Annotated[int, Meta(ge=1, le=1000)]
+    stride: Annotated[int, Meta(ge=1, le=1000)]
 
     def transform(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return stacked(features, lengths, self.size, self.stride), (lengths + self.stride - 1) // self.stride
@@ -93,12 +87,12 @@ class Normalize(FrameStage, in_recipes=True):
     """
 
     path: str | os.PathLike[str] | None = field(default=None, metadata=FILES)
-    variance: bool = field(default=True, kw_only=True)
+    variance: Flag = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.path, str | os.PathLike | None):
             raise ConfigError(f"path must name a file of statistics, not {self.path!r}")
-        check_flag("variance", self.variance)
         self._statistics  # noqa: B018  # a wrong file fails here, and workers inherit the loaded one
 
     @property

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import Trait
@@ -14,7 +16,7 @@ from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
 from asrdata.stages.duration import with_duration
-from asrdata.validation import check_number, check_text
+from asrdata.validation import Text, check_number
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,11 @@ class Filter(SampleStage, in_recipes=True):
     """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
 
     fn: Callable[[Sample], object]
-    reason: str | None = None
+    reason: Text | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _check_callable(self.fn)
-        if self.reason is not None:
-            check_text("reason", self.reason)
 
     @property
     def label(self) -> str:
@@ -48,6 +49,7 @@ class Map(SampleStage, in_recipes=True):
     fn: Callable[[Sample], Sample]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _check_callable(self.fn)
 
     @property
@@ -69,12 +71,11 @@ class Map(SampleStage, in_recipes=True):
 class FilterDuration(SampleStage, in_recipes=True):
     """Keep the samples within the limits, both included."""
 
-    min_seconds: float | None = None
+    min_seconds: Annotated[float, Meta()] | None = None
     max_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        if self.min_seconds is not None:
-            check_number("min_seconds", self.min_seconds)
+        super().__post_init__()
         if self.max_seconds is not None:
             check_number("max_seconds", self.max_seconds, least=self.min_seconds or 0)
 
@@ -88,12 +89,11 @@ class FilterDuration(SampleStage, in_recipes=True):
 class FilterTextRate(SampleStage, in_recipes=True):
     """Keep the samples whose characters per second, spaces included, are within the limits, both included."""
 
-    min_per_second: float | None = None
+    min_per_second: Annotated[float, Meta(ge=0)] | None = None
     max_per_second: float | None = None
 
     def __post_init__(self) -> None:
-        if self.min_per_second is not None:
-            check_number("min_per_second", self.min_per_second, least=0)
+        super().__post_init__()
         if self.max_per_second is not None:
             check_number("max_per_second", self.max_per_second, least=self.min_per_second or 0)
 

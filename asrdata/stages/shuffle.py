@@ -11,7 +11,7 @@ from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.stage import Stage
 from asrdata.randomness import shuffled
-from asrdata.validation import check_choice, check_flag
+from asrdata.validation import Flag
 
 _T = TypeVar("_T")
 
@@ -24,14 +24,13 @@ class Shuffle(Stage, in_recipes=True):
     `reach="corpus"` draws each window from all the rows, through an index that is built on first use.
     """
 
-    samples: bool = True
+    samples: Flag = True
     reach: Literal["window", "corpus"] = "window"
 
     scope = Scope.SHUFFLE
 
     def __post_init__(self) -> None:
-        check_flag("samples", self.samples)
-        check_choice("reach", self.reach, ("window", "corpus"))
+        super().__post_init__()
         if self.reach == "corpus" and not self.samples:
             raise ConfigError('reach="corpus" shuffles samples, which samples=False forbids')
 

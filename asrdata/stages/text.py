@@ -15,7 +15,7 @@ from asrdata.model.component import FILES, Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
-from asrdata.validation import check_choice, check_flag, check_integer, check_path
+from asrdata.validation import Count, Flag, check_path
 
 _Path = str | os.PathLike[str]
 
@@ -32,14 +32,13 @@ class EncodeText(SampleStage, in_recipes=True):
     alphabet: _Path | None = field(default=None, kw_only=True, metadata=FILES)
     sentencepiece: _Path | None = field(default=None, kw_only=True, metadata=FILES)
     tokenizer: Any = field(default=None, kw_only=True, metadata=FILES)
-    allow_unknown: bool = field(default=False, kw_only=True)
+    allow_unknown: Flag = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
     traits = Trait.IGNORES_CONTEXT
 
     def __post_init__(self) -> None:
-        check_choice("scheme", self.scheme, ("bytes", "shifted_bytes"))
-        check_flag("allow_unknown", self.allow_unknown)
+        super().__post_init__()
         if (self.scheme != "bytes") + sum(
             x is not None for x in (self.alphabet, self.sentencepiece, self.tokenizer)
         ) > 1:
@@ -91,13 +90,10 @@ class RequireCtcFit(SampleStage, in_recipes=True):
     The model is taken to give `ceil(frames / subsampling)`. Frames that `PadContext` added do not count.
     """
 
-    subsampling: int = 1
+    subsampling: Count = 1
 
     scope = Scope.LOAD
     traits = Trait.IGNORES_CONTEXT
-
-    def __post_init__(self) -> None:
-        check_integer("subsampling", self.subsampling, least=1)
 
     def apply(self, sample: Sample) -> Sample:
         if sample.features is None or sample.labels is None:

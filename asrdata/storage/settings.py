@@ -8,34 +8,32 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from asrdata.errors import ConfigError
-from asrdata.validation import check_flag, check_integer, check_number
+from asrdata.validation import Checked, Flag, Positive
 
 
 @dataclass(frozen=True)
-class StorageSettings:
-    buffer_bytes: float = 1 << 30
+class StorageSettings(Checked):
+    buffer_bytes: Annotated[float, Meta(ge=0)] = 1 << 30
     cache_dir: str | os.PathLike[str] | None = None
-    cache_bytes: float = 100e9
-    retries: int = 5
-    timeout_seconds: float = 60.0
+    cache_bytes: Positive = 100e9
+    retries: Annotated[int, Meta(ge=0)] = 5
+    timeout_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    allow_pipes: bool = False
+    allow_pipes: Flag = False
     since: float = field(default_factory=time.monotonic, init=False, compare=False, repr=False)
     """When the iteration began. What was learnt from a file before then is checked again."""
 
     def __post_init__(self) -> None:
-        check_number("buffer_bytes", self.buffer_bytes, least=0)
+        super().__post_init__()
         if not isinstance(self.cache_dir, str | os.PathLike | None) or self.cache_dir == "":
             raise ConfigError(f"cache_dir must be a folder, not {self.cache_dir!r}")
-        check_number("cache_bytes", self.cache_bytes, above=0)
-        check_integer("retries", self.retries, least=0)
-        check_number("timeout_seconds", self.timeout_seconds, above=0, most=86_400)
         if not isinstance(self.storage_options, Mapping):
             raise ConfigError("storage_options must map names to values")
-        check_flag("allow_pipes", self.allow_pipes)
 
     @contextmanager
     def in_force(self) -> Iterator[None]:

@@ -170,6 +170,8 @@ def test_the_command_notices_a_change_in_any_url(remote, server):
 
 
 def test_the_key_of_a_count_is_the_same_in_every_process():
-    code = "from asrdata.engine.identity.slots import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    code = (
+        "from asrdata.engine.identity.slots import _digest; bad = set('abcdefgh'); print(_digest(lambda s: s in bad))"
+    )
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     assert len({subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments}) == 1

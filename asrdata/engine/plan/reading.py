@@ -32,7 +32,7 @@ class Reader:
         self._label = " + ".join(each.label for each in self.source.components) or "shards"
         for stage, key in corpus.links + later:
             if not pin or key not in pin.prepared:
-                stage.prepare(self.source.count_rows)
+                stage.prepare(Survey(count_rows=self.source.count_rows))
 
     def read(self, number: int, context: Context) -> list[Any]:
         """A shard's samples, after the corpus's own stages."""

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.lhotse.cuts import CutList
 from asrdata.formats.lhotse.shar import SharRule

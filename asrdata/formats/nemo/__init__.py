@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.formats.nemo.join import JoinManifest
 from asrdata.formats.nemo.plain import PlainManifests
 from asrdata.formats.shared.join import tar_join

@@ -25,7 +25,7 @@ from asrdata.stages.select import is_marked
 from asrdata.storage.files import is_absent
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.tar_format import TarError
-from asrdata.validation import check_flag, check_text
+from asrdata.validation import Flag, Text
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,13 @@ class JoinManifest(JoinStage, in_recipes=True):
     """
 
     manifest: Paths = field(metadata=FILES)
-    text_field: str = "text"
-    lang_field: str = "lang"
-    strict: bool = False
+    text_field: Text = "text"
+    lang_field: Text = "lang"
+    strict: Flag = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "manifest", tuple(expand_distinct(self.manifest)))
-        check_text("text_field", self.text_field)
-        check_text("lang_field", self.lang_field)
-        check_flag("strict", self.strict)
 
     @property
     def files(self) -> tuple[str, ...]:

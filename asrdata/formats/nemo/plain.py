@@ -16,7 +16,7 @@ from asrdata.storage.line_index import row_blocks
 from asrdata.storage.lines import Block
 from asrdata.storage.locations import beside, is_local, relative_folders
 from asrdata.storage.sources import RemoteFile, locate
-from asrdata.validation import check_text
+from asrdata.validation import Text
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,10 @@ def manifest_blocks(manifests: Sequence[str]) -> list[ManifestBlock]:
 @dataclass(frozen=True)
 class PlainManifests(Layout):
     shard_files: tuple[str, ...] = field(metadata=FILES)
-    text_field: str = "text"
-    lang_field: str = "lang"
+    text_field: Text = "text"
+    lang_field: Text = "lang"
 
     stored_name = "ReadManifest"
-
-    def __post_init__(self) -> None:
-        check_text("text_field", self.text_field)
-        check_text("lang_field", self.lang_field)
 
     def shards(self) -> list[ManifestBlock]:
         return manifest_blocks(self.shard_files)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.nemo_config.document import read_section
 from asrdata.formats.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked

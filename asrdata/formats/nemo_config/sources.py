@@ -8,8 +8,7 @@ import os
 import warnings
 from typing import Any, NamedTuple
 
-from asrdata.engine.mix import mix
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline, mix
 from asrdata.errors import ConfigError, listing
 from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.formats.nemo import nemo, nemo_tarred

@@ -12,19 +12,20 @@ from typing import Any, cast
 import msgspec
 from cytoolz import partition_all
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
 from asrdata.formats.shared.rows import numbered
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.component import FILES, StoredRepr
-from asrdata.model.sample import BLOCK_ROWS, Origin, RowBlock, Sample, in_blocks
-from asrdata.model.source import EarlyFault, Fault, Layout, Note, Row, Tally
+from asrdata.model.sample import Origin, RowBlock, Sample, in_blocks
+from asrdata.model.source import Counted, EarlyFault, Fault, Layout, Note, Row
 from asrdata.progress import tracked
 from asrdata.stages.duration import measure
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import local_size
 from asrdata.storage.index import Index, Store, open_index, scratch_database
+from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
 
@@ -72,7 +73,7 @@ class LooseFiles(Layout):
         if summary["first bad row"]:
             yield EarlyFault(*_fault(BadRow(*summary["first bad row"]), files))
         for reason in summary["notes"] if shard.number == 0 else ():
-            yield Tally(reason, summary["losses"][reason][0], f"{shard.path}: {_told(shard.index, reason)}")
+            yield Counted(reason, summary["losses"][reason][0], f"{shard.path}: {_told(shard.index, reason)}")
         for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
             if not size:
                 yield Fault(*_fault(BadRow(*stored), files))

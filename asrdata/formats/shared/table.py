@@ -26,7 +26,7 @@ from asrdata.storage.table import (
     malformed,
     read_text,
 )
-from asrdata.validation import check_flag, check_integer, check_text
+from asrdata.validation import Checked, Flag, check_integer, check_text
 
 Column = str | int | None
 
@@ -53,17 +53,18 @@ class BadRow(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableFormat:
+class TableFormat(Checked):
     """What is left at None is found from the content. A column is a heading, or a number from 0."""
 
     name_column: Column = None
     text_column: Column = None
     duration_column: Column = None
-    header: bool | None = None
+    header: Flag | None = None
     separator: str | None = None
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in "name_column", "text_column", "duration_column":
             if isinstance(column := getattr(self, name), str):
                 check_text(name, column)
@@ -71,8 +72,6 @@ class TableFormat:
                     raise ConfigError(f"{name} is a heading, but header is false: give the column's number")
             elif column is not None:
                 check_integer(name, column, least=0)
-        if self.header is not None:
-            check_flag("header", self.header)
         if self.separator is not None and (not isinstance(self.separator, str) or len(self.separator) != 1):
             raise ConfigError(f"separator must be one character, not {self.separator!r}")
         check_encoding(self.encoding)

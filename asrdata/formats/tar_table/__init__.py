@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.peek import METADATA_CSV, TABLE_NAME, TAR_NAME, files_named
 from asrdata.formats.shared.table import Column

@@ -20,7 +20,7 @@ from asrdata.formats.tar_table.index import Entry, TarIndex, key_of, open_tar_in
 from asrdata.model.account import Finding
 from asrdata.model.component import FILES, Trait
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.source import EarlyFault, Fault, Note, Remark, Row, Survey, Tally
+from asrdata.model.source import Counted, EarlyFault, Fault, Note, Remark, Row, Survey
 from asrdata.randomness import keyed
 from asrdata.stages.duration import probe
 from asrdata.storage.files import require_files
@@ -98,7 +98,7 @@ class _Indexed(Matcher):
                 yield Fault(error, rows=share) if share else EarlyFault(error)
             elif share:
                 warning = f"{table}: {total:,} x {reason}, such as {'; '.join(examples)}"
-                yield Tally(reason, share, warning if number == 0 else None, are_rows=True)
+                yield Counted(reason, share, warning if number == 0 else None, are_rows=True)
 
     def rows_outside_shards(self) -> Iterator[Finding]:
         """The index keeps only their number, so the table is read again."""

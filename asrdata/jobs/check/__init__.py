@@ -10,9 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.engine.inspection import Inspection, inspections
-from asrdata.engine.passes import outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Inspection, Pipeline, inspections, outline
 from asrdata.jobs.check.ledger import Ledger, open_ledger
 from asrdata.jobs.check.plan import plan_epoch
 from asrdata.jobs.check.result import LISTED, Result

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from asrdata.audio.decode import crop, open_recording, read_frames, resample, select_channel, to_frames
 from asrdata.audio.recording import Floats
-from asrdata.engine.inspection import Inspection
+from asrdata.engine import Inspection
 from asrdata.errors import DataError
 from asrdata.jobs.check import Check
 from asrdata.jobs.check.clips import span_of

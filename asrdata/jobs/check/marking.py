@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 
-from asrdata.engine.passes import outline
+from asrdata.engine import outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.nemo.join import ManifestMatcher
 from asrdata.formats.nemo.plain import ManifestBlock

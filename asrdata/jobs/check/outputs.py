@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from asrdata.engine.passes import outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline, outline
 from asrdata.errors import ConfigError
 from asrdata.jobs.targets import check_writable
 from asrdata.storage.atomic import publish, sole_writer

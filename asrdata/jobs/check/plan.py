@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from asrdata.engine.inspection import planned_batches
-from asrdata.engine.passes import outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline, outline, planned_batches
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.sample import Sample
 from asrdata.stages.codec.frames import shape_of

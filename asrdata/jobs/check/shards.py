@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from asrdata.engine.inspection import Inspection
+from asrdata.engine import Inspection
 from asrdata.jobs.check.clips import examine
 from asrdata.jobs.check.figures import Figures
 from asrdata.jobs.check.rules import Rules
@@ -29,7 +29,7 @@ class GoodSample(NamedTuple):
 
 
 @dataclass
-class Checked:
+class CheckedShard:
     report: Report
     """Good samples count as delivered, and a faulty one as skipped for its first fault."""
     findings: list[Finding]
@@ -37,10 +37,10 @@ class Checked:
     good: list[GoodSample] = field(default_factory=list)
 
 
-def check_shard(job: Inspection, rules: Rules) -> Checked:
+def check_shard(job: Inspection, rules: Rules) -> CheckedShard:
     samples, account = job.samples()
     found = [*(account.findings or ()), *_without_a_place(account)]
-    checked = Checked(account.report, [rules.weighed(_placed(each, job.shard)) for each in found])
+    checked = CheckedShard(account.report, [rules.weighed(_placed(each, job.shard)) for each in found])
     labelled = any(sample.text is not None for sample in samples)
     may_be_cut = any(Trait.SHORTENS in link.stage.traits for link in job.late)
     with job.options.in_force():

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from asrdata.codec.yue import STEM_KEYS
-from asrdata.engine.passes import Pass, outline
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
 from asrdata.jobs.parallel_load import parallel_load

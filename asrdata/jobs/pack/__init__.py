@@ -12,7 +12,7 @@ from typing import Literal
 
 import yaml
 
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.pack.dealing import deal
 from asrdata.jobs.pack.encoding import Encoding

@@ -9,18 +9,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, Literal
 
 import numpy as np
 import soundfile
 import soxr
+from msgspec import Meta
 
 from asrdata.audio.decode import open_recording
 from asrdata.audio.recording import Floats, Recording, damaged, empty, opened
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.pack.names import HEAD_BYTES, format_of
 from asrdata.storage.blob import Blob, FileBlob
-from asrdata.validation import check_choice, check_integer
+from asrdata.validation import Checked
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_FRAMES = 1 << 21
@@ -50,17 +51,14 @@ class Decoded:
 
 
 @dataclass(frozen=True)
-class Encoding:
-    codec: str | None = None
-    sample_rate: int | None = None
+class Encoding(Checked):
+    codec: Literal["flac", "opus"] | None = None
+    sample_rate: Annotated[int, Meta(ge=1_000, le=384_000)] | None = None
 
     def __post_init__(self) -> None:
-        if self.codec is not None:
-            check_choice("codec", self.codec, ("flac", "opus"))
-        if self.sample_rate is not None:
-            check_integer("sample_rate", self.sample_rate, least=1_000, most=384_000)
-            if self.codec == "opus" and self.sample_rate not in _OPUS_RATES:
-                raise ConfigError(f"Opus has only the sample rates {', '.join(map(str, _OPUS_RATES))}")
+        super().__post_init__()
+        if self.codec == "opus" and self.sample_rate not in (None, *_OPUS_RATES):
+            raise ConfigError(f"Opus has only the sample rates {', '.join(map(str, _OPUS_RATES))}")
 
     def apply(self, blob: Blob, spare: Path) -> tuple[Blob, int | None]:
         """The file as it is if that suits, or else a new one at `spare`, with its sample rate."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from asrdata.engine.passes import Pass
+from asrdata.engine import Pass
 from asrdata.errors import ConfigError, StorageError
 from asrdata.jobs.pack.encoding import Encoding, chunks
 from asrdata.jobs.pack.names import extension, stem

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from cytoolz import dissoc
 
-from asrdata.engine.chain import Link, Links
-from asrdata.engine.passes import Pass
-from asrdata.engine.pipeline import Pipeline
+from asrdata.engine import Link, Links, Pass, Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.pack.encoding import Decoded, Encoding
 from asrdata.model.component import Scope, Trait

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from asrdata.engine.options import Options
+from asrdata.engine import Options
 from asrdata.errors import DataError, StorageError
 from asrdata.jobs.pack.dealing import Dealt, read_plan
 from asrdata.jobs.pack.encoding import Encoding, chunks

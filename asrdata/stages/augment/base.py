@@ -16,7 +16,7 @@ from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.edits import audio_of
-from asrdata.validation import check_number
+from asrdata.validation import Share, check_number
 
 _MOST_DECIBELS = 200
 
@@ -28,12 +28,9 @@ Range = float | Sequence[float]
 class Augmentation(SampleStage):
     """Changes each sample with `probability`, and passes on the others as they are."""
 
-    probability: float = field(default=1.0, kw_only=True)
+    probability: Share = field(default=1.0, kw_only=True)
 
     traits = Trait.AUGMENTS | Trait.ONE_TO_ONE
-
-    def __post_init__(self) -> None:
-        check_number("probability", self.probability, least=0, most=1)
 
     def augment(self, sample: Sample, key: int) -> Sample:
         """`key` is 64 random bits of the sample's own."""

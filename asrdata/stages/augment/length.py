@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
@@ -15,7 +17,7 @@ from asrdata.model.tensors import TENSORS
 from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
-from asrdata.validation import check_choice, check_flag, check_number, check_text
+from asrdata.validation import Flag, check_number, check_text
 
 _MOST_SECONDS = 86_400
 _UNTIMED = [name for name, kind in TENSORS.items() if not kind.is_timed]
@@ -73,13 +75,8 @@ class SpeedPerturb(_ChangesLength, in_recipes=True):
 class PadAudio(_ChangesLength, in_recipes=True):
     """Add silence to clips that are shorter than `min_seconds`."""
 
-    min_seconds: float
+    min_seconds: Annotated[float, Meta(ge=0, le=_MOST_SECONDS)]
     side: Literal["right", "left", "both"] = "right"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("min_seconds", self.min_seconds, least=0, most=_MOST_SECONDS)
-        check_choice("side", self.side, _SHARE_BEFORE)
 
     def augment(self, sample: Sample, key: int) -> Sample:
         # Also for a clip that seems long enough, as its duration may be wrong.
@@ -94,20 +91,12 @@ class CutWindows(_ChangesCount, in_recipes=True):
     others and than `min_seconds` is left out.
     """
 
-    seconds: float
-    hop_seconds: float | None = None
-    min_seconds: float = 0.25
-    keep_text: bool = False
+    seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)]
+    hop_seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)] | None = None
+    min_seconds: Annotated[float, Meta(ge=0)] = 0.25
+    keep_text: Flag = False
 
     traits = Trait.SHORTENS
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("seconds", self.seconds, least=0.01, most=_MOST_SECONDS)
-        if self.hop_seconds is not None:
-            check_number("hop_seconds", self.hop_seconds, least=0.01, most=_MOST_SECONDS)
-        check_number("min_seconds", self.min_seconds, least=0)
-        check_flag("keep_text", self.keep_text)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         report = current().report
@@ -140,7 +129,7 @@ class JoinClips(_ChangesCount, in_recipes=True):
     Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
     """
 
-    max_seconds: float
+    max_seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)]
     gap_seconds: float = 0.0
     separator: str = " "
     same: Sequence[str] = ("language",)
@@ -149,7 +138,6 @@ class JoinClips(_ChangesCount, in_recipes=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("max_seconds", self.max_seconds, least=0.01, most=_MOST_SECONDS)
         check_number("gap_seconds", self.gap_seconds, least=0, most=self.max_seconds)
         if not isinstance(self.separator, str):
             raise ConfigError(f"separator must be a string, not {self.separator!r}")

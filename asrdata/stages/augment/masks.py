@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from msgspec import Meta
 
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
@@ -13,7 +15,7 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.base import Augmentation, whole_number
 from asrdata.stages.features import features_of
-from asrdata.validation import check_integer, check_number
+from asrdata.validation import Share
 
 
 @dataclass(frozen=True)
@@ -24,25 +26,14 @@ class SpecAugment(Augmentation, in_recipes=True):
     `max_fraction` of the clip.
     """
 
-    frequency_masks: int = 2
-    max_bins: int | None = None
-    time_masks: int = 2
-    max_frames: int = 100
-    max_fraction: float = 0.2
-    value: float | None = None
+    frequency_masks: Annotated[int, Meta(ge=0, le=1000)] = 2
+    max_bins: Annotated[int, Meta(ge=0)] | None = None
+    time_masks: Annotated[int, Meta(ge=0, le=1000)] = 2
+    max_frames: Annotated[int, Meta(ge=0)] = 100
+    max_fraction: Share = 0.2
+    value: Annotated[float, Meta()] | None = None
 
     scope = Scope.LOAD
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_integer("frequency_masks", self.frequency_masks, least=0, most=1000)
-        check_integer("time_masks", self.time_masks, least=0, most=1000)
-        if self.max_bins is not None:
-            check_integer("max_bins", self.max_bins, least=0)
-        check_integer("max_frames", self.max_frames, least=0)
-        check_number("max_fraction", self.max_fraction, least=0, most=1)
-        if self.value is not None:
-            check_number("value", self.value)
 
     def check_after(self, earlier: Component) -> None:
         if Trait.STACKS_CONTEXT in earlier.traits:

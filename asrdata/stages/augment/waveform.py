@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from msgspec import Meta
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
+from asrdata.model.source import Survey
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
 from asrdata.validation import check_number
@@ -41,12 +43,11 @@ class Gain(SoundAugmentation, in_recipes=True):
 class Telephone(SoundAugmentation, in_recipes=True):
     """Keep only the band that a telephone line carries."""
 
-    low_hz: float = 300
+    low_hz: Annotated[float, Meta(ge=0)] = 300
     high_hz: float = 3400
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("low_hz", self.low_hz, least=0)
         check_number("high_hz", self.high_hz, above=self.low_hz)
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
@@ -75,7 +76,7 @@ class _DrawsSounds(SoundAugmentation):
     def draws_from(self) -> Sequence[Sample]:
         return self._sounds.clips
 
-    def prepare(self, count_rows: Callable[[], int | None]) -> None:
+    def prepare(self, survey: Survey) -> None:
         _ = self._sounds.clips
 
 

@@ -6,10 +6,11 @@ import dataclasses
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from msgspec import Meta
 from torch.nn.utils.rnn import pad_sequence
 
 from asrdata.audio.decode import resample
@@ -21,7 +22,7 @@ from asrdata.model.batch import Batch
 from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
-from asrdata.validation import check_integer, check_number
+from asrdata.validation import check_integer
 
 _MAX_CODEBOOKS = 64
 """More rows than this are frames, in a transposed array."""
@@ -38,16 +39,16 @@ class CodecEncode(SampleStage, in_recipes=True):
 
     model: Any
     codebooks: int | None = None
-    sample_rate: int | None = field(default=None, kw_only=True)
+    sample_rate: Annotated[int, Meta(ge=1000)] | None = field(default=None, kw_only=True)
     device: str = field(default="cpu", kw_only=True, compare=False)
-    chunk_seconds: float = field(default=40, kw_only=True)
+    chunk_seconds: Annotated[float, Meta(gt=0, le=1e6)] = field(default=40, kw_only=True)
     keep_audio: bool = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
     traits = Trait.RUNS_MODEL
 
     def __post_init__(self) -> None:
-        check_number("chunk_seconds", self.chunk_seconds, above=0, most=1e6)
+        super().__post_init__()
         if isinstance(self.model, os.PathLike):
             object.__setattr__(self, "model", os.fspath(self.model))
         try:
@@ -62,8 +63,6 @@ class CodecEncode(SampleStage, in_recipes=True):
             object.__setattr__(self, "sample_rate", encoder.sample_rate)
         elif not callable(self.model):
             raise ConfigError(f"model is a name, a folder, a transformers model or a function, not {self.model!r:.80}")
-        if self.sample_rate is not None:
-            check_integer("sample_rate", self.sample_rate, least=1000)
         if self.codebooks is not None:
             check_integer("codebooks", self.codebooks, least=1, most=encoder.codebooks if encoder else _MAX_CODEBOOKS)
 

@@ -23,8 +23,8 @@ from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.randomness import shuffled
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
-from asrdata.stages.duration import KEEP, kept_position
-from asrdata.validation import check_choice, check_flag, check_integer
+from asrdata.stages.duration import kept_position
+from asrdata.validation import Count, Flag
 
 Token = bool | int | str
 
@@ -39,14 +39,14 @@ class CodecTokenize(SampleStage, in_recipes=True):
 
     layout: CodecLayout
     start: Token = False
-    separator: bool = False
+    separator: Flag = False
     end: Token = False
 
     scope = Scope.LOAD
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "layout", as_layout(self.layout))
-        check_flag("separator", self.separator)
         if self.separator and not self.layout.separator:
             raise ConfigError("the layout has no separator")
         self.framing()
@@ -117,14 +117,10 @@ class _CountsTokens(Stage):
 class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
     """Cut codes, between frames, so that their tokens will number at most `max_tokens`, framing included."""
 
-    max_tokens: int
+    max_tokens: Count
     keep: Literal["start", "end", "random"] = "start"
 
     traits = Trait.ONE_TO_ONE
-
-    def __post_init__(self) -> None:
-        check_integer("max_tokens", self.max_tokens, least=1)
-        check_choice("keep", self.keep, KEEP)
 
     def apply(self, sample: Sample) -> Sample:
         most = self._frames_within(sample, self.max_tokens)
@@ -136,15 +132,10 @@ class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
 class BatchByTokens(_CountsTokens, in_recipes=True):
     """Batches of similar lengths, in random order, with `len(batch) * longest <= max_tokens` always."""
 
-    max_tokens: int
-    max_samples: int | None = None
+    max_tokens: Count
+    max_samples: Count | None = None
 
     scope = Scope.BATCH
-
-    def __post_init__(self) -> None:
-        check_integer("max_tokens", self.max_tokens, least=1)
-        if self.max_samples is not None:
-            check_integer("max_samples", self.max_samples, least=1)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
         context, samples = current(), []
@@ -166,15 +157,11 @@ class PackTokens(_CountsTokens, in_recipes=True):
     say where the samples lie.
     """
 
-    length: int
-    sequences: int = 1
+    length: Count
+    sequences: Count = 1
 
     scope = Scope.BATCH
     traits = Trait.PACKS
-
-    def __post_init__(self) -> None:
-        check_integer("length", self.length, least=1)
-        check_integer("sequences", self.sequences, least=1)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
         rows: list[list[Sample]] = []

@@ -26,7 +26,7 @@ from asrdata.storage.npy import read_codes
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import malformed
 from asrdata.text.labels import HuggingFace, Labels, SentencePiece
-from asrdata.validation import check_choice, check_flag, check_number
+from asrdata.validation import Flag, check_number
 
 SEQUENCE_LENGTHS = "sequence_lengths"
 
@@ -50,7 +50,7 @@ class YueStage1(SampleStage, in_recipes=True):
     makes_tokens = Tokens(layout)
 
     def __post_init__(self) -> None:
-        check_choice("tracks", self.tracks, ("mix", "stems"))
+        super().__post_init__()
         if self.reference is not None:
             if not isinstance(self.reference, list | tuple) or len(self.reference) != 2:
                 raise ConfigError(f"reference is [start, end] in seconds, not {self.reference!r}")
@@ -154,14 +154,11 @@ class YueStage2(Stage, in_recipes=True):
     Its `tokens` are the first codebook, then all eight, or without teacher forcing the other seven.
     """
 
-    teacher_forcing: bool = True
+    teacher_forcing: Flag = True
 
     scope = Scope.LOAD
     layout = sequences.EIGHT_CODEBOOKS
     makes_tokens = Tokens(layout)
-
-    def __post_init__(self) -> None:
-        check_flag("teacher_forcing", self.teacher_forcing)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context = current()
