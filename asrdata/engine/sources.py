@@ -92,9 +92,8 @@ class UserSource(Layout):
         shards = tuple(_as_shard(each, name) for each in found)
         if not shards:
             raise ConfigError(f"{source!r:.200} has no shards")
-        if repeats := [
-            shard.path for shard, count in Counter(s for s in shards if type(s) is Shard).items() if count > 1
-        ]:
+        counts = Counter(shard.path for shard in shards if type(shard) is Shard)  # those of a subclass may share a path
+        if repeats := [path for path, count in counts.items() if count > 1]:
             raise ConfigError(f"{name}.shards gives {listing(repeats)} twice, so its samples would arrive twice")
         files = tuple(file for path in dict.fromkeys(shard.path for shard in shards) for file in _files_of(path))
         return cls(source, shards, files, (type(source).__module__, *values_of(source)))
@@ -117,9 +116,8 @@ class UserSource(Layout):
         try:
             current().user_code_runner()(lambda: rows.extend(map(self._checked, self.source.read(shard))))
         except DataError as error:
-            rows.append(
-                rest_of_shard_lost(error, shard, len(rows), "A source yields the error of a bad row, and goes on")
-            )
+            advice = "To lose only the bad row, yield the error instead of raising it"
+            rows.append(rest_of_shard_lost(error, shard, len(rows), advice))
         except Exception as error:
             add_note(error, f"in {self.label}.read, on shard {shard.path}")
             raise
@@ -187,13 +185,10 @@ def _fill_durations(samples: list[Sample]) -> None:
     """Without the index, planning would read the header of every clip in every worker and epoch."""
     wanted = defaultdict(list)
     for sample in samples:
-        if (
-            sample.duration is None
-            and sample.source
-            and not sample._tensors()
-            and (address := address_of(sample.source))
-        ):
-            wanted[os.path.abspath(address[1]) if is_local(address[1]) else address[1]].append(sample)
+        needs_header = sample.duration is None and not sample._tensors()
+        if needs_header and sample.source and (address := address_of(sample.source)):
+            location = address[1]
+            wanted[os.path.abspath(location) if is_local(location) else location].append(sample)
     headers = measure_once(("headers", list(wanted)), (), list(wanted)) if wanted else []
     for own, (seconds, rate) in zip(wanted.values(), headers, strict=True):
         for sample in own:

@@ -78,17 +78,16 @@ def code_hash(
 
 
 def values_of(value: object, depth: int = 0) -> list[object]:
-    """All that an argument holds, lists included, for one that does not change while it is used."""
+    """All that an argument holds, lists included. It is for one that does not change while it is used."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.compare}
     elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, _PRINTED):
         value = vars(value)
-    if depth > _MAX_DEPTH or not isinstance(value, Mapping | list | tuple | set):
-        return list(code_hash(value))
-    items = (
-        value.items() if isinstance(value, Mapping) else sorted(value, key=repr) if isinstance(value, set) else value
-    )
-    return [values_of(item, depth + (not isinstance(value, Mapping))) for item in items]
+    if depth > _MAX_DEPTH or not isinstance(value, Mapping | list | tuple):
+        return list(code_hash(_frozen(value)))
+    if isinstance(value, Mapping):
+        return [(describe(key), values_of(item, depth + 1)) for key, item in value.items()]
+    return [values_of(item, depth + 1) for item in value]
 
 
 def checksum(array: torch.Tensor | np.ndarray) -> int:
@@ -131,7 +130,7 @@ def _settings(value: object, module: str | None, names: _Names) -> list[object]:
 
 
 def _attributes(value: object) -> dict[str, object]:
-    """Without running a property. Of classes and modules only the user's count."""
+    """An object's attributes, found without running a property. Of a library's classes and modules none count."""
     if isinstance(value, types.ModuleType):
         return vars(value) if _is_users(value.__name__) else {}
     cls, found = value if isinstance(value, type) else type(value), {}
@@ -141,20 +140,19 @@ def _attributes(value: object) -> dict[str, object]:
                 found[name] = getattr(value, name, None)
             elif _is_users(base.__module__):
                 found[name] = getattr(item, "fget", None) or getattr(item, "__func__", item)
-    is_instance = not isinstance(value, type | types.FunctionType) and not (
-        isinstance(value, torch.nn.Module) and not found
-    )
-    return found | (getattr(value, "__dict__", {}) if is_instance else {})
+    if isinstance(value, type | types.FunctionType) or (isinstance(value, torch.nn.Module) and not found):
+        return found
+    return found | getattr(value, "__dict__", {})
 
 
 def _names_in(value: object, depth: int = 0) -> _Names:
-    """Those in a callable's code, and in the functions that it may pass its objects on to."""
+    """The names in a callable's code, and in the functions that it may pass its objects on to."""
     if isinstance(value, functools.partial | types.MethodType):
         return _names_in(value.func if isinstance(value, functools.partial) else value.__func__, depth)
     if not isinstance(value, types.FunctionType):
-        is_users = depth == 0 and callable(value) and _is_users(type(value).__module__)
-        methods = vars(type(value)) if is_users else {}
-        return _names_in(methods.get("__call__") or methods.get("forward"), depth) if methods else _Names()
+        methods = vars(type(value)) if _is_users(type(value).__module__) else {}
+        method = methods.get("__call__") or methods.get("forward")
+        return _names_in(method, depth) if method else _Names()
     helpers = [each for each in _referents(value) if isinstance(each, types.FunctionType)] if depth < 2 else []
     own = map(_names_in_code, _codes(value.__code__))
     return functools.reduce(_Names.__or__, [*own, *(_names_in(each, depth + 1) for each in helpers)])
@@ -166,8 +164,8 @@ def _names_in_code(code: types.CodeType) -> _Names:
     read = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str)), *(s.opname for s in steps)}
     written = {step.argval for step in steps if step.opname == "STORE_ATTR"}
     for step, following in itertools.pairwise(steps):  # as in counts["calls"] += 1
-        if isinstance(step.argval, str) and following.opname in ("STORE_SUBSCR", "COPY", "DUP_TOP_TWO"):
-            written |= {step.argval} if step.opname == "LOAD_CONST" else set()
+        if step.opname == "LOAD_CONST" and following.opname in ("STORE_SUBSCR", "COPY", "DUP_TOP_TWO"):
+            written.add(step.argval)
     return _Names(frozenset(read), frozenset(written))
 
 

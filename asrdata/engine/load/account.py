@@ -29,12 +29,15 @@ class RunAccount:
 
     def __init__(self, options: Options) -> None:
         self.account = options.account()
-        """The load stages count in it. Its report is the whole of this worker's."""
-        self._options = options
+        """That of the load stages."""
+        self._options, self._planned = options, Report()
         self._planning, self._loading = _Rate(), _Rate()
-        self._own_planning_failures = 0
         self._added = Counter[int]()
         """By lane, the added samples that no window has been given yet. A mix draws a shard over several windows."""
+
+    @property
+    def report(self) -> Report:
+        return self._planned + self.account.report
 
     def planned(self, window: Window, *, ours: bool) -> None:
         planning, report = window.context.account, window.context.report
@@ -47,14 +50,13 @@ class RunAccount:
         self._added[window.lane] += to_share - window.added
         errors = planning.errors
         if ours:
-            self.account.report += report + Report(added=-to_share)
-            self._own_planning_failures += report._failures
+            self._planned += report + Report(added=-to_share)
             planning.log()
         self._check(errors)
 
     def loaded(self, planned: Planned, delivered: int) -> None:
         report, window, errors = self.account.report, planned.window, self.account.errors
-        self._loading = _Rate(report._failures - self._own_planning_failures, self._loading.rows + len(planned.samples))
+        self._loading = _Rate(report._failures, self._loading.rows + len(planned.samples))
         self.account.log()
         self._check(errors)
         report.delivered += delivered

@@ -88,7 +88,7 @@ class Run:
         self._publish()
 
     def _publish(self) -> None:
-        self._accounts.publish(self._share.account.report, self._share.account.seconds)
+        self._accounts.publish(self._share.report, self._share.account.seconds)
 
     def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
         saved, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
@@ -126,7 +126,7 @@ class Run:
                 account.report.fillers += 1
         self._dropped = 0 if samples else self._dropped + len(planned.samples)
         if self._definition.endless and self._dropped >= _MOST_DROPPED:
-            raise DataError(f"the last {self._dropped:,} samples were all dropped: {account.report}")
+            raise DataError(f"the last {self._dropped:,} samples were all dropped: {self._share.report}")
         return samples
 
     def _fills(self, part: Part) -> bool:

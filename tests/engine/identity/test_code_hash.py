@@ -1,9 +1,17 @@
+import argparse
+import collections
+import dataclasses
 import functools
+import logging
 import re
+import types
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+import asrdata as ad
 from asrdata.engine.identity.code_hash import code_hash
 
 
@@ -45,3 +53,78 @@ def test_a_change_shows_and_nothing_else_does(make):
 
 def test_a_list_that_fills_as_it_runs_does_not_count():
     assert list(code_hash(closing_over([]))) == list(code_hash(closing_over([1])))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float
+
+
+def reading_gain(settings):
+    return lambda sample: sample * settings.gain
+
+
+def passing_on(settings):
+    def scaled(sample, given):
+        return sample * given.gain
+
+    return lambda sample: scaled(sample, settings)
+
+
+def module_with(gain):
+    (module := types.ModuleType("settings_of_the_user")).gain = gain
+    return module
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: reading_gain(argparse.Namespace(gain=n)),
+        lambda n: reading_gain(types.SimpleNamespace(gain=[n, 3])),
+        lambda n: reading_gain(Slotted(n)),
+        lambda n: reading_gain(collections.UserDict(gain=n)),
+        lambda n: reading_gain(type("Settings", (), {"gain": n})),
+        lambda n: reading_gain(module_with(n)),
+        lambda n: passing_on(argparse.Namespace(gain=n)),
+        lambda n: (lambda a: lambda sample: a.audio.gain)(argparse.Namespace(audio=argparse.Namespace(gain=n))),
+        lambda n: (lambda a: lambda sample: dict(**vars(a)))(argparse.Namespace(gain=n)),
+        lambda n: (lambda settings: lambda sample: settings["gain"])({"gain": n}),
+        lambda n: (lambda gains: lambda sample: gains[sample.language])({"en": n}),
+        lambda n: functools.partial(lambda sample, given: given.gain, given=argparse.Namespace(gain=n)),
+        lambda n: Scale([n]),
+        lambda n: closing_over(Path(str(n))),
+        lambda n: closing_over(np.float32(n)),
+        lambda n: closing_over(ad.Decode(8000 * n)),
+    ],
+)
+def test_a_setting_that_the_code_reads_shows(make):
+    assert list(code_hash(make(1))) == list(code_hash(make(1))) != list(code_hash(make(2)))
+
+
+def counting_in(state, counts):
+    def count(sample):
+        state.calls += 1
+        state.seen.append(sample)
+        counts["calls"] += 1
+
+    return count
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: reading_gain(argparse.Namespace(gain=1, epochs=n, rank=n)),
+        lambda n: (lambda settings: lambda sample: settings["gain"])({"gain": 1, "rank": n}),
+        lambda n: counting_in(argparse.Namespace(calls=n, seen=[n]), {"calls": n}),
+    ],
+)
+def test_one_that_it_ignores_or_writes_does_not(make):
+    assert list(code_hash(make(1))) == list(code_hash(make(2)))
+
+
+def test_libraries_add_nothing():
+    def stage(sample):
+        logging.getLogger("mine").info(sample.id)
+        return sample.replace(audio=torch.tanh(sample.audio * np.pi * ad.rng(sample).random()))
+
+    assert len(list(code_hash(stage))) == 1

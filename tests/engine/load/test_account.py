@@ -1,8 +1,10 @@
+import itertools
+
 import pytest
 
 import asrdata as ad
 from tests.corpus import ids, write_tarred
-from tests.engine.simulate import in_memory, run_job
+from tests.engine.simulate import in_memory, run_job, run_rank
 
 
 def failing(is_bad, load):
@@ -76,3 +78,21 @@ def test_a_file_that_the_plan_needs_is_not_skipped_where_another_node_may_have_i
 def test_an_endless_pipeline_that_loads_nothing_gives_up():
     with pytest.raises(ad.DataError, match="all dropped"):
         next(iter(in_memory([500]).then(ad.needs_audio(lambda samples: [])).repeat()))
+
+
+def windows_of(rows):
+    return ad.Pipeline(ad.Sample(str(number), duration=100.0 - number) for number in range(rows)).then(ad.CutWindows(5))
+
+
+def test_no_rank_has_a_negative_count_of_rows_when_rows_are_split():
+    pipeline = windows_of(9).then(ad.Filter(lambda sample: sample.id != "0@1"), ad.BatchBySize(7))
+    reports = [run_rank(pipeline, rank, 8, 2)[1] for rank in range(8)]
+    assert min(report.rows for report in reports) >= 0
+    assert sum(reports, ad.Report()) == ad.Report(delivered=175, filtered={"Filter": 1}, added=167, fillers=1)
+
+
+@pytest.mark.parametrize("pipeline", [windows_of(9), ad.mix([windows_of(9)]).options(window_rows=10)])
+def test_nor_in_the_middle_of_an_epoch(pipeline):
+    rows = [pipeline.report().rows for _ in itertools.islice(pipeline, 176)]
+    assert rows == sorted(rows)
+    assert 0 <= rows[0] < rows[-1] <= 9
