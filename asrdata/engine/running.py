@@ -11,7 +11,7 @@ from asrdata.engine.chain import Link
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.model.account import Account
 from asrdata.model.component import Trait
-from asrdata.model.context import Context, current
+from asrdata.model.context import Context
 from asrdata.model.report import Report
 from asrdata.model.sample import Origin, Sample, Shard, detached
 from asrdata.model.source import Fault
@@ -26,12 +26,18 @@ def run_links(links: Iterable[Link], items: list[Any], context: Context) -> list
     return items
 
 
-def rest_of_shard_lost(error: DataError, shard: Shard, rows_read: int, advice: str) -> Fault:
-    """The fault of a user's reader that raised. A generator dies with its error, so nobody knows what it still had."""
-    if not isinstance(error, StorageError):
-        error.args = (f"{error}. The rest of the shard is lost, after {rows_read:,} row(s). {advice}",)
-        error.reason = f"rest of a shard lost ({error.reason or current().stage})"
-    return Fault(error, f"shard {shard.path}" + (f" line {error.line}" if error.line else ""), rows=0)
+class RestOfShardLost(Fault):
+    """The error that a user's reader raised. A generator dies with it, so nobody knows what the reader still had."""
+
+    def __init__(self, error: DataError, shard: Shard, rows_read: int, advice: str) -> None:
+        super().__init__(error, f"shard {shard.path}" + (f" line {error.line}" if error.line else ""), rows=0)
+        if not isinstance(error, StorageError):
+            error.args = (f"{error}. The rest of the shard is lost, after {rows_read:,} row(s). {advice}",)
+
+    def enter(self, context: Context) -> None:
+        super().enter(context)
+        context.report.notes[f"rest of the shard lost after an error in {context.stage}; see asrdata.Source"] += 1
+        context.report._failures += 1
 
 
 def _run(stage: Stage, items: list[Any], context: Context) -> list[Any]:
@@ -48,7 +54,7 @@ def _run_reader(stage: Stage, shard: Shard, context: Context) -> list[Any]:
         made.extend(stage([shard]))
     except DataError as error:
         advice = "To lose only the bad row, write the reader as an asrdata.Source, and yield the error"
-        rest_of_shard_lost(error, shard, len(made), advice).enter(context)
+        RestOfShardLost(error, shard, len(made), advice).enter(context)
     _check_output(stage, made, Sample | Shard)
     for item in made:
         if isinstance(item, Sample) and item.origin is None:

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from asrdata.engine.identity.code_hash import code_hash, values_of
-from asrdata.engine.running import rest_of_shard_lost
+from asrdata.engine.running import RestOfShardLost
 from asrdata.errors import ConfigError, DataError, add_note, listing
 from asrdata.model.component import FILES, Trait, stored_name
 from asrdata.model.context import current
@@ -117,7 +117,7 @@ class UserSource(Layout):
             current().user_code_runner()(lambda: rows.extend(map(self._checked, self.source.read(shard))))
         except DataError as error:
             advice = "To lose only the bad row, yield the error instead of raising it"
-            rows.append(rest_of_shard_lost(error, shard, len(rows), advice))
+            rows.append(RestOfShardLost(error, shard, len(rows), advice))
         except Exception as error:
             add_note(error, f"in {self.label}.read, on shard {shard.path}")
             raise

@@ -132,7 +132,7 @@ def test_a_reader_that_raises_says_that_the_rest_of_its_shard_is_lost(tmp_path, 
 
     pipeline = ad.shards(tmp_path / "a.txt").then(rows).options(on_error="skip")
     assert ids(pipeline) == ["0", "1", "2"]
-    assert "1 noted: rest of a shard lost (rows)" in str(pipeline.report())
+    assert "1 noted: rest of the shard lost after an error in rows; see asrdata.Source" in str(pipeline.report())
     assert re.search(r"a\.txt: bad row 4\. The rest of the shard is lost, after 3 row.*asrdata\.Source", caplog.text)
 
 

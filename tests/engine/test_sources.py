@@ -237,7 +237,12 @@ def test_a_raised_error_says_that_the_rest_of_the_shard_is_lost():
         list(pipeline)
     pipeline = pipeline.options(on_error="skip")
     assert ids(pipeline) == ["first"]
-    assert pipeline.report().notes == {"rest of a shard lost (Given)": 1}
+    assert pipeline.report().notes == {
+        "Given": 1,
+        "rest of the shard lost after an error in Given; see asrdata.Source": 1,
+    }
+    with pytest.raises(ad.DataError, match="too many errors"):
+        list(ad.Pipeline(Given(list(map(str, range(100))), raising)).options(on_error="skip"))
 
 
 @pytest.mark.parametrize(

@@ -66,21 +66,20 @@ def from_state(saved: object, definition: Definition, *, may_restart: bool = Tru
     for lane, bookmark in bookmarks.items():
         if lane >= position.lanes or bookmark.part >= len(definition.parts) or bookmark.first > position.next_in(lane):
             raise ConfigError(f"the saved state is damaged: its window for lane {lane} does not fit its position")
-    return _after_correction(position, definition) if may_restart and state.revision < definition.revision else position
+    return _after_correction(position, definition, may_restart) if state.revision < definition.revision else position
 
 
-def _after_correction(position: Position, definition: Definition) -> Position:
+def _after_correction(position: Position, definition: Definition, may_restart: bool) -> Position:
     """The position, with each open window that a correction has changed set back to its start."""
     planner, bookmarks = Planner(definition, position), dict(position.bookmarks)
     for lane, saved in position.bookmarks.items():
         if (window := next(planner.epoch(lane, saved), None)) and window.bookmark != saved:
             bookmarks[lane] = window.bookmark._replace(first=position.next_in(lane))
     if bookmarks != position.bookmarks:
-        warnings.warn(
-            "The state was saved by an earlier release, and a correction has since changed this pipeline's batches. "
-            "Its open window starts again, so some samples of this epoch may come twice.",
-            stacklevel=4,
-        )
+        cause = "The state was saved by an earlier release, and a correction has since changed this pipeline's batches."
+        if not may_restart:
+            raise ConfigError(f"{cause} Several workers cannot follow that each alone: go on with set_epoch instead")
+        warnings.warn(f"{cause} Its open window starts again, so some samples may come twice.", stacklevel=4)
     return dataclasses.replace(position, bookmarks=bookmarks)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import asrdata as ad
 from tests.corpus import encode, ids, noise, wav
+from tests.engine.simulate import as_worker
 from tests.layouts import write
 
 
@@ -53,5 +54,7 @@ def test_a_filter_that_was_planned_repeats_its_open_window_and_loses_nothing():
     with pytest.warns(UserWarning, match="open window starts again"):
         loader = resumed(odd_numbers(True), state)
     assert ids(loader) == list(map(str, range(1001, 2000, 2)))
+    with as_worker(0, 2), pytest.raises(ad.ConfigError, match=r"a correction.*set_epoch"):
+        iter(odd_numbers(True)).load_state_dict(state | {"turn": 0, "world_size": 1})
     with pytest.raises(ad.ConfigError, match="not those that were saved"):
         list(resumed(odd_numbers(True), state | {"revision": 1}))
