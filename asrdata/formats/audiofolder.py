@@ -15,9 +15,8 @@ from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import files_named, head_of
+from asrdata.formats.shared.peek import files_named, head_of, several
 from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_rows, parse_row
-from asrdata.formats.shared.splits import several
 from asrdata.formats.shared.table import BadRow, read_named
 from asrdata.model.registry import SOURCES
 from asrdata.model.source import Note

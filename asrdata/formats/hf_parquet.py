@@ -16,9 +16,8 @@ from typing import Any
 
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.shared.peek import files_named
+from asrdata.formats.shared.peek import files_named, one_split
 from asrdata.formats.shared.rows import describe_row
-from asrdata.formats.shared.splits import one_split
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import Origin, RowBlock, Sample

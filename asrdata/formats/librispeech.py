@@ -12,8 +12,7 @@ from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.shared.listing import FolderListing, Listed, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import has
-from asrdata.formats.shared.splits import several
+from asrdata.formats.shared.peek import has, several
 from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named, walk
 from asrdata.storage.patterns import Paths, local_paths

@@ -19,9 +19,8 @@ from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.keyed import KeyedRule
-from asrdata.formats.shared.peek import TAR_NAME, files_named
+from asrdata.formats.shared.peek import TAR_NAME, files_named, one_split
 from asrdata.formats.shared.rows import Described, describe_row
-from asrdata.formats.shared.splits import one_split
 from asrdata.model.registry import SOURCES
 from asrdata.storage.endings import likely_audio
 from asrdata.storage.patterns import Paths, expand_distinct

@@ -16,7 +16,6 @@ from asrdata.formats.shared.join import Matcher, tar_join
 from asrdata.formats.shared.keyed import KeyedRule
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.members import at_last_dot
 from asrdata.formats.shared.peek import one_file
 from asrdata.formats.shared.rows import Described, as_name, as_span, describe_row, json_rows, parse_row
 from asrdata.formats.shared.table import BadRow
@@ -81,9 +80,6 @@ class WenetRule(KeyedRule):
         for tar, line in self.places.items():
             check_allowed(tar, line)
         return super().matcher(tars, survey)
-
-    def split(self, name: str) -> tuple[str, str] | None:
-        return at_last_dot(name)
 
     def describe(self, values: dict[str, Any]) -> Described:
         if "txt" not in values:

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from asrdata.errors import DataError
 from asrdata.formats.lhotse.cuts import OVERHANG, read_cut
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
-from asrdata.formats.shared.members import Member, at_last_dot, groups_of
 from asrdata.formats.shared.rows import numbered, parse_row
-from asrdata.formats.shared.tars import Tar
+from asrdata.formats.shared.tars import Member, Tar
 from asrdata.model.component import FILES
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
@@ -56,7 +55,7 @@ class _Cuts(Matcher):
         return super().describe_loss(lost).replace("row(s)", "cut(s)", 1)
 
     def match(self, tar: Tar) -> Iterator[Row]:
-        groups, strays = groups_of(tar, at_last_dot)
+        groups, strays = tar.groups()
         yield from strays
         audio: defaultdict[str, deque[Member]] = defaultdict(deque)
         for key, parts in groups:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import cast
 
-from cytoolz import groupby, isdistinct
+from cytoolz import get_in, groupby, isdistinct
 from msgspec.structs import replace
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
-from asrdata.errors import DataError
+from asrdata.errors import ConfigError, DataError
 from asrdata.formats.nemo.members import Members, in_another_folder
-from asrdata.formats.nemo.metadata import report_missing_shards
 from asrdata.formats.nemo.pairing import Pairing, UnpairedError
 from asrdata.formats.nemo.rows import RowReader
 from asrdata.formats.shared.join import JoinStage, Matcher, NoMember
@@ -23,9 +25,13 @@ from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.select import is_marked
 from asrdata.storage.files import is_absent
+from asrdata.storage.locations import is_local
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.tar_format import TarError
+from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import Flag, Text
+
+_TAR = re.compile(r"audio_([0-9]+)\.tar")
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class JoinManifest(JoinStage, in_recipes=True):
         if not survey.checking:
             return ManifestMatcher(self, Pairing(manifests, tars))
         pairing = _pair_what_is_there(manifests, tars, survey)
-        report_missing_shards(pairing.tars, survey)
+        _report_missing_shards(pairing.tars, survey)
         return ManifestMatcher(self, pairing)
 
     def match_alone(self, members: list[Sample]) -> Iterator[Row]:
@@ -131,6 +137,25 @@ def _pair_what_is_there(manifests: list[str], tars: list[str], survey: Survey) -
                 survey.found("tar without rows", "no row belongs to it", Origin(tar))
             tars = [*kept, *error.absent]
             settled |= {*spare, *error.absent}
+
+
+def _report_missing_shards(tars: Iterable[str], survey: Survey) -> None:
+    """Report the shards that `metadata.yaml` counts, but that are neither in the folder nor among `tars`.
+
+    Nothing else shows that a tar is gone together with its manifest.
+    """
+    for folder, own in groupby(os.path.dirname, filter(is_local, tars)).items():
+        try:
+            count = get_in(("dataset_config", "num_shards"), read_yaml(os.path.join(folder, "metadata.yaml")))
+        except ConfigError:  # training does not need the file
+            continue
+        names = [*map(os.path.basename, own), *os.listdir(folder or ".")]
+        numbers = {int(match[1]) for match in map(_TAR.match, names) if match}
+        if isinstance(count, int) and 0 < len(numbers) < count:
+            first = next(number for number in itertools.count() if number not in numbers)
+            message = f"metadata.yaml counts {count:,} shards, and the folder has {len(numbers):,}"
+            origin = Origin(os.path.join(folder, f"audio_{first}.tar"))
+            survey.found("missing shard", message, origin, times=count - len(numbers))
 
 
 def _with_member(row: Sample, member: Sample) -> Sample:

@@ -66,8 +66,3 @@ def find_header(
     if at is None:
         return [], opening[min(first_audio, next((n for n, cells in enumerate(rows) if len(cells) != 1), 0)) :]
     return rows[at], opening[at + 1 :]
-
-
-def trimmed(cells: list[str], least: int) -> list[str]:
-    """Without the empty cells that a spreadsheet adds on the right."""
-    return cells[: max(least, next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0))]

@@ -9,27 +9,43 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from cytoolz import partition_all
 
 from asrdata.errors import DataError, StorageError, listing
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
-from asrdata.formats.shared.members import Attachment, Group, fetched, groups_of
 from asrdata.formats.shared.rows import Described, numbered, parse_row
-from asrdata.formats.shared.tars import Tar
+from asrdata.formats.shared.tars import Group, Tar, at_last_dot
 from asrdata.model.component import StoredRepr
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.duration import probe
+from asrdata.storage.blob import Blob, BytesBlob
 from asrdata.storage.endings import RARE_AUDIO_NAME, likely_audio
 from asrdata.storage.folders import short_names
 from asrdata.storage.index import Store, open_index
 from asrdata.storage.lines import MAX_LINE_BYTES
 from asrdata.storage.locations import is_local, is_pipe
-from asrdata.storage.ranges import remote_range
+from asrdata.storage.ranges import fetch, remote_range
 from asrdata.storage.settings import settings
 from asrdata.storage.table import malformed
 from asrdata.storage.tar_format import TarError
 
+_FETCHED_GROUPS = 64
 _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls|id|lang|language|speaker)$")
+
+
+class Attachment(Blob):
+    """A further member, as a field. It is no dataclass, so that a serializer refuses it and does not flatten it."""
+
+    def __init__(self, content: Blob) -> None:
+        self._content = content
+
+    @property
+    def size(self) -> int:
+        return self._content.size
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        return self._content.read(start, size)
 
 
 class _Reading(NamedTuple):
@@ -53,7 +69,8 @@ class KeyedRule(Rule):
         return _Groups(self, tars)
 
     def split(self, name: str) -> tuple[str, str] | None:
-        raise NotImplementedError
+        """A member's key and field, or None if it belongs to no sample."""
+        return at_last_dot(name)
 
     def choose_audio(self, fields: list[str]) -> list[str]:
         return [fields[number] for number in likely_audio([f".{field}" for field in fields])]
@@ -76,7 +93,7 @@ class _Groups(Matcher):
         self._rule, self.tars, self._names = rule, tars, short_names(tars)
 
     def match(self, tar: Tar) -> Iterator[Row]:
-        (groups, strays), seen = groups_of(tar, self._rule.split), Counter[str]()
+        (groups, strays), seen = tar.groups(self._rule.split), Counter[str]()
         yield from strays
         if tar.damage and groups:
             yield self._cut_group(tar.path, tar.damage, groups)
@@ -113,7 +130,7 @@ class _Groups(Matcher):
             return map(self._read, groups)
 
         def build(store: Store, work: Path) -> dict[str, Any]:
-            return {"readings": list(map(self._read, fetched(groups) if by_ranges else groups))}
+            return {"readings": list(map(self._read, _fetched(groups) if by_ranges else groups))}
 
         sizes = sum(member.content.size for group in groups for member in group.members)
         fields = {member.field for group in groups for member in group.members}
@@ -158,3 +175,12 @@ class _Groups(Matcher):
                 texts[field] = content.read().decode("utf-8-sig").rstrip("\r\n")
         number = fields.index(audio[0])
         return _Reading(number, unread, *self._rule.describe(values | texts), *probe(group.members[number].content))
+
+
+def _fetched(groups: list[Group]) -> Iterator[Group]:
+    """The groups of a remote tar in memory, a few at a time, since a request for each member would be slow."""
+    for some in partition_all(_FETCHED_GROUPS, groups):
+        held = fetch(filter(None, (remote_range(member.content) for group in some for member in group.members)))
+        for key, members in some:
+            contents = (BytesBlob(held[at]) if (at := remote_range(each.content)) else each.content for each in members)
+            yield Group(key, [each._replace(content=content) for each, content in zip(members, contents, strict=True)])

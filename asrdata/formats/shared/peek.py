@@ -1,14 +1,18 @@
-"""Quick looks into files and folders that may be huge, by which layouts are recognised."""
+"""Finding the files of a corpus, in folders that may be huge. Splits such as train and dev are never joined."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import re
+import warnings
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from asrdata.formats.shared.splits import several
+from cytoolz import groupby
+
+from asrdata.errors import ConfigError, listing
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.patterns import in_number_order
 
@@ -16,6 +20,7 @@ JSON_NAME = re.compile(r"\.jsonl?(\.gz)?$", re.I)
 TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
+_NUMBERING = re.compile(r"([0-9]+)(?:-of-([0-9]+)(?:-[0-9a-f]+)?)?(?=(\.[a-z]\w*)+$)", re.I)
 
 
 def head_of(file: Path) -> bytes:
@@ -45,3 +50,20 @@ def one_file(path: Path, name: re.Pattern[str], sign: bytes) -> Path | None:
     if len(found) > 1:
         raise several(path, (file.name for file in found))
     return found[0] if found else None
+
+
+def several(folder: object, choices: Iterable[object]) -> ConfigError:
+    return ConfigError(f"{folder} holds several corpora; name one of {listing(map(str, choices), 20)}")
+
+
+def one_split(folder: str, names: list[str]) -> list[str]:
+    """The paths of the shards in a folder, which may differ only in their numbers. Missing numbers are warned of."""
+    names = in_number_order(names)
+    if len(splits := groupby(lambda name: _NUMBERING.sub("*", name), names)) > 1:
+        raise several(folder, splits)
+    found = [match for match in map(_NUMBERING.search, names) if match]
+    if found and (found[0][2] or any(match[1].startswith("0") for match in found)):  # else they may be hours or years
+        numbers = [int(match[1]) for match in found]
+        if (total := int(found[0][2] or max(numbers) - min(numbers) + 1)) > len(names):
+            warnings.warn(f"{folder} has only {len(names):,} of the {total:,} files {next(iter(splits))}", stacklevel=2)
+    return [os.path.join(folder, name) for name in names]

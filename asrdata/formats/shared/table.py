@@ -12,20 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.shared.header import (
-    NAME_HEADINGS,
-    OPENING_LINES,
-    TEXT_HEADINGS,
-    find_header,
-    heading,
-    records_of,
-    trimmed,
-)
-from asrdata.storage.table import (
-    check_encoding,
-    malformed,
-    read_text,
-)
+from asrdata.formats.shared.header import NAME_HEADINGS, OPENING_LINES, TEXT_HEADINGS, find_header, heading, records_of
+from asrdata.storage.table import check_encoding, malformed, read_text
 from asrdata.validation import Checked, Flag, check_integer, check_text
 
 Column = str | int | None
@@ -101,16 +89,21 @@ def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[t
         opening = (cells for _, cells in itertools.islice(records, OPENING_LINES) if isinstance(cells, list))
         if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
             raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
-        names = list(map(heading, trimmed(header, 0)))
+        names = list(map(heading, _trimmed(header, 0)))
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise DataError(f"{location} has several columns called {listing(repeated)}")
         for number, cells in records:
             if isinstance(cells, DataError):
                 yield number, cells
-            elif len(trimmed(cells, 0)) > len(names):
+            elif len(_trimmed(cells, 0)) > len(names):
                 yield number, _too_many(len(cells), len(names), separator)
             elif cells != header:
                 yield number, dict(zip(names, cells, strict=False))
+
+
+def _trimmed(cells: list[str], least: int) -> list[str]:
+    """The cells without the empty ones that a spreadsheet adds on the right, but at least `least` of them."""
+    return cells[: max(least, next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0))]
 
 
 def _too_many(cells: int, expected: int, separator: str) -> DataError:
@@ -123,7 +116,7 @@ class _Columns:
         self, location: str, header: list[str], first: list[list[str]], separator: str, format: TableFormat
     ) -> None:
         """`first` holds the opening rows, which show the table's shape."""
-        headings = trimmed(header, 0)
+        headings = _trimmed(header, 0)
         self._separator, self._known = separator, [heading(each) for each in headings]
         self._name = self._find(format.name_column, NAME_HEADINGS, 0)
         self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
@@ -131,11 +124,11 @@ class _Columns:
         self._needed = max(self._name, self._text, self._duration or 0) + 1
         if format.text_column is None:
             self._check_text_column(location, headings, first)
-        shortest = 0 if format.text_column is None else min((len(trimmed(cells, 0)) for cells in first), default=0)
+        shortest = 0 if format.text_column is None else min((len(_trimmed(cells, 0)) for cells in first), default=0)
         self._width = len(headings) or max(self._needed, shortest)
         # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
         shape = [header] if header else first if len(first) > 1 else []
-        self._padding = min((len(cells) - len(trimmed(cells, self._width)) for cells in shape), default=0)
+        self._padding = min((len(cells) - len(_trimmed(cells, self._width)) for cells in shape), default=0)
         own = self._name, self._text, self._duration
         self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
 
@@ -147,7 +140,7 @@ class _Columns:
         if len(cells) > self._width:
             if self._separator == "\t" and self._text == self._width - 1:
                 cells = [*cells[: self._text], "\t".join(cells[self._text :])]
-            elif len(cells := trimmed(cells, self._width)) > self._width:
+            elif len(cells := _trimmed(cells, self._width)) > self._width:
                 raise _too_many(len(cells), self._width, self._separator)
         if len(cells) < self._needed or not cells[self._name].strip():
             raise malformed(
@@ -164,7 +157,7 @@ class _Columns:
             if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
                 raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
             return
-        wide = len(first) > 1 and all(len(trimmed(row, 0)) > 2 for row in first)
+        wide = len(first) > 1 and all(len(_trimmed(row, 0)) > 2 for row in first)
         if wide and (self._separator != "\t" or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
             raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
 

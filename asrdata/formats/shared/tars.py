@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import Context, current
 from asrdata.model.sample import Origin, Sample, Shard
-from asrdata.model.source import Layout, Remark, Row, Survey, Wrapper
+from asrdata.model.source import Layout, Note, Remark, Row, Survey, Wrapper
 from asrdata.model.stage import Stage
 from asrdata.storage.blob import Blob
 from asrdata.storage.files import require_files
@@ -41,6 +41,22 @@ class ShardFiles(Layout):
 
     def count_rows(self) -> None:
         return None
+
+
+class Member(NamedTuple):
+    field: str
+    name: str
+    content: Blob
+
+
+class Group(NamedTuple):
+    key: str
+    members: list[Member]
+
+
+def at_last_dot(name: str) -> tuple[str, str] | None:
+    key, _, field = name.rpartition(".")
+    return (key, field.lower()) if key and "/" not in field else None
 
 
 class Tar(NamedTuple):
@@ -78,6 +94,19 @@ class Tar(NamedTuple):
         if self.staged is not None:
             return self.staged
         return [Sample(name, origin=Origin(self.path, name), source=content) for name, content in self.members]
+
+    def groups(self, split: Callable[[str], tuple[str, str] | None] = at_last_dot) -> tuple[list[Group], list[Note]]:
+        """The runs of members that have one key, and a note for each member that has none."""
+        groups: list[Group] = []
+        strays = []
+        for name, content in self.members:
+            if (parts := split(name)) is None:
+                strays.append(Note("member without a key", Origin(self.path, name)))
+                continue
+            if not groups or groups[-1].key != parts[0]:
+                groups.append(Group(parts[0], []))
+            groups[-1].members.append(Member(parts[1], name, content))
+        return groups, strays
 
 
 @dataclass
