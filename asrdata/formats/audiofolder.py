@@ -108,10 +108,7 @@ class _Metadata(Listing):
     encoding: str
 
     stored_name = "_Metadata"
-
-    @property
-    def audio_folder(self) -> str:
-        return self.folder
+    covers_folder = True
 
     def audio_files(self) -> Iterable[str]:
         return filter(self._belongs, super().audio_files())
@@ -163,10 +160,7 @@ def _pop_name(row: dict[str, Any]) -> str:
 @dataclass(frozen=True)
 class _Bare(FolderListing):
     stored_name = "_Bare"
-
-    @property
-    def audio_folder(self) -> str:
-        return self.path
+    covers_folder = True
 
     def rows(self, database: sqlite3.Connection) -> Listed:
         for name in self.audio_files():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sqlite3
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrdata.engine import Pipeline
-from asrdata.errors import ConfigError, DataError
+from asrdata.errors import ConfigError
 from asrdata.formats.shared.listing import Listed, Listing, Lookup, Utterance
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.peek import head_of
-from asrdata.formats.shared.rows import as_seconds, describe_row
+from asrdata.formats.shared.rows import as_float, describe_row
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
 from asrdata.model.registry import SOURCES
 from asrdata.storage.locations import beside
@@ -80,20 +81,13 @@ class _Split(Listing):
         milliseconds = Lookup(database)
         for row in read_table(self.files[1], TableFormat(name_column=0, text_column=1)) if self.has_durations else ():
             if not isinstance(row, BadRow):
-                milliseconds.add(row.name, row.line, row.text)
+                milliseconds.add(row.name, value=row.text)
         for row in read_table(self.path, self.format):
             if isinstance(row, BadRow):
                 yield row
                 continue
             _, language, fields = describe_row(row.fields | {"sentence": row.text}, "sentence")
             name = row.name if "." in row.name else f"{row.name}.mp3"  # the first releases left it out
-            duration = _seconds(milliseconds.get(name))
+            seconds = as_float(milliseconds.get(name)) / 1000
+            duration = seconds if 0 < seconds < math.inf else None  # None has the clip's header read
             yield Utterance(row.line, row.name, name, unescaped(row.text), fields, language, duration=duration)
-
-
-def _seconds(stated: tuple[int, str] | None) -> float | None:
-    """Where the table of durations fails, the clip's header is read."""
-    try:
-        return as_seconds("duration", stated and stated[1]) / 1000 or None
-    except DataError:
-        return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +23,11 @@ from asrdata.formats import (
     webdataset,
     wenet,
 )
-from asrdata.formats.shared.peek import matches
+from asrdata.formats.shared.peek import Recogniser, matches
 from asrdata.model.registry import SOURCES
 from asrdata.validation import check_path
 
-_LAYOUTS: dict[str, Callable[[Path], Pipeline | None]] = {
+_LAYOUTS: dict[str, Recogniser] = {
     "NeMo tars: audio_*.tar with sharded_manifests/ or tarred_audio_manifest.json, also in bucket*/": (
         nemo.recognise_tarred
     ),

@@ -8,7 +8,6 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ import torch
 from asrdata.engine import Pipeline
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import TABLE_NAME, one_file
+from asrdata.formats.shared.peek import TABLE_NAME, file_recogniser
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
@@ -47,14 +46,8 @@ def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26
     return Pipeline(FeatureCache(os.path.expanduser(path), num_coefficients, context))
 
 
-def recognise_csv(path: Path) -> Pipeline | None:
-    file = one_file(path, TABLE_NAME, rb"wav[ _-]filename")
-    return deepspeech_csv(file) if file else None
-
-
-def recognise_cache(path: Path) -> Pipeline | None:
-    file = one_file(path, re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF")
-    return deepspeech_cache(file) if file else None
+recognise_csv = file_recogniser(deepspeech_csv, TABLE_NAME, rb"wav[ _-]filename")
+recognise_cache = file_recogniser(deepspeech_cache, re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF")
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class _Folder(FolderListing):
 
     def _joined(self, tables: dict[str, Lookup], main: str, line: int, key: str, value: str) -> Utterance | BadRow:
         def look(name: str, key: str) -> str | None:
-            return found[1] if name in tables and (found := tables[name].get(key)) else None
+            return tables[name].get(key) if name in tables else None
 
         file, text, offset, duration = self.names.index(main), look("text", key), None, None
         try:

@@ -44,10 +44,7 @@ class _Subset(FolderListing):
     encoding: str
 
     stored_name = "_Subset"
-
-    @property
-    def audio_folder(self) -> str:
-        return self.path
+    covers_folder = True
 
     def rows(self, database: sqlite3.Connection) -> Listed:
         for file, name in enumerate(self.names):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import sqlite3
 from dataclasses import dataclass
-from pathlib import Path
 
 from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.header import NAME_HEADINGS, heading
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import METADATA_CSV, one_file
+from asrdata.formats.shared.peek import METADATA_CSV, file_recogniser
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named
@@ -29,9 +28,7 @@ def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
     return loose((_Metadata(table, encoding) for table in tables), encoding)
 
 
-def recognise(path: Path) -> Pipeline | None:
-    file = one_file(path, METADATA_CSV, rb"(?m)^[^|,\t\n]+\|")
-    return ljspeech(file) if file else None
+recognise = file_recogniser(ljspeech, METADATA_CSV, rb"(?m)^[^|,\t\n]+\|")
 
 
 @dataclass(frozen=True)
@@ -39,14 +36,11 @@ class _Metadata(Listing):
     encoding: str
 
     stored_name = "_Metadata"
+    covers_folder = True
 
     @property
     def folder(self) -> str:
         return wavs if os.path.isdir(wavs := beside(self.path) + "wavs/") else beside(self.path)
-
-    @property
-    def audio_folder(self) -> str:
-        return self.folder
 
     def rows(self, database: sqlite3.Connection) -> Listed:
         """It is no CSV: quotes are text, and many are left open."""

@@ -7,7 +7,6 @@ import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from asrdata.engine import Pipeline
@@ -16,7 +15,7 @@ from asrdata.formats.shared.join import Matcher, tar_join
 from asrdata.formats.shared.keyed import KeyedRule
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import one_file
+from asrdata.formats.shared.peek import file_recogniser
 from asrdata.formats.shared.rows import Described, as_name, as_span, describe_row, json_rows, parse_row
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.component import FILES
@@ -45,9 +44,7 @@ def wenet(path: Paths) -> Pipeline:
     return Pipeline(tar_join(places, WenetRule(places)))
 
 
-def recognise(path: Path) -> Pipeline | None:
-    file = one_file(path, re.compile(r"\.list$"), rb'"wav"\s*:|\.tar\b')
-    return wenet(file) if file else None
+recognise = file_recogniser(wenet, re.compile(r"\.list$"), rb'"wav"\s*:|\.tar\b')
 
 
 def _is_raw(path: str) -> bool:

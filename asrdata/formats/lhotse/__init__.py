@@ -13,7 +13,7 @@ from asrdata.formats.lhotse.cuts import CutList
 from asrdata.formats.lhotse.shar import SharRule
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import JSON_NAME, files_named, has, head_of, one_file
+from asrdata.formats.shared.peek import JSON_NAME, file_recogniser, files_named, has, head_of
 from asrdata.model.registry import SOURCES
 from asrdata.stages.select import SkipMarked
 from asrdata.storage.locations import is_http, is_local, is_pipe
@@ -49,9 +49,7 @@ def lhotse_shar(path: Paths, tars: Paths | None = None) -> Pipeline:
     return Pipeline(tar_join(recordings, SharRule(manifests))).then(SkipMarked())
 
 
-def recognise_cuts(path: Path) -> Pipeline | None:
-    file = one_file(path, JSON_NAME, rb'"supervisions"\s*:')
-    return lhotse_cuts(file) if file else None
+recognise_cuts = file_recogniser(lhotse_cuts, JSON_NAME, rb'"supervisions"\s*:')
 
 
 def recognise_shar(path: Path) -> Pipeline | None:

@@ -42,6 +42,8 @@ class SharRule(Rule):
 
 
 class _Cuts(Matcher):
+    row_noun = "cut"
+
     def __init__(self, manifests: Mapping[str, tuple[str, ...]]) -> None:
         self._manifests, self.tars, self._prefixes = manifests, list(manifests), relative_folders(manifests)
         self._first_rows: dict[str, int] = {}
@@ -50,9 +52,6 @@ class _Cuts(Matcher):
         counts = count_rows([files[0] for files in self._manifests.values()])
         self._first_rows = dict(zip(self.tars, itertools.accumulate(counts, initial=0), strict=False))
         return sum(counts)
-
-    def describe_loss(self, lost: list[Sample]) -> str:
-        return super().describe_loss(lost).replace("row(s)", "cut(s)", 1)
 
     def match(self, tar: Tar) -> Iterator[Row]:
         groups, strays = tar.groups()
@@ -80,9 +79,8 @@ class _Cuts(Matcher):
                 yield sample
             else:
                 sample.origin = origin
-                yield NoMember(
-                    DataError(f"the tar has no audio for {sample_id!r}", reason="row without a member"), sample
-                )
+                missing = DataError(f"the tar has no audio for {sample_id!r}", reason="row without a member")
+                yield NoMember(missing, sample)
         for part in (part for parts in audio.values() for part in parts if part.field != "nodata"):
             yield Note("member without a row", Origin(tar.path, part.name))
 

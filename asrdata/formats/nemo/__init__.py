@@ -9,7 +9,7 @@ from asrdata.engine import Pipeline
 from asrdata.formats.nemo.join import JoinManifest
 from asrdata.formats.nemo.plain import PlainManifests
 from asrdata.formats.shared.join import tar_join
-from asrdata.formats.shared.peek import JSON_NAME, head_of, matches, one_file
+from asrdata.formats.shared.peek import JSON_NAME, file_recogniser, head_of, matches
 from asrdata.model.registry import SOURCES
 from asrdata.stages.select import SkipMarked
 from asrdata.storage.patterns import Paths, expand_distinct
@@ -33,9 +33,7 @@ def nemo_tarred(
     return Pipeline(source).then(SkipMarked())
 
 
-def recognise_plain(path: Path) -> Pipeline | None:
-    file = one_file(path, JSON_NAME, _ROW)
-    return nemo(file) if file else None
+recognise_plain = file_recogniser(nemo, JSON_NAME, _ROW)
 
 
 def recognise_tarred(path: Path) -> Pipeline | None:

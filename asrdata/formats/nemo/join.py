@@ -19,7 +19,7 @@ from asrdata.formats.nemo.members import Members, in_another_folder
 from asrdata.formats.nemo.pairing import Pairing, UnpairedError
 from asrdata.formats.nemo.rows import RowReader
 from asrdata.formats.shared.join import JoinStage, Matcher, NoMember
-from asrdata.formats.shared.tars import Tar
+from asrdata.formats.shared.tars import Tar, name_of
 from asrdata.model.component import FILES
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
@@ -80,10 +80,9 @@ class ManifestMatcher(Matcher):
     def match(self, tar: Tar) -> Iterator[Row]:
         rule, manifest = self._rule, self.pairing.manifest_of(tar.path)
         prefix = self.pairing.id_prefixes[tar.path]
+        reader = RowReader(manifest, rule.text_field, rule.lang_field, tar.path or None, prefix)
         with closing(self.pairing.lines_of(tar.path)) as lines:
-            rows = yield from RowReader(manifest, rule.text_field, rule.lang_field, tar.path or None, prefix).read(
-                lines
-            )
+            rows = yield from reader.read(lines)
         names = [name for name, _ in tar.members]
         is_one_for_one = names == [row.origin and row.origin.member for row in rows] and isdistinct(names)
         if is_one_for_one and tar.staged is None:  # as it mostly is, and then nothing needs looking up
@@ -97,16 +96,16 @@ class ManifestMatcher(Matcher):
         names, members = [name for name, _ in tar.members], tar.samples()
         if isinstance(tar.damage, TarError) and tar.damage.member:
             names.append(tar.damage.member)  # so that its rows do not fall back on another member
-        index = Members(names, map(_name, rows))
+        index = Members(names, map(name_of, rows))
         rows_of: list[list[Sample]] = [[] for _ in range(len(members) + 1)]
         unmatched = []
         for row in rows:
             try:
-                rows_of[number := index.find(_name(row))].append(row)
+                rows_of[number := index.find(name_of(row))].append(row)
             except DataError as error:
                 unmatched.append(NoMember(error, row))
             else:
-                if in_another_folder(_name(row), names[number]):
+                if in_another_folder(name_of(row), names[number]):
                     yield Note("row matched to a member in another folder", row)
         unmatched[:0] = (NoMember(DataError("its member is cut"), row) for row in rows_of.pop())
         yield from (each for each in unmatched if not is_marked(each.where.fields))
@@ -159,7 +158,7 @@ def _report_missing_shards(tars: Iterable[str], survey: Survey) -> None:
 
 
 def _with_member(row: Sample, member: Sample) -> Sample:
-    if row.origin and row.origin.member != (name := _name(member)):
+    if row.origin and row.origin.member != (name := name_of(member)):
         row.origin = replace(row.origin, member=name)
     row.source = member.source
     if member.fields:
@@ -171,7 +170,3 @@ def _disagree_on_length(rows: list[Sample]) -> bool:
     """The trace that NeMo's converter leaves when it flattens `a/b.wav` and `a_b.wav` into one member."""
     durations = [row.duration for row in rows if row.offset is None and row.duration is not None]
     return bool(durations) and max(durations) - min(durations) > WHOLE_FILE_SLACK
-
-
-def _name(sample: Sample) -> str:
-    return (sample.origin and sample.origin.member) or sample.id

@@ -5,20 +5,29 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections import Counter
-from collections.abc import Generator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-from cytoolz import groupby, isdistinct
+from cytoolz import concat, groupby, isdistinct, partition_all
 
-from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.nemo.rows import Lines, read_manifest
-from asrdata.formats.nemo.whole import whole_manifest
+from asrdata.errors import ConfigError, DataError, encodable, listing
+from asrdata.formats.nemo.rows import Lines, read_manifest, whole_number
+from asrdata.formats.shared.rows import parse_row
+from asrdata.storage.files import per_file
+from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.line_index import count_rows
+from asrdata.storage.lines import read_rows
 from asrdata.storage.locations import folder_of, nominal_path, relative_folders
 
 _AFTER_UNDERSCORE = re.compile(r".*_([0-9]+)", re.S)
 _LAST_NUMBER = re.compile(r".*(?<![0-9])([0-9]+)", re.S)
 _VERSIONED = re.compile(r"_version_[0-9]+")
+_ROWS_AT_A_TIME = 50_000
+
+_Entry = tuple[int, int, bytes]
+"""A row's number, its line's number, and its content."""
 
 
 class UnpairedError(ConfigError):
@@ -66,7 +75,9 @@ class Pairing:
         if owner is None:
             yield from read_manifest(manifest, first)
         else:
-            rows, numbers, contents = whole_manifest(manifest).rows_of(owner)
+            index = _rows_by_shard(manifest)
+            blocks = index.blocks(index.block(index.summary["shards"][str(owner)]))
+            rows, numbers, contents = (list(concat(column)) for column in zip(*blocks, strict=True))
             yield Lines([None if first is None else first + row for row in rows], numbers, contents)
 
     def _pair_by_name(self, manifests: Sequence[str], tars: Sequence[str]) -> None:
@@ -78,11 +89,12 @@ class Pairing:
         if len(tars) == 1 and shard_id(tars[0]) in (None, shard_id(manifest)):
             self._rows_of[tars[0]] = manifest, None
             return
-        whole, tar_of = whole_manifest(manifest), _by_id(tars)
-        if whole.fault and not set(tar_of) <= whole.ids and (whole.ids or len(tars) > 1):
-            raise DataError(whole.fault)
-        if whole.ids:
-            self._require_same_ids(whole.ids, tar_of, manifest, _template(tars[0]))
+        summary, tar_of = _rows_by_shard(manifest).summary, _by_id(tars)
+        ids = set(map(int, summary["shards"]))
+        if summary["fault"] and not set(tar_of) <= ids and (ids or len(tars) > 1):
+            raise DataError(summary["fault"])
+        if ids:
+            self._require_same_ids(ids, tar_of, manifest, _template(tars[0]))
             self._rows_of |= {tar: (manifest, number) for number, tar in tar_of.items()}
         elif shard_id(manifest) is not None:
             self._pair_by_name([manifest], tars)
@@ -153,3 +165,40 @@ def _by_id(paths: Sequence[str]) -> dict[int, str]:
         if by_id.setdefault(number, path) != path:
             raise ConfigError(f"{by_id[number]} and {path} have the same shard id, {number}")
     return by_id
+
+
+@per_file
+def _rows_by_shard(path: str) -> Index:
+    """The index of one manifest for all shards. Its rows may lie in any order, so they are sorted by shard once.
+
+    The summary's `fault` is the first malformed row, which may be why a shard seems to have none.
+    """
+
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        blocks: dict[int, list[int]] = defaultdict(list)
+        faults: list[str] = []
+        for some in partition_all(_ROWS_AT_A_TIME, _with_owners(path, faults)):
+            entries: dict[int, list[_Entry]] = defaultdict(list)
+            for owner, entry in some:
+                entries[owner].append(entry)
+            for owner, own in entries.items():
+                blocks[owner].append(store(list(zip(*own, strict=True))))
+        return {"shards": {str(owner): store(own) for owner, own in blocks.items()}, "fault": next(iter(faults), None)}
+
+    return open_index("whole manifest", [path], (), build)
+
+
+def _with_owners(path: str, faults: list[str]) -> Iterator[tuple[int, _Entry]]:
+    """Each row with its `shard_id`. A row with no valid one goes to its neighbour's shard, which then reports it."""
+    owner, waiting = None, []
+    for row, (number, _, line) in enumerate(read_rows(path)):
+        try:
+            stated = whole_number(parse_row(line), "shard_id")
+        except DataError as error:
+            stated = None
+            if not faults:
+                faults.append(encodable(f"{path} line {number}: {error}"))
+        waiting.append((row, number, line))
+        if (owner := owner if stated is None else stated) is not None:
+            yield from ((owner, entry) for entry in waiting)
+            waiting.clear()

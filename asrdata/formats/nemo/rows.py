@@ -12,12 +12,12 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from asrdata.errors import DataError, listing
-from asrdata.formats.shared.rows import numbered, parse_row, respelt_keys, utf8_text
+from asrdata.formats.shared.rows import as_float, as_text, numbered, parse_row, prefixed, respelt_keys, utf8_text
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Remark
 from asrdata.stages.select import is_marked
 from asrdata.storage.lines import Block, read_lines, row_runs
-from asrdata.storage.locations import beside, is_local
+from asrdata.storage.locations import beside
 from asrdata.storage.sources import locate
 from asrdata.storage.table import malformed
 
@@ -140,7 +140,7 @@ class RowReader:
         yield Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
 
     def _id(self, name: str, offset: float | None, duration: float | None) -> str:
-        name = self.id_prefix + name if self.id_prefix and name[0] != "/" and is_local(name) else name
+        name = prefixed(self.id_prefix, name)
         if offset is None:
             return name
         return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
@@ -168,18 +168,12 @@ def _pop_name(row: JsonRow) -> str:
 def _number(key: str, value: Any) -> float | None:
     if value is None or value == "":
         return None
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise malformed(f"{key} is {value!r:.80}, not a number") from None
-    if not 0 <= number <= MAX_NUMBER:
+    if not 0 <= (number := as_float(value)) <= MAX_NUMBER:
         raise malformed(f"{key} is {value!r:.80}, not a number from 0 to {MAX_NUMBER:,.0f}")
     return number
 
 
 def _text(key: str, value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    if type(value) is int or (type(value) is float and math.isfinite(value)):
-        return str(value)
-    raise malformed(f"{key} is {value!r:.80}, not text")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise malformed(f"{key} is {value}, not text")
+    return as_text(key, value)

@@ -26,15 +26,9 @@ _MAX_DEPTH = 20
 _TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
 _PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
 _LHOTSE_KEYS = {
-    "input_cfg",
-    "cuts_path",
-    "shar_path",
-    "batch_duration",
-    "use_bucketing",
-    "bucket_duration_bins",
-    "shard_seed",
+    "input_cfg", "cuts_path", "shar_path", "batch_duration", "use_bucketing", "bucket_duration_bins", "shard_seed",
     "extra_fields",
-}
+}  # fmt: skip
 
 
 class _Place(NamedTuple):
@@ -73,7 +67,9 @@ class Sources:
         inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
         place = _Place(above.file, inherited, above.depth + 1)
         pipeline = self._group(entry["input_cfg"], place) if "input_cfg" in entry else self._manifests(entry, place)
-        pipeline = pipeline.then(*(self._extra_field(field, place) for field in _listed(entry, "extra_fields")))
+        if not isinstance(fields := entry.get("extra_fields", []), list):
+            raise ConfigError("extra_fields must be a list")
+        pipeline = pipeline.then(*(self._extra_field(field, place) for field in fields))
         return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
 
     def _group(self, entries: Any, place: _Place) -> Pipeline:
@@ -90,9 +86,7 @@ class Sources:
         entries = [
             checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
         ]
-        weights = [entry["weight"] for entry in entries if "weight" in entry]
-        if 0 < len(weights) < len(entries):
-            raise ConfigError("in one input_cfg list, either every source has a weight or none has")
+        weights = _weights(entries, "one input_cfg list", "source")
         if all(entry.get("force_finite") for entry in entries) and place.depth == 1:
             self._finite = True
         if not self._finite and any(entry.get("force_finite") for entry in entries):
@@ -111,9 +105,7 @@ class Sources:
             return self._corpus(manifests, tars, place)
         if tars is not None and not (isinstance(tars, list) and len(tars) == len(manifests)):
             raise ConfigError(f"tarred_audio_filepaths must list {len(manifests)} buckets, as manifest_filepath does")
-        weights = [item[1] for item in manifests if _has_weight(item)]
-        if 0 < len(weights) < len(manifests):
-            raise ConfigError("in manifest_filepath, either every bucket has a weight or none has")
+        weights = _weights(manifests, "manifest_filepath", "bucket")
         pairs = zip(manifests, tars or [None] * len(manifests), strict=True)
         buckets = [self._corpus(item[:1] if weights else item, item_tars, place) for item, item_tars in pairs]
         return self._together(buckets, weights or "examples")
@@ -139,9 +131,7 @@ class Sources:
             return self._finished(lhotse_shar(*(self._paths(path[key], place) for key in ("cuts", "recording"))), place)
         if not isinstance(path, list):
             return self._finished(lhotse_shar(self._paths(path, place)), place)
-        weights = [item[1] for item in path if _has_weight(item)]
-        if 0 < len(weights) < len(path):
-            raise ConfigError("in shar_path, either every folder has a weight or none has")
+        weights = _weights(path, "shar_path", "folder")
         return self._together([self._shar(item[0] if weights else item, place) for item in path], weights or "examples")
 
     def _finished(self, corpus: Pipeline, place: _Place) -> Pipeline:
@@ -191,14 +181,17 @@ def _has_weight(bucket: Any) -> bool:
     return isinstance(bucket, list) and len(bucket) == 2 and not isinstance(bucket[1], str)
 
 
+def _weights(items: list[Any], where: str, noun: str) -> list[Any]:
+    """The weights of a list of `input_cfg` entries, or of `[path, weight]` pairs. Empty if there are none."""
+    weights = [item[1] for item in items if _has_weight(item)]
+    weights += [item["weight"] for item in items if isinstance(item, dict) and "weight" in item]
+    if 0 < len(weights) < len(items):
+        raise ConfigError(f"in {where}, either every {noun} has a weight or none has")
+    return weights
+
+
 def _exists(pattern: str) -> bool:
     try:
         return os.path.exists(expand_shards(pattern)[0])
     except ConfigError:  # a glob with no match
         return False
-
-
-def _listed(entry: Config, key: str) -> list[Any]:
-    if not isinstance(value := entry.get(key, []), list):
-        raise ConfigError(f"{key} must be a list")
-    return value

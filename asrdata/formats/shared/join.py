@@ -34,13 +34,14 @@ class Matcher:
     tars: list[str]
     """The tars to read. A check may leave out those that are missing, and add those that only rows name."""
     indexes_shards = False
+    row_noun = "row"
 
     def match(self, tar: Tar) -> Iterable[Row]:
         """A sample for each row that has a member, a `NoMember` for each that has none, and other remarks."""
         raise NotImplementedError
 
     def describe_loss(self, lost: list[Sample]) -> str:
-        return f"{len(lost):,} row(s) lost their audio, such as that of {place(lost[0])}"
+        return f"{len(lost):,} {self.row_noun}(s) lost their audio, such as that of {place(lost[0])}"
 
     def count_rows(self) -> int | None:
         return None

@@ -44,6 +44,8 @@ class Listing:
 
     searches: ClassVar[bool] = False
     """Whether its relative paths may start elsewhere than at `folder`."""
+    covers_folder: ClassVar[bool] = False
+    """Whether every audio file in `folder` should have a row."""
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -54,19 +56,14 @@ class Listing:
     def folder(self) -> str:
         return beside(self.path)
 
-    @property
-    def audio_folder(self) -> str | None:
-        """A folder in which every audio file should have a row."""
-        return None
-
     def rows(self, database: sqlite3.Connection) -> Listed:
         """`database` is for the `Lookup`s of a join."""
         raise NotImplementedError
 
     def audio_files(self) -> Iterable[str]:
-        """The audio files in `audio_folder`, relative to it."""
-        folder = self.audio_folder
-        return filter(AUDIO_NAME.search, walk(folder or ".")) if folder is not None and is_local(folder) else ()
+        """The audio files that should have a row, relative to `folder`."""
+        folder = self.folder
+        return filter(AUDIO_NAME.search, walk(folder or ".")) if self.covers_folder and is_local(folder) else ()
 
     def audio_checksum(self, *, with_rare: bool = True) -> int:
         """A checksum of the audio files' names. It walks the folder, so workers get it from the main process."""
@@ -106,19 +103,19 @@ class Lookup:
             self._used.append(0)
         return bool(added)
 
-    def get(self, name: str) -> tuple[int, str] | None:
-        query = f"SELECT rowid, line, value FROM {self._table} WHERE name = ?"
+    def get(self, name: str) -> str | None:
+        query = f"SELECT rowid, value FROM {self._table} WHERE name = ?"
         if (found := self._execute(query, (os.fsencode(name),)).fetchone()) is None:
             return None
         self._used[found[0]] = 1
-        return found[1], found[2]
+        return str(found[1])
 
     def count(self, name: str) -> int:
         """How often `count` has now been given this name."""
-        if self.add(name, 1):
+        if self.add(name, value="1"):
             return 1
-        self._execute(f"UPDATE {self._table} SET line = line + 1 WHERE name = ?", (os.fsencode(name),))
-        return (self.get(name) or (1,))[0]
+        self._execute(f"UPDATE {self._table} SET value = value + 1 WHERE name = ?", (os.fsencode(name),))
+        return int(self.get(name) or 1)
 
     def unused(self) -> Iterator[tuple[int, str]]:
         """The lines and names that `get` never found."""

@@ -15,7 +15,7 @@ from cytoolz import partition_all
 from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
-from asrdata.formats.shared.rows import numbered
+from asrdata.formats.shared.rows import numbered, prefixed
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.component import FILES, StoredRepr
 from asrdata.model.sample import Origin, RowBlock, Sample, in_blocks
@@ -86,8 +86,7 @@ class LooseFiles(Layout):
             for key in self.integers:
                 if fields.get(key, "").strip().isdecimal():
                     fields[key] = int(fields[key])
-            if shard.id_prefix and sample_id[0] != "/" and is_local(sample_id):
-                sample_id = shard.id_prefix + sample_id
+            sample_id = prefixed(shard.id_prefix, sample_id)
             yield Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
 
     @property
@@ -141,7 +140,6 @@ class _Indexer:
     def __init__(self, listing: Listing, database: sqlite3.Connection) -> None:
         self._listing, self._database, self._root = listing, database, listing.root()
         self._ids, self._named = Lookup(database), Lookup(database)
-        self._wants_names = listing.audio_folder is not None
         self.summary: dict[str, Any] = dict.fromkeys(("rows", "samples", "seconds", "first bad row"), 0)
         self.summary |= {"losses": {}, "notes": []}
 
@@ -152,9 +150,9 @@ class _Indexer:
                 continue
             self.summary["rows"] += 1
             yield self._bad(row) if isinstance(row, BadRow) else self._good(row)
-        folder = self._listing.audio_folder or ""
+        folder = self._listing.folder
         for name in self._listing.audio_files():
-            if not self._named.get(os.path.abspath(os.path.join(folder, name))):
+            if self._named.get(os.path.abspath(os.path.join(folder, name))) is None:
                 self._note("audio without a row", repr(name))
 
     def _good(self, row: Utterance) -> object:
@@ -167,7 +165,7 @@ class _Indexer:
         size = None
         if not is_pipe(row.name):  # not run until it is known to be allowed
             location = self._root.locate(row.name, None)
-            if self._wants_names:
+            if self._listing.covers_folder:
                 self._named.add(os.path.abspath(location))
             if row.duration is None:
                 size, (duration, rate) = local_size(location), measure(location, row.offset)

@@ -6,12 +6,13 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
 from cytoolz import groupby
 
+from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, listing
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.patterns import in_number_order
@@ -21,6 +22,8 @@ TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
 _NUMBERING = re.compile(r"([0-9]+)(?:-of-([0-9]+)(?:-[0-9a-f]+)?)?(?=(\.[a-z]\w*)+$)", re.I)
+
+Recogniser = Callable[[Path], Pipeline | None]
 
 
 def head_of(file: Path) -> bytes:
@@ -44,12 +47,16 @@ def matches(folder: Path, pattern: str) -> list[Path]:
     return list(map(Path, in_number_order([str(p) for p in folder.glob(pattern) if not p.name.startswith(".")])))
 
 
-def one_file(path: Path, name: re.Pattern[str], sign: bytes) -> Path | None:
-    """The file that is so named and has `sign` near its start. Several, such as train and dev, are not joined."""
-    found = [file for file in files_named(path, name) if re.search(sign, head_of(file), re.I)]
-    if len(found) > 1:
-        raise several(path, (file.name for file in found))
-    return found[0] if found else None
+def file_recogniser(read: Callable[[Path], Pipeline], name: re.Pattern[str], content: bytes) -> Recogniser:
+    """The recogniser of a layout of one file, whose name matches `name` and whose start matches `content`."""
+
+    def recognise(path: Path) -> Pipeline | None:
+        found = [file for file in files_named(path, name) if re.search(content, head_of(file), re.I)]
+        if len(found) > 1:
+            raise several(path, (file.name for file in found))
+        return read(found[0]) if found else None
+
+    return recognise
 
 
 def several(folder: object, choices: Iterable[object]) -> ConfigError:

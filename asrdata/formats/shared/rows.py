@@ -15,6 +15,7 @@ import msgspec
 from asrdata.errors import DataError, listing
 from asrdata.formats.shared.header import TEXT_HEADINGS, heading
 from asrdata.storage.lines import read_rows, text_chunks
+from asrdata.storage.locations import is_local
 from asrdata.storage.table import malformed
 
 MAX_ARRAY_BYTES = 1 << 30
@@ -78,13 +79,18 @@ def as_name(key: str, value: Any) -> str:
     return name
 
 
-def as_seconds(key: str, value: Any) -> float:
+def as_float(value: Any) -> float:
+    """The number in a value or a cell. If there is none it is NaN, which fails every check of a range."""
     try:
-        if not isinstance(value, bool) and 0 <= (seconds := float(value)) < math.inf:
-            return seconds
+        return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
-        pass
-    raise malformed(f"{key} is {value!r:.80}, not a number of seconds")
+        return math.nan
+
+
+def as_seconds(key: str, value: Any) -> float:
+    if not 0 <= (seconds := as_float(value)) < math.inf:
+        raise malformed(f"{key} is {value!r:.80}, not a number of seconds")
+    return seconds
 
 
 def as_span(start: Any, end: Any) -> tuple[float, float | None]:
@@ -95,6 +101,11 @@ def as_span(start: Any, end: Any) -> tuple[float, float | None]:
     if (duration := round(as_seconds("the end", end) - offset, 9)) <= 0:
         raise malformed(f"it ends at {end} s, which is not after its start at {start} s")
     return offset, duration
+
+
+def prefixed(prefix: str, name: str) -> str:
+    """The id of a row. A relative name gets the prefix of its folder, since other folders may have the same name."""
+    return prefix + name if prefix and name[0] != "/" and is_local(name) else name
 
 
 def numbered(name: str, occurrence: int) -> str:

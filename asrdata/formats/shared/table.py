@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import NAME_HEADINGS, OPENING_LINES, TEXT_HEADINGS, find_header, heading, records_of
+from asrdata.formats.shared.rows import as_float
 from asrdata.storage.table import check_encoding, malformed, read_text
 from asrdata.validation import Checked, Flag, check_integer, check_text
 
@@ -170,11 +171,8 @@ class _Columns:
 
 
 def _seconds(cell: str) -> float | None:
-    try:
-        if not cell.strip():
-            return None
-        if 0 < (seconds := float(cell)) < math.inf:
-            return seconds
-    except ValueError:
-        pass
-    raise malformed(f"the duration {cell!r:.40} is not a positive number with a decimal point")
+    if not cell.strip():
+        return None
+    if not 0 < (seconds := as_float(cell)) < math.inf:
+        raise malformed(f"the duration {cell!r:.40} is not a positive number with a decimal point")
+    return seconds

@@ -54,6 +54,11 @@ class Group(NamedTuple):
     members: list[Member]
 
 
+def name_of(sample: Sample) -> str:
+    """The name of the member that a sample is, or that its row names."""
+    return (sample.origin and sample.origin.member) or sample.id
+
+
 def at_last_dot(name: str) -> tuple[str, str] | None:
     key, _, field = name.rpartition(".")
     return (key, field.lower()) if key and "/" not in field else None
@@ -87,7 +92,7 @@ class Tar(NamedTuple):
 
     @classmethod
     def of(cls, path: str, samples: list[Sample], damage: DataError | None = None) -> Tar:
-        members: list[Any] = [((each.origin and each.origin.member) or each.id, each.source) for each in samples]
+        members: list[Any] = [(name_of(each), each.source) for each in samples]
         return cls(path, members, damage, samples)
 
     def samples(self) -> list[Sample]:

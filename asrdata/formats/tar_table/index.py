@@ -10,12 +10,11 @@ import functools
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-from cytoolz import groupby
 
 from asrdata.errors import DataError
 from asrdata.formats.shared.table import BadRow, TableFormat, TableRow, read_table
@@ -41,34 +40,16 @@ class Entry(NamedTuple):
     fields: dict[str, str]
 
 
-class Losses(NamedTuple):
-    """Faults of one kind."""
-
-    number: int
-    examples: list[str]
-
-
-@dataclass(frozen=True)
-class TarIndex:
-    index: Index
-    numbers: dict[str, int]
-
-    def count(self) -> int:
-        return int(self.index.summary["rows"])
-
-    def losses(self, reason: str) -> Losses:
-        return Losses(*self.index.summary["losses"][reason])
-
-    def members(self, tar: str) -> dict[bytes, list[Any]]:
-        """For each name, its members in order: the name, the size, and an entry or else why there is none."""
-        return dict(groupby(0, self.index.block(self.numbers[tar])))
-
-
 def key_of(name: str) -> bytes:
     return os.fsencode(member_name(name))
 
 
-def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], survey: Survey) -> TarIndex:
+def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], survey: Survey) -> Index:
+    """Block N lists the members of tar N: the name, the size, and an `Entry` or else why there is none.
+
+    The summary's `losses` hold a count and some examples for each reason.
+    """
+
     def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
             join = _Join(database, tracked(read_table(table, format), "indexing rows"))
@@ -77,8 +58,7 @@ def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], survey:
                 store(join.members(members, damage))
             return join.summary(table, tars)
 
-    index = open_index(("tar table", astuple(format)), [table], tars, build)
-    return TarIndex(index, {tar: number for number, tar in enumerate(tars)})
+    return open_index(("tar table", astuple(format)), [table], tars, build)
 
 
 class _Member(NamedTuple):
@@ -113,7 +93,8 @@ class _Join:
 
     def members(self, members: list[_Member], damage: str | None) -> list[tuple[bytes, int, Entry | str]]:
         self._first_member = self._first_member or (members[0].name if members else "")
-        self._damage += filter(None, [damage])
+        if damage:
+            self._damage.append(damage)
         return [(key_of(member.name), member.size, self._entry(member)) for member in members]
 
     def summary(self, table: str, tars: Sequence[str]) -> dict[str, Any]:
@@ -132,10 +113,10 @@ class _Join:
                 if len(absent) == _EXAMPLES:
                     break
         losses = {
-            "malformed row": Losses(self._fault_count, [f"line {row.line}: {row.cause}" for row in self._faults]),
-            "duplicate name": Losses(duplicates, repeated),
-            "row without a member": Losses(self._valid - duplicates - self._matched, absent),
-            "damaged tar": Losses(len(self._damage), self._damage[:_EXAMPLES]),
+            "malformed row": (self._fault_count, [f"line {row.line}: {row.cause}" for row in self._faults]),
+            "duplicate name": (duplicates, repeated),
+            "row without a member": (self._valid - duplicates - self._matched, absent),
+            "damaged tar": (len(self._damage), self._damage[:_EXAMPLES]),
         }
         return {"rows": len(self._taken), "samples": self._matched, "seconds": self._seconds, "losses": losses}
 
@@ -170,12 +151,10 @@ class _Join:
 
     def _no_match(self, table: str, tars: Sequence[str]) -> str:
         (first,) = self._database.execute("SELECT min(number) FROM rows").fetchone()
+        if first is None and self._faults:
+            return f"{table} line {self._faults[0].line}: {self._faults[0].cause}"
         if first is None:
-            return (
-                f"{table} line {self._faults[0].line}: {self._faults[0].cause}"
-                if self._faults
-                else f"{table} has no rows"
-            )
+            return f"{table} has no rows"
         damage = f" ({self._damage[0]})" if self._damage else ""
         members = (
             f"a member is called {self._first_member!r}" if self._first_member else f"{tars[0]} has no readable member"

@@ -16,7 +16,7 @@ from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.formats.shared.join import JoinStage, Matcher
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
 from asrdata.formats.shared.tars import Tar
-from asrdata.formats.tar_table.index import Entry, TarIndex, key_of, open_tar_index
+from asrdata.formats.tar_table.index import Entry, key_of, open_tar_index
 from asrdata.model.account import Finding
 from asrdata.model.component import FILES, Trait
 from asrdata.model.sample import Origin, Sample
@@ -51,7 +51,7 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
         require_files("table", self.files)
         format = TableFormat(**{each.name: getattr(self, each.name) for each in dataclasses.fields(TableFormat)})
         tars = survey.existing("tar", tars) if survey.checking else tars
-        return _Indexed(self, open_tar_index(self.files[0], format, tars, survey), survey.checking)
+        return _Indexed(self, tars, open_tar_index(self.files[0], format, tars, survey), survey.checking)
 
     def match_alone(self, members: list[Sample]) -> Iterator[Row]:
         wanted, found = groupby(lambda member: key_of(member.id), members), {}
@@ -66,31 +66,32 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
 
 
 class _Indexed(Matcher):
-    def __init__(self, rule: JoinTable, index: TarIndex, checking: bool) -> None:
-        self._rule, self._index, self._checking, self.tars = rule, index, checking, list(index.numbers)
+    def __init__(self, rule: JoinTable, tars: list[str], index: Index, checking: bool) -> None:
+        self._rule, self.tars, self._index, self._checking = rule, tars, index, checking
+        self._numbers = {tar: number for number, tar in enumerate(tars)}
 
     def match(self, tar: Tar) -> Iterator[Row]:
         if not self._checking:  # a check finds each of those rows
             yield from self._share_of_losses(tar.path)
-        known = self._index.members(tar.path)
+        known = groupby(0, self._index.block(self._numbers[tar.path]))
         for member in tar.samples():
             entries = known.get(key_of(member.id))
             _, size, entry = entries.pop(0) if entries else (None, -1, "")
             if member.source is None or size != member.source.size:
-                raise StorageError(f"{tar.path} has changed since it was indexed: delete {self._index.index.path}")
+                raise StorageError(f"{tar.path} has changed since it was indexed: delete {self._index.path}")
             yield Note(entry, member) if isinstance(entry, str) else _joined(member, Entry(*entry), self._rule.files[0])
 
     def count_rows(self) -> int:
-        return self._index.count()
+        return int(self._index.summary["rows"])
 
     def row_indexes(self) -> list[Index]:
-        return [self._index.index]
+        return [self._index]
 
     def _share_of_losses(self, tar: str) -> Iterator[Remark]:
         """Rows that reach no member belong to no tar, so each tar accounts for an equal share."""
-        table, number = self._rule.table, self._index.numbers[tar]
+        table, number = self._rule.table, self._numbers[tar]
         for reason in "malformed row", "duplicate name", "row without a member":
-            total, examples = self._index.losses(reason)
+            total, examples = self._index.summary["losses"][reason]
             share = len(range(number, total, len(self.tars)))
             if reason == "malformed row" and total:
                 more = f" ({total:,} rows are malformed)" if total > 1 else ""
@@ -103,16 +104,16 @@ class _Indexed(Matcher):
     def rows_outside_shards(self) -> Iterator[Finding]:
         """The index keeps only their number, so the table is read again."""
         index, table = self._index, self._rule.files[0]
-        if index.count() == index.index.summary["samples"]:
+        if self.count_rows() == index.summary["samples"]:
             return
-        joined, hashes = bytearray(index.count()), array("Q")
-        for tar in self.tars:
-            for name, members in index.members(tar).items():
-                for _, _, entry in members:
-                    if not isinstance(entry, str):
-                        joined[Entry(*entry).row] = 1
-                        hashes.append(keyed(name))
-        (names := np.frombuffer(hashes, np.uint64)).sort()
+        joined, hashes = bytearray(self.count_rows()), array("Q")
+        for number in range(len(self.tars)):
+            for name, _, entry in index.block(number):
+                if not isinstance(entry, str):
+                    joined[Entry(*entry).row] = 1
+                    hashes.append(keyed(name))
+        names = np.frombuffer(hashes, np.uint64)
+        names.sort()
         for is_joined, row in zip(joined, read_table(table, self._rule), strict=False):
             if isinstance(row, BadRow):
                 yield Finding("malformed row", row.cause, Origin(manifest=table, line=row.line))
