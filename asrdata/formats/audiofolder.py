@@ -15,7 +15,7 @@ from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import files_named, head_of, several
+from asrdata.formats.shared.peek import files_named, head_of, several_corpora
 from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_rows, parse_row
 from asrdata.formats.shared.table import BadRow, read_named
 from asrdata.model.registry import SOURCES
@@ -84,13 +84,13 @@ def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
             )
         tables = top
     elif len(splits) > 1:
-        raise several(folder, splits)
+        raise several_corpora(folder, splits)
     elif split is not None:
         return _find(os.path.join(folder, *splits), None)
     elif tables and (bare := _outside(with_audio, set(map(beside, tables)))):
         raise ConfigError(f"{folder} has audio without metadata, in {listing(bare)}: name the metadata files to read")
     if len(set(map(beside, tables))) < len(tables):
-        raise several(folder, tables)
+        raise several_corpora(folder, tables)
     return folder, [os.path.join(folder, name) for name in tables]
 
 
@@ -114,7 +114,7 @@ class _Metadata(Listing):
         return filter(self._belongs, super().audio_files())
 
     def _belongs(self, name: str) -> bool:
-        """A file that is in no split's folder is kept."""
+        """Whether a file is in the chosen split. One that is in no split's folder is kept."""
         if self.split is None:
             return True
         match = _SPLIT.search(os.path.relpath(name, self.folder) if os.path.isabs(name) else name)

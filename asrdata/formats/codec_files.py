@@ -105,8 +105,9 @@ class CodeFiles(Layout):
             found = {each: find_file(beside(shard.path), path, origin) for each, path in names.items()}
             row = {k: v for k, v in row.items() if k != key} | {k: found[k] for k in STEM_KEYS if k in found}
             seconds = row.pop("duration", row.get("audio_length_in_sec"))
+            prefix = shard.id_prefix if is_local(name) else ""
             yield Sample(
-                shard.id_prefix * is_local(name) + str(row.pop("id", name)),
+                prefix + str(row.pop("id", name)),
                 text=row.pop("text") if isinstance(row.get("text"), str) else None,
                 language=row.pop("lang", None),
                 duration=float(seconds) if type(seconds) in (int, float) and seconds > 0 else None,

@@ -23,6 +23,7 @@ from asrdata.storage.table import unescaped
 from asrdata.validation import check_choice
 
 _DURATIONS = "clip_durations.tsv"
+_HEADER = re.compile(rb"(?im)^(?=.*\bpath\b).*\bsentence\b")
 _NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")
 
 
@@ -31,7 +32,7 @@ def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-
     """The `<split>.tsv` of one or more locale folders, each with its `clips/`. `path` may also name that table."""
     format, listings = TableFormat(name_column="path", text_column="sentence", encoding=encoding), []
     for given in local_paths(path):
-        table = os.path.join(given, f"{_chosen(given, split)}.tsv") if os.path.isdir(given) else given
+        table = os.path.join(given, f"{_choose_split(given, split)}.tsv") if os.path.isdir(given) else given
         if split not in (None, Path(table).stem):
             raise ConfigError(f"{table} is not the split {split!r}: name its folder, or leave split out")
         listings.append(_Split(table, format, os.path.isfile(beside(table) + _DURATIONS)))
@@ -44,16 +45,14 @@ def recognise(path: Path) -> Pipeline | None:
         return None
     tables = [folder / f"{split}.tsv" for split in _find_splits(folder)]
     heads = (head_of(table) for table in tables if path in (folder, table))
-    return (
-        common_voice(path) if any(re.search(rb"(?im)^(?=.*\bpath\b).*\bsentence\b", head) for head in heads) else None
-    )
+    return common_voice(path) if any(map(_HEADER.search, heads)) else None
 
 
 def _find_splits(folder: Path) -> list[str]:
     return sorted(table.stem for table in folder.glob("*.tsv") if not _NO_SPLIT.fullmatch(table.stem))
 
 
-def _chosen(folder: str, split: str | None) -> str:
+def _choose_split(folder: str, split: str | None) -> str:
     if not (splits := _find_splits(Path(folder))):
         raise ConfigError(f"{folder} has no table such as train.tsv: name a locale's folder, which holds clips/")
     if split is None and len(splits) > 1:
@@ -71,7 +70,7 @@ class _Split(Listing):
 
     @property
     def files(self) -> tuple[str, ...]:
-        return (self.path, beside(self.path) + _DURATIONS)[: 1 + self.has_durations]
+        return (self.path, beside(self.path) + _DURATIONS) if self.has_durations else (self.path,)
 
     @property
     def folder(self) -> str:
@@ -89,5 +88,5 @@ class _Split(Listing):
             _, language, fields = describe_row(row.fields | {"sentence": row.text}, "sentence")
             name = row.name if "." in row.name else f"{row.name}.mp3"  # the first releases left it out
             seconds = as_float(milliseconds.get(name)) / 1000
-            duration = seconds if 0 < seconds < math.inf else None  # None has the clip's header read
+            duration = seconds if 0 < seconds < math.inf else None  # if None, the clip's header is read
             yield Utterance(row.line, row.name, name, unescaped(row.text), fields, language, duration=duration)

@@ -87,7 +87,7 @@ class ParquetFiles(Layout):
 
     @functools.cached_property
     def is_stream(self) -> bool:
-        """Going by the first row group, whether clips cannot be read as ranges of their file."""
+        """True if clips cannot be read as byte ranges of their file. Only the first row group is looked at."""
         first = next((file for file in self.shard_files if not is_local(file) or os.path.isfile(file)), None)
         if first is None or not is_local(first):
             return first is not None
@@ -129,9 +129,8 @@ class ParquetFiles(Layout):
                 continue
             if text is None:
                 yield Note("row without text", origin)
-            yield Sample(
-                f"{shard.name}/{shard.first + number}", text, language, None, duration, rate, fields, origin, source
-            )
+            sample_id = f"{shard.name}/{shard.first + number}"
+            yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
 
     def _readable_groups(self, path: str) -> list[int]:
         try:

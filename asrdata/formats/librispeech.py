@@ -12,7 +12,7 @@ from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.shared.listing import FolderListing, Listed, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import has, several
+from asrdata.formats.shared.peek import has, several_corpora
 from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named, walk
 from asrdata.storage.patterns import Paths, local_paths
@@ -30,7 +30,7 @@ def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
         if not (names := tuple(name for name in walk(folder) if name.endswith(_TRANSCRIPTS))):
             raise ConfigError(f"there is no *{_TRANSCRIPTS} in or below the folder {folder}")
         if len(subsets := sorted({"/".join(name.split("/")[:-3]) or "." for name in names})) > 1:
-            raise several(folder, subsets)
+            raise several_corpora(folder, subsets)
         listings.append(_Subset(folder, names, encoding))
     return loose(listings, encoding)
 

@@ -43,7 +43,7 @@ class _Metadata(Listing):
         return wavs if os.path.isdir(wavs := beside(self.path) + "wavs/") else beside(self.path)
 
     def rows(self, database: sqlite3.Connection) -> Listed:
-        """It is no CSV: quotes are text, and many are left open."""
+        """Split the lines at bars. The file is not CSV: its quotes are text, and many are never closed."""
         folder, started = self.folder, False
         for number, line in read_text(self.path, self.encoding):
             key, *texts = map(unescaped, line.rstrip("\r\n").split("|"))

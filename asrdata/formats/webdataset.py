@@ -41,7 +41,7 @@ def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str |
 
 
 def recognise(path: Path) -> Pipeline | None:
-    """Audio alone is not enough: its transcripts are probably in a file that was not recognised."""
+    """Recognise tars of audio with text. With audio alone, the text is probably in a file of another layout."""
     tars = files_named(path, TAR_NAME)
     return webdataset(path) if tars and _has_pairs(tars[0]) else None
 

@@ -41,11 +41,12 @@ def lhotse_shar(path: Paths, tars: Paths | None = None) -> Pipeline:
         )
     if len(recordings) != len(cuts):
         raise ConfigError(f"there are {len(cuts):,} files of cuts, but {len(recordings):,} tars")
-    further = {folder: _further_files(folder) for folder in {os.path.dirname(file) for file in cuts if is_local(file)}}
+    folders = {os.path.dirname(file) for file in cuts if is_local(file)}
+    extra = {folder: _extra_field_files(folder) for folder in folders}
     manifests = {}
     for tar, file in zip(recordings, cuts, strict=True):
         name = _CUTS.fullmatch(file)
-        manifests[tar] = (file, *(further.get(os.path.dirname(file), {}).get(name[2], ()) if name else ()))
+        manifests[tar] = (file, *(extra.get(os.path.dirname(file), {}).get(name[2], ()) if name else ()))
     return Pipeline(tar_join(recordings, SharRule(manifests))).then(SkipMarked())
 
 
@@ -89,7 +90,7 @@ def _recordings(cuts: str) -> str:
     return f"{tar}.gz" if is_local(tar) and not os.path.exists(tar) and os.path.exists(f"{tar}.gz") else tar
 
 
-def _further_files(folder: str) -> dict[str, list[str]]:
+def _extra_field_files(folder: str) -> dict[str, list[str]]:
     """The JSON Lines of other fields, by their shard's number."""
     found = defaultdict(list)
     for name in sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ():

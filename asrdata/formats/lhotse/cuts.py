@@ -20,7 +20,7 @@ from asrdata.storage.table import malformed, unsupported
 OVERHANG = "supervision beyond its cut"
 _SAME_SECONDS = 1e-5
 _OVERHANG_SECONDS = 0.02
-"""More than rounding explains."""
+"""A supervision that passes the edge of its cut by more than this is no rounding error."""
 
 
 class _Source(msgspec.Struct):
@@ -86,7 +86,7 @@ def read_cut(line: int, content: bytes, *, in_shar: bool = False) -> tuple[Utter
         raise unsupported(f"the cut {cut.id!r} has no recording, and reading Lhotse's features")
     if not (duration := as_seconds("duration", cut.duration)):
         raise malformed("duration is 0")
-    text, language, fields = _said(cut, row)
+    text, language, fields = _transcript(cut, row)
     fields["recording_id"] = recording.id
     name, offset, key = "", None, as_name("id", cut.id)
     if not in_shar:
@@ -108,8 +108,8 @@ def _checked(row: dict[str, Any]) -> _Cut:
         raise malformed(f"it is not a cut: {error}") from None
 
 
-def _said(cut: _Cut, row: dict[str, Any]) -> tuple[str | None, str | None, dict[str, Any]]:
-    """Texts are joined in order of time. A language, speaker or gender counts if all supervisions agree on it."""
+def _transcript(cut: _Cut, row: dict[str, Any]) -> tuple[str | None, str | None, dict[str, Any]]:
+    """Join the supervisions' texts in order of time. Keep a language, speaker or gender if all agree on it."""
     parts = sorted(cut.supervisions, key=lambda each: each.start)
 
     def shared(name: str) -> str | None:
@@ -137,5 +137,6 @@ def _audio(cut: _Cut, recording: _Recording, fields: dict[str, Any]) -> str:
     if len(channels) < len(source.channels):
         fields[OWN_CHANNEL] = source.channels.index(channels[0])
     if source.type not in ("file", "url", "command"):
-        raise unsupported(f"a source of type {source.type!r:.40}", "use lhotse_shar" * (source.type == "shar"))
-    return PIPE * (source.type == "command") + as_name("source", source.source)
+        raise unsupported(f"a source of type {source.type!r:.40}", "use lhotse_shar" if source.type == "shar" else "")
+    name = as_name("source", source.source)
+    return PIPE + name if source.type == "command" else name

@@ -27,7 +27,7 @@ from asrdata.storage.locations import relative_folders
 @dataclass(frozen=True)
 class SharRule(Rule):
     manifests: Mapping[str, tuple[str, ...]] = field(metadata=FILES)
-    """For each tar, its cuts, and then the files of any further fields."""
+    """For each tar, its cuts, and then the files of any extra fields."""
 
     stored_name = "JoinCuts"
 
@@ -38,10 +38,10 @@ class SharRule(Rule):
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         if not survey.checking:
             require_files("manifest", self.files)
-        return _Cuts(self.manifests)
+        return _SharMatcher(self.manifests)
 
 
-class _Cuts(Matcher):
+class _SharMatcher(Matcher):
     row_noun = "cut"
 
     def __init__(self, manifests: Mapping[str, tuple[str, ...]]) -> None:
@@ -61,7 +61,7 @@ class _Cuts(Matcher):
             audio[key] += (part for part in parts if part.field not in ("json", "nometa"))
 
         (manifest, *others), first, seen = self._manifests[tar.path], self._first_rows.get(tar.path), Counter[str]()
-        further = yield from _further_fields(others)
+        extra = yield from _extra_fields(others)
         for number, (line, _, content) in enumerate(list(read_rows(manifest))):
             origin = Origin(tar.path, None, manifest, line, None if first is None else first + number)
             try:
@@ -72,7 +72,7 @@ class _Cuts(Matcher):
             if overhangs:
                 yield Note(OVERHANG, origin)
             seen[cut.id] += 1
-            sample_id, fields = numbered(self._prefixes[tar.path] + cut.id, seen[cut.id]), further.get(cut.id, {})
+            sample_id, fields = numbered(self._prefixes[tar.path] + cut.id, seen[cut.id]), extra.get(cut.id, {})
             sample = Sample(sample_id, cut.text, cut.language, None, cut.duration, cut.sample_rate, cut.fields | fields)
             if audio[cut.id] and (member := audio[cut.id].popleft()).field != "nodata":
                 sample.origin, sample.source = replace(origin, member=member.name), member.content
@@ -85,7 +85,7 @@ class _Cuts(Matcher):
             yield Note("member without a row", Origin(tar.path, part.name))
 
 
-def _further_fields(files: Iterable[str]) -> Generator[Fault, None, dict[str, dict[str, Any]]]:
+def _extra_fields(files: Iterable[str]) -> Generator[Fault, None, dict[str, dict[str, Any]]]:
     """Yield the faults of the files, and return their fields by cut."""
     fields: dict[str, dict[str, Any]] = {}
     for file in files:

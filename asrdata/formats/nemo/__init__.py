@@ -15,7 +15,7 @@ from asrdata.stages.select import SkipMarked
 from asrdata.storage.patterns import Paths, expand_distinct
 
 _ROW = rb'(?s)\A((?!"supervisions").)*?"audio_file(path|name)'
-"""Cuts that were made from a manifest keep its keys, after their own."""
+"""Matches a NeMo row. Lhotse cuts may have `audio_filepath` too, but only after `supervisions`."""
 
 
 @SOURCES.add_built_in
@@ -53,7 +53,7 @@ def _tars(folder: Path, number: str = "*") -> list[Path]:
 
 
 def _tarred_manifests(folder: Path) -> list[Path]:
-    """The sharded ones if they are complete, else the whole one. Appending data writes a new version of that."""
+    """The manifests of the shards if every tar has one, else the latest version of the manifest for all."""
     sharded = matches(folder, "sharded_manifests/manifest_*.json*")
     whole = matches(folder, "tarred_audio_manifest_version_*.json*") or matches(folder, "tarred_audio_manifest.json*")
     return sharded if len(sharded) == len(_tars(folder)) or not whole else whole[-1:]

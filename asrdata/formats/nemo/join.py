@@ -107,7 +107,7 @@ class ManifestMatcher(Matcher):
             else:
                 if in_another_folder(name_of(row), names[number]):
                     yield Note("row matched to a member in another folder", row)
-        unmatched[:0] = (NoMember(DataError("its member is cut"), row) for row in rows_of.pop())
+        unmatched = [NoMember(DataError("its member is cut"), row) for row in rows_of.pop()] + unmatched
         yield from (each for each in unmatched if not is_marked(each.where.fields))
 
         for member, own in zip(members, rows_of, strict=True):
@@ -122,7 +122,7 @@ class ManifestMatcher(Matcher):
 
 
 def _pair_what_is_there(manifests: list[str], tars: list[str], survey: Survey) -> Pairing:
-    """For a check. The tars gain those that only rows know of, and lose those that have no manifest."""
+    """Pair the files for a check: add the missing tars that rows name, and drop the tars that have no rows."""
     settled: set[str] = set()
     while True:
         try:
@@ -167,6 +167,6 @@ def _with_member(row: Sample, member: Sample) -> Sample:
 
 
 def _disagree_on_length(rows: list[Sample]) -> bool:
-    """The trace that NeMo's converter leaves when it flattens `a/b.wav` and `a_b.wav` into one member."""
+    """Whether rows of one member differ in duration. NeMo's converter stores `a/b.wav` and `a_b.wav` as one."""
     durations = [row.duration for row in rows if row.offset is None and row.duration is not None]
     return bool(durations) and max(durations) - min(durations) > WHOLE_FILE_SLACK

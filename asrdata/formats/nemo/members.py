@@ -61,7 +61,7 @@ class Members:
 
     @functools.cached_property
     def _claims(self) -> list[set[str]]:
-        """The recordings whose rows lead to each member. Were there two, one would get the other's audio."""
+        """For each member, the recordings whose rows match it. With two, one would get the other's audio."""
         claims: list[set[str]] = [set() for _ in self._names]
         for name in map(member_name, self._row_names):
             for index in self._exactly(name) or self._loosely(name):

@@ -120,7 +120,7 @@ def shard_id(path: str) -> int | None:
 
 
 def _template(path: str) -> str:
-    """What the files of one set have in common."""
+    """The path with `*` for its shard id, which is the same for all files of one set."""
     return _parsed(path)[1]
 
 
@@ -151,7 +151,7 @@ def _sets(manifests: Sequence[str], tars: Sequence[str]) -> list[tuple[Sequence[
 
 
 def _by_location(manifest_sets: list[list[str]], tar_sets: list[list[str]]) -> list[list[str]] | None:
-    """The manifests that lie with each set of tars, if they all do, so that the lists' order does not matter."""
+    """Order the sets of manifests by the folders of the tars. None unless each folder has one set of both."""
     homes = {folder_of(paths[0]).removesuffix("/sharded_manifests"): paths for paths in manifest_sets}
     folders = [folder_of(paths[0]) for paths in tar_sets]
     return [homes[folder] for folder in folders] if sorted(homes) == sorted(folders) else None
@@ -177,7 +177,7 @@ def _rows_by_shard(path: str) -> Index:
     def build(store: Store, work: Path) -> dict[str, Any]:
         blocks: dict[int, list[int]] = defaultdict(list)
         faults: list[str] = []
-        for some in partition_all(_ROWS_AT_A_TIME, _with_owners(path, faults)):
+        for some in partition_all(_ROWS_AT_A_TIME, _with_shard_ids(path, faults)):
             entries: dict[int, list[_Entry]] = defaultdict(list)
             for owner, entry in some:
                 entries[owner].append(entry)
@@ -188,7 +188,7 @@ def _rows_by_shard(path: str) -> Index:
     return open_index("whole manifest", [path], (), build)
 
 
-def _with_owners(path: str, faults: list[str]) -> Iterator[tuple[int, _Entry]]:
+def _with_shard_ids(path: str, faults: list[str]) -> Iterator[tuple[int, _Entry]]:
     """Each row with its `shard_id`. A row with no valid one goes to its neighbour's shard, which then reports it."""
     owner, waiting = None, []
     for row, (number, _, line) in enumerate(read_rows(path)):

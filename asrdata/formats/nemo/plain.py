@@ -58,5 +58,5 @@ class PlainManifests(Layout):
 
 
 def _audio_file(location: str, as_written: str) -> Blob:
-    """If the file is not beside its manifest, NeMo looks in the working directory."""
+    """A row's audio. As in NeMo, a file that is not beside its manifest is looked for in the working directory."""
     return FileBlob(location, fallback=as_written) if is_local(location) else RemoteFile(location)

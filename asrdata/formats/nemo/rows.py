@@ -86,7 +86,7 @@ class RowReader:
         return samples
 
     def _all_at_once(self, lines: Lines) -> list[Sample] | None:
-        """A shortcut, column by column, for rows whose keys and values need no mending. Otherwise None."""
+        """The fast path: convert the rows column by column. None if any key or value needs `_one_by_one`."""
 
         def column(key: str, kind: Any) -> Any:
             return msgspec.convert([row.pop(key, None) for row in rows], kind)
@@ -115,7 +115,7 @@ class RowReader:
                 yield from self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
             except DataError as error:
                 origin = Origin(self.shard, name, self.manifest, line_number, row_number)
-                if is_marked(row):  # perhaps for this very fault
+                if is_marked(row):  # `_skipme` may have been set because of this fault
                     yield Sample(f"{name}", fields=row, origin=origin)
                 else:
                     yield Fault(error, origin)

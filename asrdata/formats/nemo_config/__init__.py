@@ -54,7 +54,7 @@ def from_nemo_config(
 
 
 def _plan_stages(config: Config) -> list[Stage]:
-    """In NeMo's order, where the duration limits see the changed length."""
+    """The stages before batching, in NeMo's order: the duration limits apply after the changes of length."""
     stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
     keep_text = config.get("keep_excessive_supervisions", True)
     if "truncate_duration" in config:
@@ -117,7 +117,7 @@ def _noise(config: Config, file: str | PathLike[str] | None, allow_pipes: bool) 
 
 
 def _seed(config: Config) -> dict[str, Any]:
-    """`randomized` gives NeMo's workers different orders, which dealing makes unnecessary."""
+    """The `seed` option. `randomized` is ignored, since workers here already get different batches."""
     seeds = {key: config[key] for key in ("seed", "shard_seed") if config.get(key, "randomized") != "randomized"}
     if "trng" in seeds.values():
         return {"seed": "random"}

@@ -35,7 +35,7 @@ def read_section(source: object, section: str, overrides: Mapping[str, Any]) -> 
 
 
 def resolved(value: Any, above: tuple[Any, ...], key: str = "", depth: int = 0) -> Any:
-    """With OmegaConf's `${a.b}` references followed. A key with no value is left out.
+    """Replace OmegaConf's `${a.b}` references by their values. A key with no value is left out.
 
     `above` leads from the document to the section, for references that begin with dots.
     """

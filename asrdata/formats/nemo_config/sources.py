@@ -31,8 +31,8 @@ _LHOTSE_KEYS = {
 }  # fmt: skip
 
 
-class _Place(NamedTuple):
-    """What an entry takes from above."""
+class _Parent(NamedTuple):
+    """What an entry inherits from the list or file that holds it."""
 
     file: str | None
     inherited: Config
@@ -55,26 +55,26 @@ class Sources:
             raise ConfigError("is_tarred is true, but there are no tarred_audio_filepaths")
         if self._classic and self._section.get("is_tarred") is False:
             section.pop("tarred_audio_filepaths", None)
-        pipeline = self._entry(section, _Place(self._file or None, {}))
+        pipeline = self._entry(section, _Parent(self._file or None, {}))
         pipeline = pipeline.options(allow_pipes=True) if self._allow_pipes else pipeline
         return pipeline.repeat() if self._has_tars and not self._finite else pipeline
 
-    def _entry(self, entry: Config, above: _Place) -> Pipeline:
+    def _entry(self, entry: Config, above: _Parent) -> Pipeline:
         if above.depth > _MAX_DEPTH:
             raise ConfigError(f"input_cfg includes itself, or is nested beyond the limit of {_MAX_DEPTH}")
         if above.depth and entry.get("metadata_only", False) > self._section.get("metadata_only", False):
             raise ConfigError("metadata_only is not supported on a single source; set it for the whole section")
         inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
-        place = _Place(above.file, inherited, above.depth + 1)
-        pipeline = self._group(entry["input_cfg"], place) if "input_cfg" in entry else self._manifests(entry, place)
+        parent = _Parent(above.file, inherited, above.depth + 1)
+        pipeline = self._group(entry["input_cfg"], parent) if "input_cfg" in entry else self._manifests(entry, parent)
         if not isinstance(fields := entry.get("extra_fields", []), list):
             raise ConfigError("extra_fields must be a list")
-        pipeline = pipeline.then(*(self._extra_field(field, place) for field in fields))
+        pipeline = pipeline.then(*(self._extra_field(field, parent) for field in fields))
         return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
 
-    def _group(self, entries: Any, place: _Place) -> Pipeline:
+    def _group(self, entries: Any, parent: _Parent) -> Pipeline:
         if isinstance(entries, str):
-            place = place._replace(file=(file := self._paths(entries, place)))
+            parent = parent._replace(file=(file := self._paths(entries, parent)))
             entries = resolved(document := read_yaml(file), (document,))
             entries = entries.get("input_cfg") if isinstance(entries, dict) else entries
         if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
@@ -87,60 +87,62 @@ class Sources:
             checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
         ]
         weights = _weights(entries, "one input_cfg list", "source")
-        if all(entry.get("force_finite") for entry in entries) and place.depth == 1:
+        if all(entry.get("force_finite") for entry in entries) and parent.depth == 1:
             self._finite = True
         if not self._finite and any(entry.get("force_finite") for entry in entries):
             raise ConfigError("force_finite is not supported on only some sources; set it for the whole section")
-        return self._together([self._entry(entry, place) for entry in entries], weights or None)
+        return self._combined([self._entry(entry, parent) for entry in entries], weights or None)
 
-    def _manifests(self, entry: Config, place: _Place) -> Pipeline:
+    def _manifests(self, entry: Config, parent: _Parent) -> Pipeline:
         if entry.get("shar_path"):
-            return self._shar(entry["shar_path"], place)
+            return self._shar(entry["shar_path"], parent)
         if entry.get("cuts_path"):
-            return self._finished(lhotse_cuts(self._paths(entry["cuts_path"], place)), place)
+            return self._with_options(lhotse_cuts(self._paths(entry["cuts_path"], parent)), parent)
         if "manifest_filepath" not in entry:
             raise ConfigError("a source needs manifest_filepath, cuts_path, shar_path or input_cfg")
         manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
         if not (isinstance(manifests, list) and manifests and all(isinstance(item, list) for item in manifests)):
-            return self._corpus(manifests, tars, place)
+            return self._corpus(manifests, tars, parent)
         if tars is not None and not (isinstance(tars, list) and len(tars) == len(manifests)):
             raise ConfigError(f"tarred_audio_filepaths must list {len(manifests)} buckets, as manifest_filepath does")
         weights = _weights(manifests, "manifest_filepath", "bucket")
         pairs = zip(manifests, tars or [None] * len(manifests), strict=True)
-        buckets = [self._corpus(item[:1] if weights else item, item_tars, place) for item, item_tars in pairs]
-        return self._together(buckets, weights or "examples")
+        buckets = [self._corpus(item[:1] if weights else item, item_tars, parent) for item, item_tars in pairs]
+        return self._combined(buckets, weights or "examples")
 
-    def _corpus(self, manifests: Any, tars: Any, place: _Place) -> Pipeline:
-        settings = place.inherited
+    def _corpus(self, manifests: Any, tars: Any, parent: _Parent) -> Pipeline:
+        settings = parent.inherited
         names = {key: settings[key] for key in ("text_field", "lang_field") if key in settings}
-        manifests = self._paths(split_at_commas(manifests, ".json"), place)
+        manifests = self._paths(split_at_commas(manifests, ".json"), parent)
         if tars is None:
             corpus = nemo(manifests, **names)
         else:
             self._has_tars = True
             lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
-            corpus = nemo_tarred(manifests, self._paths(tars, place), strict=not lenient, **names)
-        return self._finished(corpus, place)
+            corpus = nemo_tarred(manifests, self._paths(tars, parent), strict=not lenient, **names)
+        return self._with_options(corpus, parent)
 
-    def _shar(self, path: Any, place: _Place) -> Pipeline:
+    def _shar(self, path: Any, parent: _Parent) -> Pipeline:
         """A folder, the patterns of its fields, or a list of folders that may have weights."""
         self._has_tars = True
         if isinstance(path, dict):
             if set(path) != {"cuts", "recording"}:
                 raise ConfigError(f"as a mapping, shar_path supports cuts with recording, not {listing(path)}")
-            return self._finished(lhotse_shar(*(self._paths(path[key], place) for key in ("cuts", "recording"))), place)
+            cuts, tars = self._paths(path["cuts"], parent), self._paths(path["recording"], parent)
+            return self._with_options(lhotse_shar(cuts, tars), parent)
         if not isinstance(path, list):
-            return self._finished(lhotse_shar(self._paths(path, place)), place)
+            return self._with_options(lhotse_shar(self._paths(path, parent)), parent)
         weights = _weights(path, "shar_path", "folder")
-        return self._together([self._shar(item[0] if weights else item, place) for item in path], weights or "examples")
+        folders = [self._shar(item[0] if weights else item, parent) for item in path]
+        return self._combined(folders, weights or "examples")
 
-    def _finished(self, corpus: Pipeline, place: _Place) -> Pipeline:
+    def _with_options(self, corpus: Pipeline, parent: _Parent) -> Pipeline:
         corpus = corpus.options(allow_pipes=True) if self._allow_pipes else corpus
-        shuffles_alone = place.inherited.get("shuffle") and not self._section.get("shuffle")
+        shuffles_alone = parent.inherited.get("shuffle") and not self._section.get("shuffle")
         return corpus.then(Shuffle()) if shuffles_alone else corpus
 
-    def _together(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
-        """Where NeMo makes one pass over all, weights decide only the order."""
+    def _combined(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
+        """Mix the pipelines, or chain them if the config is finite. There NeMo's weights decide only the order."""
         if isinstance(weights, list):
             for weight in weights:
                 check_number("weight", weight, least=0)
@@ -154,26 +156,26 @@ class Sources:
             return functools.reduce(Pipeline.__add__, pipelines)
         return mix(pipelines, weights)
 
-    def _extra_field(self, field: Any, place: _Place) -> Stage:
+    def _extra_field(self, field: Any, parent: _Parent) -> Stage:
         if not isinstance(field, dict) or not {"type", "name", "path"} <= set(field):
             raise ConfigError(f"each of extra_fields needs a type, a name and a path; got {field!r:.200}")
         check_choice("type of extra field", field["type"], ("text_iter", "text_sample"))
         for key in field:
             check_choice("key of an extra field", key, ("type", "name", "path", "seed"))
-        name, path, seed = field["name"], self._paths(field["path"], place), field.get("seed")
+        name, path, seed = field["name"], self._paths(field["path"], parent), field.get("seed")
         if field["type"] == "text_iter":
             return AttachLines(name, path)
         return AttachRandomLine(name, path, None if seed in ("trng", "randomized") else seed)
 
-    def _paths(self, pattern: Any, place: _Place) -> Any:
-        """Beside the config's file if it is there, and otherwise, as in NeMo, from the working directory."""
+    def _paths(self, pattern: Any, parent: _Parent) -> Any:
+        """Resolve a path: beside the config if the file is there, else from the working directory, as NeMo does."""
         if isinstance(pattern, list):
-            return [self._paths(item, place) for item in pattern]
-        if not isinstance(pattern, str) or place.file is None:
+            return [self._paths(item, parent) for item in pattern]
+        if not isinstance(pattern, str) or parent.file is None:
             return pattern
         if is_pipe(pattern) and not self._allow_pipes:
             raise ConfigError(f"{pattern!r} is a shell command. If you trust the file, pass allow_pipes=True")
-        beside = rooted(os.path.dirname(place.file), pattern)
+        beside = rooted(os.path.dirname(parent.file), pattern)
         return beside if is_local(pattern) and _exists(beside) else pattern
 
 

@@ -1,4 +1,4 @@
-"""What a table's opening lines show: its separator, any title, and its header."""
+"""Finding a table's separator and header from its first lines."""
 
 from __future__ import annotations
 

@@ -24,12 +24,12 @@ class Rule(Component):
     traits = Trait.GIVES_ROWS
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
-        """Look over the corpus, once for each pass."""
+        """Prepare the join of these tars. It is called once in each pass over the corpus."""
         raise NotImplementedError
 
 
 class Matcher:
-    """A rule at work on one corpus. The methods that a `Layout` has too answer for the join."""
+    """Matches members to rows in one corpus. `TarJoin` passes the `Layout` methods of the same names on to it."""
 
     tars: list[str]
     """The tars to read. A check may leave out those that are missing, and add those that only rows name."""
@@ -77,7 +77,7 @@ class TarJoin(Wrapper):
 
     def read(self, shard: Shard) -> Iterable[Row]:
         if isinstance(self.inner, TarMembers) and isinstance(self.inner.inner, ShardFiles):
-            return self._joined(Tar.read(shard.path, checking=self.survey.checking))  # no member needs a sample
+            return self._joined(Tar.read(shard.path, checking=self.survey.checking))  # skips a Sample per member
         return self._after_stages(shard)
 
     def _after_stages(self, shard: Shard) -> Iterator[Row]:
@@ -137,7 +137,7 @@ class JoinStage(Rule, Stage):
         return TarJoin(source, self)
 
     def match_alone(self, members: list[Sample]) -> Iterable[Row]:
-        """The rows of these members, which may be only some of the corpus's."""
+        """Join a list of members outside a pipeline. They may be only a part of the corpus."""
         raise NotImplementedError
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:

@@ -35,7 +35,7 @@ _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls
 
 
 class Attachment(Blob):
-    """A further member, as a field. It is no dataclass, so that a serializer refuses it and does not flatten it."""
+    """A member that is kept unread, as a field. It is not a dataclass, which a serializer would flatten silently."""
 
     def __init__(self, content: Blob) -> None:
         self._content = content
@@ -48,8 +48,8 @@ class Attachment(Blob):
         return self._content.read(start, size)
 
 
-class _Reading(NamedTuple):
-    """What a group's small members and its audio's header say. Members go by their number in the group."""
+class _Parsed(NamedTuple):
+    """A group's text, fields and audio header. `audio` and `unread` are positions in the group."""
 
     audio: int
     unread: list[int]
@@ -61,12 +61,12 @@ class _Reading(NamedTuple):
 
 
 class KeyedRule(Rule):
-    """A layout says how names split, and which members hold the audio and the text."""
+    """Makes one sample of each run of members with one key. A subclass says which hold the audio and the text."""
 
     revision = 1
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
-        return _Groups(self, tars)
+        return _KeyedMatcher(self, tars)
 
     def split(self, name: str) -> tuple[str, str] | None:
         """A member's key and field, or None if it belongs to no sample."""
@@ -86,7 +86,7 @@ class KeyedRule(Rule):
         return key
 
 
-class _Groups(Matcher):
+class _KeyedMatcher(Matcher):
     indexes_shards = True
 
     def __init__(self, rule: KeyedRule, tars: list[str]) -> None:
@@ -97,12 +97,12 @@ class _Groups(Matcher):
         yield from strays
         if tar.damage and groups:
             yield self._cut_group(tar.path, tar.damage, groups)
-        readings = map(self._read, groups) if tar.damage else self._stored(tar.path, groups)
-        for (key, parts), reading in zip(groups, readings, strict=True):
-            if len(reading) == 2:
-                yield Fault(DataError(reading[0], reason=reading[1]), Origin(tar.path, parts[0].name))
+        readings = map(self._parse_or_error, groups) if tar.damage else self._indexed(tar.path, groups)
+        for (key, parts), parsed in zip(groups, readings, strict=True):
+            if len(parsed) == 2:
+                yield Fault(DataError(parsed[0], reason=parsed[1]), Origin(tar.path, parts[0].name))
                 continue
-            audio, unread, text, language, fields, duration, rate = reading
+            audio, unread, text, language, fields, duration, rate = parsed
             fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
             _, name, content = parts[audio]
             origin = Origin(tar.path, name)
@@ -116,21 +116,21 @@ class _Groups(Matcher):
         return f"The sample {lost[0].id!r} is lost, with any after it"
 
     def _cut_group(self, tar: str, damage: DataError, groups: list[Group]) -> NoMember:
-        """The sample that the damage cut. It is taken out of `groups`, unless the cut member begins another."""
+        """Name the sample that the damage cut short. If that is the last of `groups`, it is removed from them."""
         following = self._rule.split(damage.member) if isinstance(damage, TarError) and damage.member else None
         key = following[0] if following else groups[-1].key
         if key == groups[-1].key:
             groups.pop()
         return NoMember(damage, Sample(key, origin=Origin(tar)))
 
-    def _stored(self, tar: str, groups: list[Group]) -> Iterable[Any]:
-        """The readings, from the tar's index. A stream has none, since its members are in memory anyway."""
+    def _indexed(self, tar: str, groups: list[Group]) -> Iterable[Any]:
+        """The parsed groups, from the tar's index. A stream has no index, since its members are in memory anyway."""
         by_ranges = bool(groups and remote_range(groups[0].members[0].content))
         if is_pipe(tar) or not (is_local(tar) or settings().cache_dir or by_ranges):
-            return map(self._read, groups)
+            return map(self._parse_or_error, groups)
 
         def build(store: Store, work: Path) -> dict[str, Any]:
-            return {"readings": list(map(self._read, _fetched(groups) if by_ranges else groups))}
+            return {"readings": list(map(self._parse_or_error, _fetched(groups) if by_ranges else groups))}
 
         sizes = sum(member.content.size for group in groups for member in group.members)
         fields = {member.field for group in groups for member in group.members}
@@ -139,11 +139,11 @@ class _Groups(Matcher):
         readings: list[Any] = open_index(key, (), [tar], build).summary["readings"]
         return readings
 
-    def _read(self, group: Group) -> Any:
-        """A `_Reading`, or an error's message and reason."""
+    def _parse_or_error(self, group: Group) -> Any:
+        """A `_Parsed`, or an error's message and reason."""
         try:
-            msgspec.msgpack.encode(reading := self._reading(group))
-            return reading
+            msgspec.msgpack.encode(parsed := self._parse(group))
+            return parsed
         except StorageError:
             raise
         except DataError as error:
@@ -151,7 +151,7 @@ class _Groups(Matcher):
         except (UnicodeError, OverflowError, RecursionError) as error:
             return f"the sample {group.key!r} holds a value that cannot be read: {error}"[:500], "malformed row"
 
-    def _reading(self, group: Group) -> _Reading:
+    def _parse(self, group: Group) -> _Parsed:
         fields = [member.field for member in group.members]
         if len(set(fields)) < len(fields):
             raise malformed(f"the sample {group.key!r} has a field twice: {listing(fields)}")
@@ -174,11 +174,11 @@ class _Groups(Matcher):
             else:
                 texts[field] = content.read().decode("utf-8-sig").rstrip("\r\n")
         number = fields.index(audio[0])
-        return _Reading(number, unread, *self._rule.describe(values | texts), *probe(group.members[number].content))
+        return _Parsed(number, unread, *self._rule.describe(values | texts), *probe(group.members[number].content))
 
 
 def _fetched(groups: list[Group]) -> Iterator[Group]:
-    """The groups of a remote tar in memory, a few at a time, since a request for each member would be slow."""
+    """Download the groups of a remote tar, a few at a time, since a request for each member would be slow."""
     for some in partition_all(_FETCHED_GROUPS, groups):
         held = fetch(filter(None, (remote_range(member.content) for group in some for member in group.members)))
         for key, members in some:

@@ -27,7 +27,7 @@ class Utterance(NamedTuple):
     language: str | None = None
     offset: float | None = None
     duration: float | None = None
-    """None has the header read."""
+    """If it is None, the audio's header is read."""
     sample_rate: int | None = None
     file: int = 0
     """Which of the listing's `files` has the line."""
@@ -57,7 +57,7 @@ class Listing:
         return beside(self.path)
 
     def rows(self, database: sqlite3.Connection) -> Listed:
-        """`database` is for the `Lookup`s of a join."""
+        """Yield the rows in order. `database` is scratch space for any `Lookup` that this needs."""
         raise NotImplementedError
 
     def audio_files(self) -> Iterable[str]:
@@ -97,7 +97,7 @@ class Lookup:
         self._used = bytearray(1)
 
     def add(self, name: str, line: int | None = None, value: str = "") -> bool:
-        """False, and no change, if the name is there already."""
+        """Add a name. If it is there already, change nothing and return False."""
         query = f"INSERT OR IGNORE INTO {self._table} VALUES (?, ?, ?)"
         if added := self._execute(query, (os.fsencode(name), line, value)).rowcount:
             self._used.append(0)

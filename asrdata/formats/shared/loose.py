@@ -61,9 +61,10 @@ class LooseFiles(Layout):
         prefixes, shards, first = relative_folders(places), list[TableBlock](), 0
         for listing, folder, checksum in zip(self.listings, places, self.audio_checksums, strict=True):
             index = _index(listing, checksum)
-            if not index.summary["rows"] and index.summary["notes"]:  # no block is there to tell them
-                raise DataError(f"{listing.path} has no rows, but {_told(index, index.summary['notes'][0])}")
-            rows = range(first, first := first + index.summary["rows"])
+            if not index.summary["rows"] and index.summary["notes"]:  # notes are reported with the first block
+                raise DataError(f"{listing.path} has no rows, but {_describe_note(index, index.summary['notes'][0])}")
+            rows = range(first, first + index.summary["rows"])
+            first = rows.stop
             for number, block in enumerate(in_blocks(rows)):
                 shards.append(TableBlock(listing.path, block, listing, index, number, prefixes[folder]))
         return shards
@@ -73,7 +74,7 @@ class LooseFiles(Layout):
         if summary["first bad row"]:
             yield EarlyFault(*_fault(BadRow(*summary["first bad row"]), files))
         for reason in summary["notes"] if shard.number == 0 else ():
-            yield Counted(reason, summary["losses"][reason][0], f"{shard.path}: {_told(shard.index, reason)}")
+            yield Counted(reason, summary["losses"][reason][0], f"{shard.path}: {_describe_note(shard.index, reason)}")
         for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
             if not size:
                 yield Fault(*_fault(BadRow(*stored), files))
@@ -113,7 +114,7 @@ class LooseFiles(Layout):
         return [(index.path.name, index.signature) for index in self.row_indexes()]
 
 
-def _told(index: Index, reason: str) -> str:
+def _describe_note(index: Index, reason: str) -> str:
     count, (example,) = index.summary["losses"][reason]
     return f"{count:,} x {reason}, such as {example}"
 
@@ -135,7 +136,7 @@ def _index(listing: Listing, audio_checksum: int) -> Index:
 
 
 class _Indexer:
-    """A stored row is a `BadRow` alone, or an `Utterance` and, if its header was read, the size of its file."""
+    """Makes the rows of an index: `(BadRow,)`, or `(Utterance, size)`. The file's size is None if it was not read."""
 
     def __init__(self, listing: Listing, database: sqlite3.Connection) -> None:
         self._listing, self._database, self._root = listing, database, listing.root()
@@ -159,9 +160,8 @@ class _Indexer:
         try:
             msgspec.msgpack.encode(row)
         except (UnicodeError, OverflowError, TypeError, RecursionError) as error:
-            return self._bad(
-                BadRow(row.line, f"{row.id!r} holds a value that cannot be stored: {error}", file=row.file)
-            )
+            cause = f"{row.id!r} holds a value that cannot be stored: {error}"
+            return self._bad(BadRow(row.line, cause, file=row.file))
         size = None
         if not is_pipe(row.name):  # not run until it is known to be allowed
             location = self._root.locate(row.name, None)

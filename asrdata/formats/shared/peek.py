@@ -53,13 +53,13 @@ def file_recogniser(read: Callable[[Path], Pipeline], name: re.Pattern[str], con
     def recognise(path: Path) -> Pipeline | None:
         found = [file for file in files_named(path, name) if re.search(content, head_of(file), re.I)]
         if len(found) > 1:
-            raise several(path, (file.name for file in found))
+            raise several_corpora(path, (file.name for file in found))
         return read(found[0]) if found else None
 
     return recognise
 
 
-def several(folder: object, choices: Iterable[object]) -> ConfigError:
+def several_corpora(folder: object, choices: Iterable[object]) -> ConfigError:
     return ConfigError(f"{folder} holds several corpora; name one of {listing(map(str, choices), 20)}")
 
 
@@ -67,7 +67,7 @@ def one_split(folder: str, names: list[str]) -> list[str]:
     """The paths of the shards in a folder, which may differ only in their numbers. Missing numbers are warned of."""
     names = in_number_order(names)
     if len(splits := groupby(lambda name: _NUMBERING.sub("*", name), names)) > 1:
-        raise several(folder, splits)
+        raise several_corpora(folder, splits)
     found = [match for match in map(_NUMBERING.search, names) if match]
     if found and (found[0][2] or any(match[1].startswith("0") for match in found)):  # else they may be hours or years
         numbers = [int(match[1]) for match in found]

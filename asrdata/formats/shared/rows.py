@@ -49,7 +49,8 @@ def describe_row(row: dict[str, Any], text_column: str | None = None) -> Describ
     keys = tuple(row)
     text_key = find_key(keys, (heading(text_column),) if text_column else (*TEXT_HEADINGS, "txt"))
     if text_column and text_key is None:
-        raise malformed(f"it has no {text_column!r}" + f", only {listing(keys)}" * bool(keys))
+        others = f", only {listing(keys)}" if keys else ""
+        raise malformed(f"it has no {text_column!r}{others}")
     text = None if text_key is None else as_text(text_key, row.pop(text_key))
     language_key, speaker_key = find_key(keys, _LANGUAGES), find_key(keys, _SPEAKERS)
     language = row.pop(language_key) if language_key and isinstance(row.get(language_key), str) else None
@@ -60,7 +61,7 @@ def describe_row(row: dict[str, Any], text_column: str | None = None) -> Describ
 
 @functools.lru_cache(maxsize=1024)
 def find_key(keys: tuple[str, ...], wanted: tuple[str, ...]) -> str | None:
-    """The first of `wanted` that is there, as it is spelt there."""
+    """The key that matches the first possible name in `wanted`, ignoring case and spaces."""
     spelt = {heading(key): key for key in reversed(keys)}
     return next((spelt[name] for name in wanted if name in spelt), None)
 
@@ -114,7 +115,7 @@ def numbered(name: str, occurrence: int) -> str:
 
 
 def _parse_leniently(line: bytes) -> Any:
-    """Python's own writer puts out NaN and Infinity, which strict JSON forbids."""
+    """Parse with `json`, which accepts the NaN and Infinity that Python writes. Failing that, say what is wrong."""
     text = utf8_text(line).lstrip("\ufeff")  # files that were joined may have a BOM on any line
     try:
         return json.loads(text)
@@ -145,13 +146,13 @@ def json_rows(location: str) -> Iterator[tuple[int, bytes]]:
     """The numbered lines of JSON Lines. In a file that is one array, which is read whole, its items count as lines."""
     with closing(text_chunks(location)) as chunks:
         head = next(chunks, b"").removeprefix(b"\xef\xbb\xbf")
+        if not head.lstrip().startswith(b"["):
+            return ((number, line) for number, _, line in read_rows(location))
         content = bytearray()
-        for chunk in itertools.chain([head], chunks) if head.lstrip().startswith(b"[") else ():
+        for chunk in itertools.chain([head], chunks):
             content += chunk
             if len(content) > MAX_ARRAY_BYTES:
                 raise DataError(f"{location} is a JSON array beyond the limit of 1 GiB; save it as JSON Lines")
-    if not content:
-        return ((number, line) for number, _, line in read_rows(location))
     try:
         return enumerate(map(bytes, msgspec.json.decode(content, type=list[msgspec.Raw])), 1)
     except (ValueError, RecursionError) as error:

@@ -152,7 +152,7 @@ class _Columns:
         return TableRow(line, cells[self._name].strip(), cells[self._text], duration, fields)
 
     def _check_text_column(self, location: str, headings: list[str], first: list[list[str]]) -> None:
-        """Where the text's column is only a guess, refuse one that is likely to be wrong."""
+        """Refuse the guessed text column if the guess is likely to be wrong."""
         if headings:
             title = self._known[self._text] if self._text < len(headings) else ""
             if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):

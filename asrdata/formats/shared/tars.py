@@ -65,7 +65,7 @@ def at_last_dot(name: str) -> tuple[str, str] | None:
 
 
 class Tar(NamedTuple):
-    """What could be read of a tar."""
+    """The members of a tar, up to any damage."""
 
     path: str
     members: list[tuple[str, Blob]]
@@ -76,7 +76,7 @@ class Tar(NamedTuple):
 
     @classmethod
     def read(cls, path: str, *, checking: bool = False) -> Tar:
-        """A check reads every member, and takes any error for damage, so that it can name the rows lost."""
+        """List the members. A check treats any error as damage, so that it can name the rows that are lost."""
         members: list[tuple[str, Blob]] = []
         try:
             members.extend(read_members(path, whole=checking))
@@ -116,7 +116,7 @@ class Tar(NamedTuple):
 
 @dataclass
 class TarEnd(Remark):
-    """Follows the members of a tar, so that a join after further stages learns how the tar ended."""
+    """The last row of a tar. It carries the damage, if any, past other stages to the join."""
 
     damage: DataError | None
 
@@ -142,7 +142,10 @@ class TarMembers(Wrapper):
 
     def read(self, shard: Shard) -> Iterator[Row]:
         for row in self.inner.read(shard):
-            yield from [row] if isinstance(row, Remark) else _members(row, self.survey.checking)
+            if isinstance(row, Remark):
+                yield row
+            else:
+                yield from _members(row, self.survey.checking)
 
 
 @dataclass(frozen=True)

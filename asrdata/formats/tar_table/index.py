@@ -69,7 +69,7 @@ class _Member(NamedTuple):
 
 
 def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[list[_Member], str | None]:
-    """What can be read of a damaged tar is indexed. Its iteration reports the damage."""
+    """A tar's members up to any damage, and a message about the damage. Reading the tar reports it later."""
     members = []
     try:
         with options.in_force():

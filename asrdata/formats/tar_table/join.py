@@ -51,7 +51,7 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
         require_files("table", self.files)
         format = TableFormat(**{each.name: getattr(self, each.name) for each in dataclasses.fields(TableFormat)})
         tars = survey.existing("tar", tars) if survey.checking else tars
-        return _Indexed(self, tars, open_tar_index(self.files[0], format, tars, survey), survey.checking)
+        return _TableMatcher(self, tars, open_tar_index(self.files[0], format, tars, survey), survey.checking)
 
     def match_alone(self, members: list[Sample]) -> Iterator[Row]:
         wanted, found = groupby(lambda member: key_of(member.id), members), {}
@@ -65,7 +65,7 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
         yield from (_joined(same[0], found[key], self.files[0]) for key, same in wanted.items() if key in found)
 
 
-class _Indexed(Matcher):
+class _TableMatcher(Matcher):
     def __init__(self, rule: JoinTable, tars: list[str], index: Index, checking: bool) -> None:
         self._rule, self.tars, self._index, self._checking = rule, tars, index, checking
         self._numbers = {tar: number for number, tar in enumerate(tars)}
@@ -88,7 +88,7 @@ class _Indexed(Matcher):
         return [self._index]
 
     def _share_of_losses(self, tar: str) -> Iterator[Remark]:
-        """Rows that reach no member belong to no tar, so each tar accounts for an equal share."""
+        """Report this tar's equal share of the rows that have no member, since those belong to no tar."""
         table, number = self._rule.table, self._numbers[tar]
         for reason in "malformed row", "duplicate name", "row without a member":
             total, examples = self._index.summary["losses"][reason]
@@ -102,7 +102,7 @@ class _Indexed(Matcher):
                 yield Counted(reason, share, warning if number == 0 else None, are_rows=True)
 
     def rows_outside_shards(self) -> Iterator[Finding]:
-        """The index keeps only their number, so the table is read again."""
+        """Find the rows that have no member. The index only counts them, so the table is read again."""
         index, table = self._index, self._rule.files[0]
         if self.count_rows() == index.summary["samples"]:
             return
