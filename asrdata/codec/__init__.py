@@ -1,1 +1,1 @@
-"""Codec tokens on plain arrays: vocabulary layouts, encoders and sequences."""
+"""Codec tokens on plain arrays: vocabulary layouts and encoders."""

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.framing import Framing
-from asrdata.features.tables import fft_table, sparse_table
 from asrdata.validation import Checked, check_flag, check_integer, check_number
 
 Doubles = NDArray[np.float64]
@@ -64,14 +63,14 @@ class Spectrum:
         if self.frame_energy:
             filters = np.pad(filters, (0, 1))
             filters[-1, -1] = self.frame_energy
-        transform = fft_table(size)
+        transform = _fft_table(size)
         cepstrum = np.empty((0, 0)) if self.cepstrum is None else self.cepstrum.T
         return (
             *(framing.step, framing.lead, framing.pad_to, int(framing.ends), float(framing.emphasis)),
             *(window, self.center, float(self.emphasis), bool(self.frame_energy), transform),
-            sparse_table(filters, np.append(transform[2], size)),
+            _sparse_table(filters, np.append(transform[2], size)),
             *(self.floor, float(np.log(self.silence))),
-            sparse_table(cepstrum, np.arange(cepstrum.shape[1])),
+            _sparse_table(cepstrum, np.arange(cepstrum.shape[1])),
         )
 
 
@@ -137,3 +136,29 @@ def check_cepstrum(bins: int, coefficients: int, lifter: float, use_energy: bool
         raise ConfigError(f"{bins} bins cannot give {coefficients} coefficients; raise num_bins")
     check_number("lifter", lifter, least=0)
     check_flag("use_energy", use_energy)
+
+
+def _fft_table(size: int) -> tuple[NDArray[Any], ...]:
+    """For an even size: the roots of unity, the radices of half the size, and the slot in which each bin ends up."""
+    radices = _radices(size // 2)
+    slots = 2 * np.arange(size // 2).reshape(radices).T.ravel()  # an FFT in place reverses the digits of a bin
+    roots = np.exp(-2j * np.pi * np.arange(size) / size)
+    return roots.astype(np.complex64), np.array(radices, np.int64), np.append(slots, 1)
+
+
+def _sparse_table(matrix: NDArray[Any], slots: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Where each row starts, and the slots and weights of its entries. Column `j` is in `slots[j]`."""
+    rows, columns = np.nonzero(matrix)
+    bounds = np.searchsorted(rows, np.arange(len(matrix) + 1))
+    return bounds.astype(np.uint64), slots[columns].astype(np.int64), matrix[rows, columns].astype(np.float32)
+
+
+def _radices(size: int) -> list[int]:
+    radices, factor = [], 2
+    while size > 1:
+        if size % (radix := 4 if size % 4 == 0 else factor):
+            factor += 1
+        else:
+            radices.append(radix)
+            size //= radix
+    return radices

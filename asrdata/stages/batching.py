@@ -1,8 +1,12 @@
-"""Choosing batches, on metadata alone. A batching stage yields lists of samples."""
+"""Choosing batches, on metadata alone. A batching stage yields lists of samples.
+
+A mix repeats the samples of a small corpus that has a high weight. Such copies go into different batches if possible.
+"""
 
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cytoolz import groupby, partition_all
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
@@ -19,7 +24,6 @@ from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.randomness import random_order, shuffled, uniform
 from asrdata.stages.duration import FindDuration, with_duration
-from asrdata.stages.repeats import apart, has_repeats, in_groups
 from asrdata.validation import Count, Flag, Positive, check_integer, check_number
 
 _LEAST_JITTER = 8
@@ -36,7 +40,7 @@ class BatchBySize(Stage, in_recipes=True):
     scope = Scope.BATCH
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        return in_groups(list(items), self.n)
+        return _batches_of_size(list(items), self.n)
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,8 @@ def within_budget(
 ) -> list[list[Sample]]:
     """Batches of at most `most` samples whose padded cost is within the budget. With a `key`, of similar costs."""
     groups, batches = [samples], list[list[Sample]]()
-    if has_repeats(samples):
-        groups = apart(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
+    if _may_have_copies(samples):
+        groups = _separate_copies(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
     for group in groups:
         costs = np.fromiter(map(cost, group), float, len(group))
         if key is not None:
@@ -153,7 +157,9 @@ class BatchByBucket(Stage, in_recipes=True):
         *buckets, beyond = _buckets(list(FindDuration()(items)), self.edges)
         if beyond:
             context.report.filtered[context.stage] += len(beyond)
-        batches = [batch for bucket, n in zip(buckets, self.sizes, strict=True) for batch in in_groups(bucket, n)]
+        batches = [
+            batch for bucket, n in zip(buckets, self.sizes, strict=True) for batch in _batches_of_size(bucket, n)
+        ]
         yield from shuffled(batches, context.window_key())
 
 
@@ -173,3 +179,37 @@ def _buckets(samples: list[Sample], edges: Sequence[float]) -> list[list[Sample]
     for sample in samples:
         buckets[bisect.bisect_left(edges, sample.duration or 0)].append(sample)
     return buckets
+
+
+def _separate_copies(samples: list[Sample], batches: float) -> list[list[Sample]]:
+    """Groups to be sorted separately, since copies sort together: one for each copy, but no more than `batches`."""
+    copies = list(groupby(_copy_key, samples).values())
+    count = min(max(map(len, copies)), max(math.ceil(batches), 1))
+    in_turn = list(itertools.chain.from_iterable(copies))
+    return [in_turn[start::count] for start in range(count)]
+
+
+def _batches_of_size(samples: list[Sample], size: int) -> Iterator[list[Sample]]:
+    """Consecutive samples, except that a copy moves on to the next batch that has room and lacks it, if any."""
+    if not _may_have_copies(samples):
+        return map(list, partition_all(size, samples))
+    rooms = [min(size, len(samples) - start) for start in range(0, len(samples), size)]
+    batches: list[list[Sample]] = [[] for _ in rooms]
+    after: dict[object, int] = {}
+    first_open = 0
+    for sample in samples:
+        while len(batches[first_open]) == rooms[first_open]:
+            first_open += 1
+        later = range(max(after.get(_copy_key(sample), 0), first_open), len(batches))
+        number = next((n for n in later if len(batches[n]) < rooms[n]), first_open)
+        batches[number].append(sample)
+        after[_copy_key(sample)] = number + 1
+    return iter(batches)
+
+
+def _may_have_copies(samples: list[Sample]) -> bool:
+    return any(sample.origin and sample.origin.pass_number for sample in samples)
+
+
+def _copy_key(sample: Sample) -> object:
+    return sample.id, sample.origin and (sample.origin.shard, sample.origin.manifest)

@@ -12,10 +12,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from asrdata.codec import sequences
-from asrdata.codec.layout import Integers
-from asrdata.codec.sequences import FRAME_RATE, STAGE_2_FRAMES, STAGE_2_LEAST_DISTINCT
-from asrdata.codec.yue import STEM_KEYS, TEXT_IDS
+from asrdata.codec.layout import CodecLayout, Integers
+from asrdata.codec.yue import SPECIAL_TOKENS, STEM_KEYS, TEXT_IDS
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import FILES, Scope
 from asrdata.model.context import current
@@ -29,6 +27,15 @@ from asrdata.text.labels import HuggingFace, Labels, SentencePiece
 from asrdata.validation import Flag, check_number
 
 SEQUENCE_LENGTHS = "sequence_lengths"
+_FRAME_RATE = 50
+_STAGE_2_FRAMES = 300
+_STAGE_2_LEAST_DISTINCT = 25
+_STEM_SLACK_FRAMES = 10
+
+_FIRST_CODEBOOK = CodecLayout.yue("xcodec", count=1)
+_EOD, _SOA, _EOA, _STAGE_1, _STAGE_2 = (
+    SPECIAL_TOKENS[f"<{name}>"] for name in ("EOD", "SOA", "EOA", "stage_1", "stage_2")
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class YueStage1(SampleStage, in_recipes=True):
     instruction: str = "Generate music from the given lyrics segment by segment."
 
     scope = Scope.LOAD
-    layout = sequences.FIRST_CODEBOOK
+    layout = _FIRST_CODEBOOK
     makes_tokens = Tokens(layout)
 
     def __post_init__(self) -> None:
@@ -75,22 +82,34 @@ class YueStage1(SampleStage, in_recipes=True):
     def apply(self, sample: Sample) -> Sample:
         if sample.offset is not None and sample._shape and (self.tokenizer or self.tracks == "stems"):
             raise ConfigError("YueStage1 needs whole songs: its sections and stems do not follow a truncation")
-        frames = sequences.side_by_side(self._tracks(sample))
+        frames = _side_by_side(self._tracks(sample))
         if self.tokenizer is None:
-            parts = [sequences.audio_span(frames)]
+            parts = [_audio_span(frames)]
         else:
             lyrics, sections = self._sections(sample, frames)
             genres = sample.fields.get("genres") or ""
             tags = " ".join(map(str, genres)) if isinstance(genres, list) else genres
             header = f"{self.instruction}\n[Genre] {tags}\n{lyrics}"
-            span = self.reference and [round(seconds * FRAME_RATE) for seconds in self.reference]
+            span = self.reference and [round(seconds * _FRAME_RATE) for seconds in self.reference]
             if span and span[0] >= len(frames):
                 raise DataError(f"it ends before the reference at frame {span[0]}", reason="too short")
             if span and span[1] > len(frames):
                 current().report.notes["clamped segment"] += 1
-            parts = sequences.stage_1(header, sections, frames[span[0] : span[1]] if span else None, self._encode)
+            parts = self._sequences(header, sections, frames[span[0] : span[1]] if span else None)
         fields = sample.fields | {SEQUENCE_LENGTHS: list(map(len, parts))}
         return sample.replace(tokens=torch.from_numpy(np.concatenate(parts)), fields=fields)
+
+    def _sequences(
+        self, header: str, sections: list[tuple[str, Integers]], reference: Integers | None
+    ) -> list[Integers]:
+        """The tokens of the header, then of each section. Markers are plain text, tokenised on their own."""
+        encode = self._encode
+        opening = [encode(header)]
+        if reference is not None:
+            opening += [encode("[start_of_reference]"), _audio_span(reference).tolist(), encode("[end_of_reference]")]
+        start, end = encode("[start_of_segment]"), encode("[end_of_segment]")
+        parts = [_joined(*opening), *(_joined(start, encode(text), _audio_span(ids), end) for text, ids in sections)]
+        return [*parts[:-1], _joined(parts[-1], [_EOD])]
 
     def _tracks(self, sample: Sample) -> list[Integers]:
         if self.tracks == "mix":
@@ -118,9 +137,9 @@ class YueStage1(SampleStage, in_recipes=True):
             raise malformed(f"its splitted_lyrics.segmented_lyrics are missing or wrong: {error!r}") from None
         notes, sections = current().report.notes, []
         for text, start, end in spans:
-            if not 0 <= start <= end <= len(frames) + FRAME_RATE:
+            if not 0 <= start <= end <= len(frames) + _FRAME_RATE:
                 raise malformed(f"a section runs from frame {start} to {end}, and the codes have {len(frames)}")
-            if len(frames[start:end]) < FRAME_RATE:
+            if len(frames[start:end]) < _FRAME_RATE:
                 notes["section shorter than a second"] += 1
                 continue
             if end > len(frames):
@@ -157,7 +176,7 @@ class YueStage2(Stage, in_recipes=True):
     teacher_forcing: Flag = True
 
     scope = Scope.LOAD
-    layout = sequences.EIGHT_CODEBOOKS
+    layout = CodecLayout.yue("xcodec", count=8)
     makes_tokens = Tokens(layout)
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
@@ -172,16 +191,16 @@ class YueStage2(Stage, in_recipes=True):
             except DataError as error:
                 context.fail(error, sample)
                 continue
-            whole = range(0, ids.shape[1] - STAGE_2_FRAMES + 1, STAGE_2_FRAMES)
-            starts = [n for n in whole if len(np.unique(ids[0, n : n + STAGE_2_FRAMES])) >= STAGE_2_LEAST_DISTINCT]
+            whole = range(0, ids.shape[1] - _STAGE_2_FRAMES + 1, _STAGE_2_FRAMES)
+            starts = [n for n in whole if len(np.unique(ids[0, n : n + _STAGE_2_FRAMES])) >= _STAGE_2_LEAST_DISTINCT]
             context.account.report.notes += Counter({"monotonous chunk": len(whole) - len(starts)})
             if starts:
                 context.report.added += len(starts) - 1
             else:
                 context.report.filtered[context.stage] += 1
             for start in starts:
-                tokens = sequences.stage_2(ids[:, start : start + STAGE_2_FRAMES], self.teacher_forcing)
-                chunk = cut_frames(sample, start, STAGE_2_FRAMES)
+                tokens = _stage_2_tokens(ids[:, start : start + _STAGE_2_FRAMES], self.teacher_forcing)
+                chunk = cut_frames(sample, start, _STAGE_2_FRAMES)
                 yield chunk.replace(id=f"{sample.id}@{start}", tokens=torch.from_numpy(tokens))
 
 
@@ -189,3 +208,24 @@ def _codes(sample: Sample) -> torch.Tensor:
     if sample.codes is None:
         raise ConfigError("YuE's sequences need codes: start from codec_files, or put CodecEncode before them")
     return sample.codes
+
+
+def _side_by_side(ids: list[Integers]) -> Integers:
+    """`(frames, tracks)`, from the ids of a mix, or of vocal and instrumental stems."""
+    lengths = list(map(len, ids))
+    if max(lengths) - min(lengths) > _STEM_SLACK_FRAMES:
+        raise DataError(f"its stems have {lengths} frames, more than {_STEM_SLACK_FRAMES} apart", reason="uneven stems")
+    return np.stack([each[: min(lengths)] for each in ids], axis=1)
+
+
+def _audio_span(frames: Integers) -> Integers:
+    return _joined([_SOA, *_FIRST_CODEBOOK.separator], frames.ravel(), [_EOA])
+
+
+def _stage_2_tokens(ids: Integers, teacher_forcing: bool) -> Integers:
+    """From the `(8, frames)` ids of one chunk."""
+    return _joined([_SOA, _STAGE_1], ids[0], [_STAGE_2], (ids if teacher_forcing else ids[1:]).T.ravel(), [_EOA])
+
+
+def _joined(*parts: Any) -> Integers:
+    return np.concatenate([np.asarray(part, np.int64) for part in parts])
