@@ -16,6 +16,7 @@ from asrdata.audio.decode import Frames, crop, resample, to_frames
 from asrdata.audio.recording import Floats, check_size, empty
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.sample import Edits, Sample, Span, place
+from asrdata.stages.inputs import audio_of
 
 
 class Cut(NamedTuple):
@@ -140,9 +141,3 @@ def played(samples: Floats, source_rate: int, target_rate: int, speed: float = 1
     if not (length := math.floor(round(len(samples) * target_rate / source_rate / speed, 6))):
         raise empty(f"no sample is left at a speed of {speed:g}")
     return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate * speed, target_rate)[:length].T))
-
-
-def audio_of(sample: Sample, purpose: str) -> tuple[torch.Tensor, int]:
-    if sample.audio is None or not sample.sample_rate:
-        raise ConfigError(f"{purpose} needs audio and its sample_rate: put Decode before it, and features after it")
-    return torch.as_tensor(sample.audio), sample.sample_rate

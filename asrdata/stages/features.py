@@ -10,7 +10,6 @@ import torch
 from msgspec import Meta
 
 from asrdata.audio.recording import empty
-from asrdata.errors import ConfigError
 from asrdata.features.fbank import FbankSettings, KaldiMfccSettings
 from asrdata.features.frames import masked, neighbours, padded
 from asrdata.features.mfcc import MfccSettings
@@ -19,6 +18,7 @@ from asrdata.features.whisper import WhisperSettings, compressed
 from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
+from asrdata.stages.inputs import audio_of, check_mono, features_of
 from asrdata.validation import Flag
 
 
@@ -42,19 +42,11 @@ class FeatureStage(SampleStage, FrontEnd):
         return features
 
     def apply(self, sample: Sample) -> Sample:
-        if sample.audio is None or not sample.sample_rate:
-            raise ConfigError(
-                f"{self.label} needs audio and its sample rate: put Decode before it, "
-                "and give any earlier feature stage keep_audio=True"
-            )
-        audio = torch.as_tensor(sample.audio).numpy(force=True)
-        if audio.ndim != 1 and audio.shape[:-1] != (1,):
-            raise ConfigError(
-                f'{self.label} takes one channel, not audio of shape {audio.shape}: use Decode(channel="mean")'
-            )
-        if not audio.size:
+        audio, rate = audio_of(sample, self.label)
+        check_mono(audio, self.label)
+        if not audio.numel():
             raise empty("the audio has no samples")
-        features = torch.from_numpy(self.compute(audio.ravel(), sample.sample_rate))
+        features = torch.from_numpy(self.compute(audio.numpy(force=True).ravel(), rate))
         return sample.replace(features=features, _context=0, audio=sample.audio if self.keep_audio else None)
 
 
@@ -141,11 +133,3 @@ class StackContext(PadContext, in_recipes=True):
 
     def apply(self, sample: Sample) -> Sample:
         return sample.replace(features=neighbours(padded(features_of(sample, self.label), self.n), 2 * self.n + 1))
-
-
-def features_of(sample: Sample, user: str) -> torch.Tensor:
-    if sample.features is None:
-        raise ConfigError(f"{user} needs features: put Mfcc or Fbank before it")
-    if sample.features.ndim != 2:
-        raise ConfigError(f"{user} takes features of shape (frames, dim), not {tuple(sample.features.shape)}")
-    return torch.as_tensor(sample.features)

@@ -19,7 +19,8 @@ from asrdata.features.frames import deltas, inverse_deviation, padded, stacked, 
 from asrdata.features.statistics import Statistics, read_statistics
 from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
-from asrdata.stages.features import FeatureBatch, OnFrames, features_of
+from asrdata.stages.features import FeatureBatch, OnFrames
+from asrdata.stages.inputs import features_of
 from asrdata.validation import Flag
 
 
@@ -45,9 +46,9 @@ class FrameStage(OnFrames):
         return sample.replace(features=padded(features, sample._context) if sample._context else features)
 
 
-def own_frames(sample: Sample, user: str) -> Tensor:
+def own_frames(sample: Sample, label: str) -> Tensor:
     """The features without their context padding."""
-    features = features_of(sample, user)
+    features = features_of(sample, label)
     return features[sample._context : len(features) - sample._context]
 
 

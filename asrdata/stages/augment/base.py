@@ -15,7 +15,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
-from asrdata.stages.edits import audio_of
+from asrdata.stages.inputs import audio_of
 from asrdata.validation import Share, check_number
 
 _MOST_DECIBELS = 200
@@ -63,9 +63,9 @@ class SoundAugmentation(Augmentation):
         return sample.replace(audio=self.change(audio, rate, key)) if audio.numel() else sample
 
 
-def check_is_audio(sample: Sample, user: str) -> None:
+def check_is_audio(sample: Sample, label: str) -> None:
     if shape_of(sample) or sample.features is not None:
-        raise ConfigError(f"{user} changes audio: move it before the stage that makes features or codes")
+        raise ConfigError(f"{label} changes audio: move it before the stage that makes features or codes")
 
 
 def fraction(*key: object) -> float:

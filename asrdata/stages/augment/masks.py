@@ -14,7 +14,7 @@ from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.base import Augmentation, whole_number
-from asrdata.stages.features import features_of
+from asrdata.stages.inputs import features_of
 from asrdata.validation import Share
 
 

@@ -16,7 +16,8 @@ from asrdata.randomness import keyed
 from asrdata.stages.augment.base import fraction, whole_number
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import Cut, audio_of, edited, played
+from asrdata.stages.edits import Cut, edited, played
+from asrdata.stages.inputs import audio_of
 
 _TRIES = 10
 _SPARE_SECONDS = 0.01

@@ -22,6 +22,7 @@ from asrdata.model.batch import Batch
 from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
+from asrdata.stages.inputs import audio_of, check_mono
 from asrdata.validation import check_integer
 
 _MAX_CODEBOOKS = 64
@@ -76,17 +77,14 @@ class CodecEncode(SampleStage, in_recipes=True):
         return (self.model,)
 
     def apply(self, sample: Sample) -> Sample:
-        if sample.audio is None or not sample.sample_rate:
-            raise ConfigError("CodecEncode needs audio and its sample rate: put Decode before it")
-        codes = self.encode(sample.audio, sample.sample_rate).cpu()
+        codes = self.encode(*audio_of(sample, self.label)).cpu()
         return sample.replace(codes=codes, audio=sample.audio if self.keep_audio else None)
 
     def encode(self, audio: torch.Tensor, sample_rate: int) -> torch.Tensor:
         """`(codebooks, frames)`, on the model's device."""
         if not (audio := torch.as_tensor(audio)).isfinite().all():
             raise damaged("the audio holds NaN or infinite samples")
-        if audio.ndim != 1 and audio.shape[:-1] != (1,):
-            raise ConfigError(f'CodecEncode takes one channel, not {tuple(audio.shape)}: use Decode(channel="mean")')
+        check_mono(audio, self.label)
         audio = audio.reshape(-1)
         if self.sample_rate not in (None, sample_rate):
             audio = torch.from_numpy(resample(audio.float().numpy(force=True), sample_rate, self.sample_rate or 0))

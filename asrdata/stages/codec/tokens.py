@@ -24,6 +24,7 @@ from asrdata.randomness import shuffled
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.duration import kept_position
+from asrdata.stages.inputs import codes_of
 from asrdata.validation import Count, Flag
 
 Token = bool | int | str
@@ -64,12 +65,9 @@ class CodecTokenize(SampleStage, in_recipes=True):
         return [*start, *(self.layout.separator if self.separator else ())], end
 
     def apply(self, sample: Sample) -> Sample:
-        if sample.codes is None:
-            raise ConfigError("CodecTokenize needs codes: start from codec_files, or put CodecEncode before it")
+        ids = self.layout.to_ids(codes_of(sample, self.label))
         before, after = (np.array(tokens, np.int64) for tokens in self.framing())
-        return sample.replace(
-            tokens=torch.from_numpy(np.concatenate([before, self.layout.to_ids(sample.codes), after]))
-        )
+        return sample.replace(tokens=torch.from_numpy(np.concatenate([before, ids, after])))
 
 
 @dataclass(frozen=True)

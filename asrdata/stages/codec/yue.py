@@ -20,6 +20,7 @@ from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.stages.codec.frames import cut_frames
+from asrdata.stages.inputs import codes_of
 from asrdata.storage.npy import read_codes
 from asrdata.storage.sources import as_blob
 from asrdata.storage.table import malformed
@@ -115,7 +116,7 @@ class YueStage1(SampleStage, in_recipes=True):
         if self.tracks == "mix":
             if getattr(sample.source, "path", None) in self.files_of(sample):
                 raise malformed('it has stems and no mix: use tracks="stems"')
-            return [self.layout.to_ids(_codes(sample))]
+            return [self.layout.to_ids(codes_of(sample, self.label))]
         if len(stems := self.files_of(sample)) < len(STEM_KEYS):
             raise malformed(f"it needs both {' and '.join(STEM_KEYS)}")
         tracks = []
@@ -183,7 +184,7 @@ class YueStage2(Stage, in_recipes=True):
         context = current()
         for sample in items:
             try:
-                if (codes := _codes(sample)).ndim == 2 and len(codes) < self.layout.count:
+                if (codes := codes_of(sample, self.label)).ndim == 2 and len(codes) < self.layout.count:
                     raise DataError(
                         f"stage 2 needs codebooks 0 to 7, not shape {tuple(codes.shape)}", reason="bad shape"
                     )
@@ -202,12 +203,6 @@ class YueStage2(Stage, in_recipes=True):
                 tokens = _stage_2_tokens(ids[:, start : start + _STAGE_2_FRAMES], self.teacher_forcing)
                 chunk = cut_frames(sample, start, _STAGE_2_FRAMES)
                 yield chunk.replace(id=f"{sample.id}@{start}", tokens=torch.from_numpy(tokens))
-
-
-def _codes(sample: Sample) -> torch.Tensor:
-    if sample.codes is None:
-        raise ConfigError("YuE's sequences need codes: start from codec_files, or put CodecEncode before them")
-    return sample.codes
 
 
 def _side_by_side(ids: list[Integers]) -> Integers:
