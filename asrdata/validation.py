@@ -22,6 +22,8 @@ _IN_NO_NAME = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # the other surroga
 Flag = Annotated[bool, Meta()]
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
+Number = Annotated[float, Meta()]
+NonNegative = Annotated[float, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -40,6 +42,7 @@ class Checked:
 
 @functools.cache
 def _annotations(cls: type) -> list[tuple[str, Any, bool]]:
+    """List the name and annotation of each checked field, and whether it may be None."""
     found = []
     for base in (each for each in reversed(cls.__mro__) if each.__module__.startswith("asrdata.")):
         for name, hint in inspect.get_annotations(base, eval_str=True).items():
@@ -50,19 +53,21 @@ def _annotations(cls: type) -> list[tuple[str, Any, bool]]:
 
 
 def _check(name: str, value: object, annotation: Any) -> None:
-    kind, *more = get_args(annotation)
     if get_origin(annotation) is Literal:
         check_choice(name, value, get_args(annotation))
-    elif kind in (bool, str):
-        (check_flag if kind is bool else check_text)(name, value)
+        return
+    kind, meta = get_args(annotation)
+    if kind is bool:
+        check_flag(name, value)
+    elif kind is str:
+        check_text(name, value)
     else:
-        limits = {"above": more[0].gt, "least": more[0].ge, "most": more[0].le}
         check: Any = check_integer if kind is int else check_number
-        check(name, value, **{key: limit for key, limit in limits.items() if limit is not None})
+        check(name, value, above=meta.gt, least=meta.ge, most=meta.le)
 
 
 def check_number(
-    name: str, value: object, *, above: float | None = None, least: float = -math.inf, most: float = math.inf
+    name: str, value: object, *, above: float | None = None, least: float | None = None, most: float | None = None
 ) -> None:
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise ConfigError(f"{name} is too large a number")
@@ -70,16 +75,16 @@ def check_number(
         raise ConfigError(f"{name} must be a number, not {value!r}")
     if above is not None and float(value) <= above:
         raise ConfigError(f"{name} must be above {above}, not {value}")
-    if float(value) < least:
+    if least is not None and float(value) < least:
         raise ConfigError(f"{name} must be at least {least}, not {value}")
-    if float(value) > most:
+    if most is not None and float(value) > most:
         raise ConfigError(f"{name} must be at most {most}, not {value}")
 
 
-def check_integer(name: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
+def check_integer(name: str, value: object, **limits: float | None) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ConfigError(f"{name} must be a whole number, not {value!r}")
-    check_number(name, value, least=least, most=most)
+    check_number(name, value, **limits)
 
 
 def check_flag(name: str, value: object) -> None:

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
-from asrdata.errors import ConfigError, DataError
 from asrdata.features.framing import Framing
-from asrdata.validation import Checked, check_flag, check_integer, check_number
+from asrdata.validation import Checked
 
 Doubles = NDArray[np.float64]
 
-WINDOWS: dict[str, Callable[[int], Doubles]] = {  # all symmetric
-    "blackman": np.blackman,
-    "hamming": np.hamming,
-    "hann": np.hanning,
-    "povey": lambda length: np.hanning(length) ** 0.85,
-    "rectangular": np.ones,
-}
-
+Bins = Annotated[int, Meta(ge=1, le=1024)]
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
 
@@ -99,43 +91,12 @@ def load_kernel() -> Any:
     return features
 
 
-def band_edges(low_hz: float, high_hz: float, sample_rate: int) -> Doubles:
-    """The two ends of a filterbank. A `high_hz` of zero or less counts down from half the sample rate."""
-    if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
-        raise DataError(
-            f"features need a sample rate from {MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,} Hz, not {sample_rate:,}",
-            reason="implausible sample rate",
-        )
-    high_hz = high_hz if high_hz > 0 else sample_rate / 2 + high_hz
-    if not low_hz < high_hz <= sample_rate / 2:
-        raise ConfigError(f"filters from {low_hz} to {high_hz} Hz do not fit audio at {sample_rate} Hz")
-    return np.array([low_hz, high_hz])
-
-
 def triangles(edges: Doubles, positions: Doubles) -> Doubles:
     """Filter `j` rises from `edges[j]` to 1 at `edges[j + 1]`, and falls to 0 at `edges[j + 2]`."""
     left, peak, right = edges[:-2, None], edges[1:-1, None], edges[2:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
         slopes = np.where(positions < peak, (positions - left) / (peak - left), (right - positions) / (right - peak))
     return np.where((left <= positions) & (positions < right), slopes, 0.0)
-
-
-def cepstrum_matrix(bins: int, coefficients: int, lifter: float, use_energy: bool) -> Doubles:
-    """The orthonormal DCT-II and the lifter. With `use_energy`, one more row takes the place of coefficient 0."""
-    orders = np.arange(coefficients)
-    dct: Doubles = np.cos(np.pi * (np.arange(bins)[:, None] + 0.5) * orders / bins)
-    dct *= np.sqrt(np.where(orders, 2, 1) / bins)
-    if lifter:
-        dct *= 1 + lifter / 2 * np.sin(np.pi * orders / lifter)
-    return np.vstack([dct * (orders > 0), orders == 0]) if use_energy else dct
-
-
-def check_cepstrum(bins: int, coefficients: int, lifter: float, use_energy: bool) -> None:
-    check_integer("num_coefficients", coefficients, least=1)
-    if coefficients > bins:
-        raise ConfigError(f"{bins} bins cannot give {coefficients} coefficients; raise num_bins")
-    check_number("lifter", lifter, least=0)
-    check_flag("use_energy", use_energy)
 
 
 def _fft_table(size: int) -> tuple[NDArray[Any], ...]:

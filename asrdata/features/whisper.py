@@ -13,7 +13,7 @@ from asrdata.audio.decode import to_frames
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
 from asrdata.features.framing import Ends, Framing
-from asrdata.features.spectrum import FrontEnd, Spectrum, spectrum_of, triangles
+from asrdata.features.spectrum import Bins, FrontEnd, Spectrum, spectrum_of, triangles
 
 _RATE, _LENGTH, _STEP = 16_000, 400, 160
 _FLOOR = 1e-10
@@ -22,7 +22,7 @@ _DECADE = math.log(10)
 
 @dataclass(frozen=True)
 class WhisperSettings(FrontEnd):
-    num_bins: Annotated[int, Meta(ge=1, le=1024)] = 80
+    num_bins: Bins = 80
     """128 from large-v3 on."""
     pad_seconds: Annotated[float, Meta(ge=0.1, le=3600)] | None = 30.0
     """Silence is added up to this length, and a longer clip is bad input. None takes each clip as it is."""

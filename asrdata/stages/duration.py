@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
@@ -24,7 +24,8 @@ from asrdata.storage.index import Store, open_index
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import as_blob
 
-KEEP = ("start", "end", "random")
+Keep = Literal["start", "end", "random"]
+KEEP = get_args(Keep)
 
 
 def with_duration(sample: Sample) -> tuple[Sample, float]:
@@ -90,7 +91,7 @@ class Truncate(SampleStage, in_recipes=True):
     """
 
     max_seconds: Annotated[float, Meta(ge=0.001, le=1e9)]
-    keep: Literal["start", "end", "random"] = "start"
+    keep: Keep = "start"
 
     traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
 

@@ -10,9 +10,8 @@ import torch
 from msgspec import Meta
 
 from asrdata.audio.recording import empty
-from asrdata.features.fbank import FbankSettings, KaldiMfccSettings
 from asrdata.features.frames import masked, neighbours, padded
-from asrdata.features.mfcc import MfccSettings
+from asrdata.features.mel import FbankSettings, KaldiMfccSettings, MfccSettings
 from asrdata.features.spectrum import FrontEnd, load_kernel
 from asrdata.features.whisper import WhisperSettings, compressed
 from asrdata.model.component import Scope, Trait

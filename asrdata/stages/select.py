@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-from msgspec import Meta
+from typing import Any
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import Trait
@@ -16,7 +14,7 @@ from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
 from asrdata.stages.duration import with_duration
-from asrdata.validation import Text, check_number
+from asrdata.validation import NonNegative, Number, Text, check_number
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Map(SampleStage, in_recipes=True):
 class FilterDuration(SampleStage, in_recipes=True):
     """Keep the samples within the limits, both included."""
 
-    min_seconds: Annotated[float, Meta()] | None = None
+    min_seconds: Number | None = None
     max_seconds: float | None = None
 
     def __post_init__(self) -> None:
@@ -89,7 +87,7 @@ class FilterDuration(SampleStage, in_recipes=True):
 class FilterTextRate(SampleStage, in_recipes=True):
     """Keep the samples whose characters per second, spaces included, are within the limits, both included."""
 
-    min_per_second: Annotated[float, Meta(ge=0)] | None = None
+    min_per_second: NonNegative | None = None
     max_per_second: float | None = None
 
     def __post_init__(self) -> None:

@@ -17,9 +17,10 @@ from asrdata.model.tensors import TENSORS
 from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
-from asrdata.validation import Flag, check_number, check_text
+from asrdata.validation import Flag, NonNegative, check_number, check_text
 
 _MOST_SECONDS = 86_400
+_Seconds = Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)]
 _UNTIMED = [name for name, kind in TENSORS.items() if not kind.is_timed]
 _SHARE_BEFORE = {"right": 0.0, "both": 0.5, "left": 1.0}
 
@@ -91,9 +92,9 @@ class CutWindows(_ChangesCount, in_recipes=True):
     others and than `min_seconds` is left out.
     """
 
-    seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)]
-    hop_seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)] | None = None
-    min_seconds: Annotated[float, Meta(ge=0)] = 0.25
+    seconds: _Seconds
+    hop_seconds: _Seconds | None = None
+    min_seconds: NonNegative = 0.25
     keep_text: Flag = False
 
     traits = Trait.SHORTENS
@@ -129,7 +130,7 @@ class JoinClips(_ChangesCount, in_recipes=True):
     Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
     """
 
-    max_seconds: Annotated[float, Meta(ge=0.01, le=_MOST_SECONDS)]
+    max_seconds: _Seconds
     gap_seconds: float = 0.0
     separator: str = " "
     same: Sequence[str] = ("language",)

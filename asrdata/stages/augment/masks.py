@@ -15,7 +15,7 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.base import Augmentation, whole_number
 from asrdata.stages.inputs import features_of
-from asrdata.validation import Share
+from asrdata.validation import Number, Share
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class SpecAugment(Augmentation, in_recipes=True):
     time_masks: Annotated[int, Meta(ge=0, le=1000)] = 2
     max_frames: Annotated[int, Meta(ge=0)] = 100
     max_fraction: Share = 0.2
-    value: Annotated[float, Meta()] | None = None
+    value: Number | None = None
 
     scope = Scope.LOAD
 

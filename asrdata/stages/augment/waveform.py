@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from msgspec import Meta
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import FILES
@@ -16,7 +15,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
 from asrdata.stages.augment.sounds import Sounds
-from asrdata.validation import check_number
+from asrdata.validation import NonNegative, check_number
 
 _LONGEST_RESPONSE = 30
 """Seconds. No room rings for longer."""
@@ -43,7 +42,7 @@ class Gain(SoundAugmentation, in_recipes=True):
 class Telephone(SoundAugmentation, in_recipes=True):
     """Keep only the band that a telephone line carries."""
 
-    low_hz: Annotated[float, Meta(ge=0)] = 300
+    low_hz: NonNegative = 300
     high_hz: float = 3400
 
     def __post_init__(self) -> None:

@@ -7,7 +7,6 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.randomness import shuffled
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
-from asrdata.stages.duration import kept_position
+from asrdata.stages.duration import Keep, kept_position
 from asrdata.stages.inputs import codes_of
 from asrdata.validation import Count, Flag
 
@@ -116,7 +115,7 @@ class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
     """Cut codes, between frames, so that their tokens will number at most `max_tokens`, framing included."""
 
     max_tokens: Count
-    keep: Literal["start", "end", "random"] = "start"
+    keep: Keep = "start"
 
     traits = Trait.ONE_TO_ONE
 
