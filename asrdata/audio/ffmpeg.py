@@ -50,18 +50,14 @@ class Ffmpeg:
             rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
             if not rate or not channels:
                 raise damaged("the audio has no sample rate or no channel")
+            exact = True
             if format in ("mov", "nistsphere") and stream.duration:
-                return cls(blob, format, rate, channels, round(stream.duration * stream.time_base * rate), True)
-            if format == "matroska" and container.duration and len(container.streams) == 1:
-                return cls(
-                    blob,
-                    format,
-                    rate,
-                    channels,
-                    round((container.duration - max(container.start_time or 0, 0)) * rate / 1e6),
-                    False,
-                )
-            return cls(blob, format, rate, channels, sum(frame.samples for frame in container.decode(stream)), True)
+                frames = round(stream.duration * stream.time_base * rate)
+            elif format == "matroska" and container.duration and len(container.streams) == 1:
+                frames, exact = round((container.duration - max(container.start_time or 0, 0)) * rate / 1e6), False
+            else:
+                frames = sum(frame.samples for frame in container.decode(stream))
+            return cls(blob, format, rate, channels, frames, exact)
 
     def read(self, start: int, count: int) -> Floats:
         slack = round(_SLACK_SECONDS * self.sample_rate)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,16 +17,10 @@ def on_device(array: Doubles, device: torch.device) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=device)
 
 
-class _Constants(NamedTuple):
-    window: Tensor
-    filters: Tensor
-    cepstrum: Tensor | None
-
-
 @functools.lru_cache
-def _constants(spectrum: Spectrum, device: torch.device) -> _Constants:
+def _constants(spectrum: Spectrum, device: torch.device) -> tuple[Tensor, Tensor, Tensor | None]:
     cepstrum = None if spectrum.cepstrum is None else on_device(spectrum.cepstrum, device)
-    return _Constants(on_device(spectrum.window, device), on_device(spectrum.filters.T, device), cepstrum)
+    return on_device(spectrum.window, device), on_device(spectrum.filters.T, device), cepstrum
 
 
 def batch_spectra(spectrum: Spectrum, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

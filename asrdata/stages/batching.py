@@ -21,9 +21,9 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.stage import SampleStage, Stage
+from asrdata.model.stage import Stage
 from asrdata.randomness import random_order, shuffled, uniform
-from asrdata.stages.duration import FindDuration, with_duration
+from asrdata.stages.duration import FindDuration
 from asrdata.validation import Count, Flag, Positive, check_integer, check_number
 
 _LEAST_JITTER = 8
@@ -69,15 +69,27 @@ class BatchByDuration(Stage, in_recipes=True):
         samples, key = list(items), current().window_key()
         durations: list[Any] = list(map(_duration, samples))
         if None in durations or self._cost(max(durations, default=0)) > self.max_seconds:
-            samples = list(_Affordable(self)(samples))
+            samples = list(self._that_fit(samples))
         cost = (lambda sample: self._cost(sample.duration)) if self.quadratic_seconds else _duration
 
+        sort_key = key if self.sort else None
         batches: list[list[Sample]] = []
         for bucket in _buckets(samples, self.bucket_edges):
-            batches += within_budget(
-                bucket, cost, self.max_seconds, self.max_samples, key if self.sort else None, len(batches)
-            )
+            batches += within_budget(bucket, cost, self.max_seconds, self.max_samples, sort_key, len(batches))
         yield from shuffled(batches, key) if self.sort or self.bucket_edges else batches
+
+    def _that_fit(self, samples: list[Sample]) -> Iterator[Sample]:
+        """Find missing durations, and report each clip that exceeds the budget by itself."""
+        for sample in FindDuration()(samples):
+            if (cost := self._cost(seconds := _duration(sample))) <= self.max_seconds:
+                yield sample
+                continue
+            counted = "" if cost == seconds else f", which counts as {cost:g} s,"
+            message = (
+                f"a clip of {seconds:g} s{counted} is longer than the batch budget of {self.max_seconds:g} s; "
+                "raise max_seconds, or put FilterDuration or Truncate first"
+            )
+            current().fail(DataError(message, reason="longer than the budget"), sample)
 
     def _cost(self, seconds: float) -> float:
         return seconds + seconds * seconds / self.quadratic_seconds if self.quadratic_seconds else seconds
@@ -114,23 +126,6 @@ def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, 
     sizes = np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs))
     places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
     return order[np.argsort(places, kind="stable")]
-
-
-@dataclass(frozen=True)
-class _Affordable(SampleStage):
-    batcher: BatchByDuration
-
-    def apply(self, sample: Sample) -> Sample:
-        sample, seconds = with_duration(sample)
-        cost, budget = self.batcher._cost(seconds), self.batcher.max_seconds
-        if cost <= budget:
-            return sample
-        counted = "" if cost == seconds else f", which counts as {cost:g} s,"
-        raise DataError(
-            f"a clip of {seconds:g} s{counted} is longer than the batch budget of {budget:g} s; "
-            "raise max_seconds, or put FilterDuration or Truncate first",
-            reason="longer than the budget",
-        )
 
 
 @dataclass(frozen=True)

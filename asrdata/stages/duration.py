@@ -18,6 +18,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.edits import Cut, edited
+from asrdata.stages.inputs import check_not_tokenized
 from asrdata.storage.blob import Blob
 from asrdata.storage.folders import local_size
 from asrdata.storage.index import Store, open_index
@@ -104,20 +105,22 @@ class Truncate(SampleStage, in_recipes=True):
             sample, seconds = with_duration(sample)
             if seconds <= self.max_seconds - WHOLE_FILE_SLACK and not sample._edits:
                 return sample  # short enough, even if Decode takes the whole file
-        return edited(sample, Cut(self.max_seconds, kept_position(self.keep, sample)))
+        return edited(sample, Cut(self.max_seconds, _position(self.keep, sample)))
 
     def _cut_codes(self, sample: Sample, frames: int) -> Sample:
         seconds = with_duration(sample)[1]
         most = max(math.floor(round(self.max_seconds * frames / seconds, 6)), 1) if seconds else frames
-        if "tokens" in sample._tensors():
-            raise ConfigError("Truncate cuts codes, between frames: move it before the stage that makes tokens")
-        return (
-            cut_frames(sample, round((frames - most) * kept_position(self.keep, sample)), most)
-            if most < frames
-            else sample
-        )
+        check_not_tokenized(sample, self.label)
+        return keep_frames(sample, frames, most, self.keep)
 
 
-def kept_position(keep: str, sample: Sample) -> float:
-    """0 for the start and 1 for the end."""
-    return current().sample_key(sample) / 2**64 if keep == "random" else float(keep == "end")
+def keep_frames(sample: Sample, frames: int, most: int, keep: Keep) -> Sample:
+    """Cut codes that have `frames` frames down to at most `most`."""
+    return cut_frames(sample, round((frames - most) * _position(keep, sample)), most) if most < frames else sample
+
+
+def _position(keep: Keep, sample: Sample) -> float:
+    """Where the part to keep lies: 0 is the start and 1 the end."""
+    if keep == "random":
+        return current().sample_key(sample) / 2**64
+    return 1.0 if keep == "end" else 0.0

@@ -33,3 +33,8 @@ def codes_of(sample: Sample, label: str) -> torch.Tensor:
     if sample.codes is None:
         raise ConfigError(f"{label} needs codes: start from codec_files, or put CodecEncode before it")
     return sample.codes
+
+
+def check_not_tokenized(sample: Sample, label: str) -> None:
+    if "tokens" in sample._tensors():
+        raise ConfigError(f"{label} cuts codes, between frames: move it before the stage that makes tokens")

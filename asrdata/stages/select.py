@@ -18,45 +18,49 @@ from asrdata.validation import NonNegative, Number, Text, check_number
 
 
 @dataclass(frozen=True)
-class Filter(SampleStage, in_recipes=True):
-    """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
-
+class _CallsFunction(SampleStage):
     fn: Callable[[Sample], object]
-    reason: Text | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_callable(self.fn)
-
-    @property
-    def label(self) -> str:
-        return self.reason or _label("Filter", self.fn)
+        if not callable(self.fn):
+            raise ConfigError(f"fn must be a function of one sample, not {self.fn!r}")
 
     @property
     def traits(self) -> Trait:
-        return _traits_of(self.fn)
+        return Trait.MAY_USE_AUDIO | (Trait.WANTS_AUDIO if has_needs_audio(self.fn) else Trait.NONE)
+
+    def _with_function_name(self, kind: str) -> str:
+        return kind if (name := name_of(self.fn)) == "<lambda>" else f"{kind}({name})"
+
+
+@dataclass(frozen=True)
+class Filter(_CallsFunction, in_recipes=True):
+    """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
+
+    reason: Text | None = None
+
+    @property
+    def label(self) -> str:
+        return self.reason or self._with_function_name("Filter")
 
     def apply(self, sample: Sample) -> Sample | None:
         return sample if self.fn(sample) else None
 
 
 @dataclass(frozen=True)
-class Map(SampleStage, in_recipes=True):
+class Map(_CallsFunction, in_recipes=True):
     """Replace each sample with what `fn` returns, which may be the same sample, changed."""
 
     fn: Callable[[Sample], Sample]
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_callable(self.fn)
-
     @property
     def label(self) -> str:
-        return _label("Map", self.fn)
+        return self._with_function_name("Map")
 
     @property
     def traits(self) -> Trait:
-        return _traits_of(self.fn) | Trait.ONE_TO_ONE
+        return super().traits | Trait.ONE_TO_ONE
 
     def apply(self, sample: Sample) -> Sample:
         result = self.fn(sample)
@@ -129,16 +133,3 @@ def is_marked(fields: Mapping[str, Any]) -> bool:
         return True
     custom = fields.get("custom")
     return isinstance(custom, dict) and bool(custom.get("_skipme"))
-
-
-def _traits_of(fn: Callable[..., object]) -> Trait:
-    return Trait.MAY_USE_AUDIO | (Trait.WANTS_AUDIO if has_needs_audio(fn) else Trait.NONE)
-
-
-def _check_callable(fn: object) -> None:
-    if not callable(fn):
-        raise ConfigError(f"fn must be a function of one sample, not {fn!r}")
-
-
-def _label(kind: str, fn: Callable[..., object]) -> str:
-    return kind if (name := name_of(fn)) == "<lambda>" else f"{kind}({name})"

@@ -22,8 +22,8 @@ from asrdata.model.stage import SampleStage, Stage, Tokens
 from asrdata.randomness import shuffled
 from asrdata.stages.batching import within_budget
 from asrdata.stages.codec.frames import cut_frames, shape_of
-from asrdata.stages.duration import Keep, kept_position
-from asrdata.stages.inputs import codes_of
+from asrdata.stages.duration import Keep, keep_frames
+from asrdata.stages.inputs import check_not_tokenized, codes_of
 from asrdata.validation import Count, Flag
 
 Token = bool | int | str
@@ -102,8 +102,7 @@ class _CountsTokens(Stage):
         return frames * each + around
 
     def _frames_within(self, sample: Sample, tokens: int) -> int:
-        if "tokens" in sample._tensors():
-            raise ConfigError(f"{self.label} cuts codes, between frames: move it before the stage that makes tokens")
+        check_not_tokenized(sample, self.label)
         _, each, around = self._rule(sample)
         if (frames := (tokens - around) // max(each, 1)) < 1:
             raise ConfigError(f"{tokens} tokens cannot hold one frame of {each} and {around} around it")
@@ -121,8 +120,7 @@ class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
 
     def apply(self, sample: Sample) -> Sample:
         most = self._frames_within(sample, self.max_tokens)
-        spare = self._rule(sample)[0] - most
-        return cut_frames(sample, round(spare * kept_position(self.keep, sample)), most) if spare > 0 else sample
+        return keep_frames(sample, self._rule(sample)[0], most, self.keep)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class YueStage1(SampleStage, in_recipes=True):
             check_number("the reference's end", self.reference[1], above=self.reference[0], most=1e6)
             if self.tokenizer is None:
                 raise ConfigError("a reference needs a tokenizer, for its markers")
-        if not (self.tokenizer is None or self._labels or callable(getattr(self.tokenizer, "encode", self.tokenizer))):
+        if self.tokenizer is not None and not callable(self._text_to_ids):
             raise ConfigError(f"tokenizer is a tokenizer, its path or a function, not {self.tokenizer!r:.80}")
 
     @property
@@ -151,12 +151,15 @@ class YueStage1(SampleStage, in_recipes=True):
         return lyrics, sections
 
     def _encode(self, text: str) -> list[int]:
-        ids = list(
-            self._labels.encode(text) if self._labels else getattr(self.tokenizer, "encode", self.tokenizer)(text)
-        )
+        ids = list(self._text_to_ids(text))
         if wrong := [each for each in ids if not isinstance(each, int | np.integer) or not 0 <= each < TEXT_IDS]:
             raise ConfigError(f"the tokenizer gave {wrong[0]!r:.40}, but YuE's text ids are 0 to {TEXT_IDS - 1:,}")
         return ids
+
+    @property
+    def _text_to_ids(self) -> Any:
+        tokenizer = self._labels or self.tokenizer
+        return getattr(tokenizer, "encode", tokenizer)
 
     @functools.cached_property
     def _labels(self) -> Labels | None:
@@ -185,9 +188,8 @@ class YueStage2(Stage, in_recipes=True):
         for sample in items:
             try:
                 if (codes := codes_of(sample, self.label)).ndim == 2 and len(codes) < self.layout.count:
-                    raise DataError(
-                        f"stage 2 needs codebooks 0 to 7, not shape {tuple(codes.shape)}", reason="bad shape"
-                    )
+                    shape = tuple(codes.shape)
+                    raise DataError(f"stage 2 needs codebooks 0 to 7, not shape {shape}", reason="bad shape")
                 ids = self.layout.to_ids(codes, flatten=False)
             except DataError as error:
                 context.fail(error, sample)
