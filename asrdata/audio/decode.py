@@ -47,7 +47,7 @@ def open_recording(blob: Blob, *, whole: bool = False) -> Recording:
     for _ in range(_MOST_TAGS):
         if head[:3] != b"ID3" or len(head) < 10:
             break
-        size = 10 * (1 + bool(head[5] & 0x10)) + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:10])))
+        size = (20 if head[5] & 0x10 else 10) + sum(byte << 7 * i for i, byte in enumerate(reversed(head[6:10])))
         size += len(padded := blob.read(size, _HEAD_BYTES)) - len(padded.lstrip(b"\0"))
         blob = Slice(blob, size, max(blob.size - size, 0))
         head = blob.read(0, _HEAD_BYTES)

@@ -56,7 +56,8 @@ class Flac:
             return None
         blocks = -(-self.frames // size)
         first, end = max(min(start // size, blocks - 2), 0), -(-(start + count) // size)
-        end += end == blocks - 1
+        if end == blocks - 1:  # the last frame cannot be found by its header
+            end = blocks
         finder = _FrameFinder(self.blob, blocks)
         if (begin := finder.offset(first)) is None or (stop := finder.offset(end)) is None or stop <= begin:
             return None
@@ -138,7 +139,7 @@ class _FrameFinder:
         self._offsets = {0: start, count: blob.size}
 
     def offset(self, number: int) -> int | None:
-        """Of any frame but the last. `count` stands for the end."""
+        """The position in bytes of any frame but the last. `count` stands for the end of the stream."""
         offsets = self._offsets
         for _ in range(_MOST_PROBES):
             if number in offsets or len(self._opening) < 3:

@@ -46,9 +46,8 @@ class Encoder:
         for frame in range(0, math.ceil(len(audio) / self.hop), size):
             lead = min(frame, before)
             heard = audio[(frame - lead) * self.hop : (frame + size + after) * self.hop]
-            chunks.append(
-                self._codes(heard[None, None].to(self.model.device, self.model.dtype), codebooks)[:, lead : lead + size]
-            )
+            codes = self._codes(heard[None, None].to(self.model.device, self.model.dtype), codebooks)
+            chunks.append(codes[:, lead : lead + size])
         return torch.cat(chunks, dim=1)
 
     @torch.no_grad()
@@ -62,10 +61,12 @@ class Encoder:
         return audio
 
     def _codes(self, audio: torch.Tensor, codebooks: int) -> torch.Tensor:
-        options: dict[str, Any] = {"mimi": {"num_quantizers": codebooks}, "dac": {"n_quantizers": codebooks}}.get(
-            self._kind, {}
-        )
-        options = options or {"bandwidth": max(self.model.config.target_bandwidths)}  # fewer is a prefix of more
+        if self._kind == "mimi":
+            options = {"num_quantizers": codebooks}
+        elif self._kind == "dac":
+            options = {"n_quantizers": codebooks}
+        else:  # the codes of a lower bandwidth are the first codebooks of the highest
+            options = {"bandwidth": max(self.model.config.target_bandwidths)}
         codes: torch.Tensor = self.model.encode(audio, **options).audio_codes
         return codes.reshape(codes.shape[-2:])[:codebooks]
 

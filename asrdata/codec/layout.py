@@ -163,11 +163,9 @@ def as_layout(value: object) -> CodecLayout:
     known = ["yue", "begin", "count"] if "yue" in value else [each.name for each in dataclasses.fields(CodecLayout)]
     for key in value:
         check_choice("argument of the layout", key, known)
-    return (
-        CodecLayout.yue(value["yue"], value.get("begin", 0), value.get("count"))
-        if "yue" in value
-        else CodecLayout(**value)
-    )
+    if "yue" in value:
+        return CodecLayout.yue(value["yue"], value.get("begin", 0), value.get("count"))
+    return CodecLayout(**value)
 
 
 def _integers(what: str, values: Any) -> NDArray[Any]:

@@ -29,7 +29,7 @@ class BatchFeatures(torch.nn.Module):
         self._front_end, self._later = stages[0], list(map(_frame_stage, stages[1:]))
         self._spectrum = spectrum_of(self._front_end, sample_rate)
         self._sample_rate = sample_rate
-        # Windows and filters are no buffers, which `half` would round and `to_empty` would lose.
+        # Windows and filters are not kept as buffers, since `half` would round them and `to_empty` would lose them.
         self.register_buffer("_like", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def extra_repr(self) -> str:

@@ -98,7 +98,10 @@ class BatchByDuration(Stage, in_recipes=True):
 def within_budget(
     samples: list[Sample], cost: Callable[[Sample], float], budget: float, most: int | None, key: object, done: int = 0
 ) -> list[list[Sample]]:
-    """Batches of at most `most` samples whose padded cost is within the budget. With a `key`, of similar costs."""
+    """Make batches of at most `most` samples, with `len(batch) * highest cost <= budget`.
+
+    With a random `key`, samples of similar cost go together. `done` counts the window's earlier batches.
+    """
     groups, batches = [samples], list[list[Sample]]()
     if _may_have_copies(samples):
         groups = _separate_copies(samples, max(sum(map(cost, samples)) / budget, len(samples) / (most or math.inf)))
@@ -120,7 +123,7 @@ def within_budget(
 
 
 def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, key: object) -> NDArray[np.intp]:
-    """Longest first, each moved by up to a batch's length: a strict sort would repeat its batches each epoch."""
+    """Sort longest first, then move each by up to a batch's size. A strict sort gives the same batches each epoch."""
     order = random_order(len(costs), key, "ties")
     order = order[np.argsort(-costs[order], kind="stable")]
     sizes = np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs))
@@ -167,7 +170,7 @@ def _checked_edges(name: str, edges: object) -> tuple[float, ...]:
 
 
 def _buckets(samples: list[Sample], edges: Sequence[float]) -> list[list[Sample]]:
-    """One more than there are edges."""
+    """Group samples by duration. The last bucket holds those beyond the last edge."""
     if not edges:
         return [samples]
     buckets: list[list[Sample]] = [[] for _ in range(len(edges) + 1)]
@@ -177,7 +180,7 @@ def _buckets(samples: list[Sample], edges: Sequence[float]) -> list[list[Sample]
 
 
 def _separate_copies(samples: list[Sample], batches: float) -> list[list[Sample]]:
-    """Groups to be sorted separately, since copies sort together: one for each copy, but no more than `batches`."""
+    """Deal the copies of each sample into different groups, at most `batches`. One sort would put them side by side."""
     copies = list(groupby(_copy_key, samples).values())
     count = min(max(map(len, copies)), max(math.ceil(batches), 1))
     in_turn = list(itertools.chain.from_iterable(copies))
@@ -185,7 +188,7 @@ def _separate_copies(samples: list[Sample], batches: float) -> list[list[Sample]
 
 
 def _batches_of_size(samples: list[Sample], size: int) -> Iterator[list[Sample]]:
-    """Consecutive samples, except that a copy moves on to the next batch that has room and lacks it, if any."""
+    """Batch consecutive samples. A copy moves on to the next batch that has room and no other copy, if there is one."""
     if not _may_have_copies(samples):
         return map(list, partition_all(size, samples))
     rooms = [min(size, len(samples) - start) for start in range(0, len(samples), size)]

@@ -16,12 +16,12 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, Span, place
 from asrdata.model.stage import Decoding, SampleStage
-from asrdata.stages.edits import Cut, Join, Speed, edits_of, played
+from asrdata.stages.edits import Cut, Join, Speed, edits_of, resampled
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_integer, check_text
 
 OWN_CHANNEL = "_channel"
-"""The field of a sample that is one channel of its file. It takes the place of the mean."""
+"""The field that says which channel of its file a sample is. `Decode` then takes that channel, and not the mean."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Decode(SampleStage, in_recipes=True):
         return Decoding(self.sample_rate, self.channel)
 
     def before_collate(self) -> Decode:
-        """WAV then becomes floats inside the batch, which saves a third of the time."""
+        """Let `collate` convert 16-bit WAV straight into the batch, which saves a third of the time."""
         return replace(self, _into_batch=True)
 
     def check_after(self, earlier: Component) -> None:
@@ -75,7 +75,10 @@ class Decode(SampleStage, in_recipes=True):
         return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=duration, _edits=edits)
 
     def _read(self, sample: Sample, span: Span, edits: list[Any]) -> tuple[Any, int, float | None]:
-        """Audio, rate and offset. It takes the first cuts and speeds off `edits`, to seek and resample once."""
+        """Return the audio, its rate and its offset.
+
+        Leading cuts and changes of speed are removed from `edits` and done here, with one seek and one resampling.
+        """
         if sample.source is None:
             raise DataError("it has no source to decode", reason="no audio")
         channel, offset, speed = self._channel(sample), span[0], 1.0
@@ -90,15 +93,15 @@ class Decode(SampleStage, in_recipes=True):
             offset = frames.start / recording.sample_rate
 
         rate = self.sample_rate or recording.sample_rate
-        as_it_is = not sample._edits and rate == recording.sample_rate and recording.channels == 1
-        if self._into_batch and as_it_is and channel in ("mean", 0) and isinstance(recording, Pcm16):
+        is_unchanged = not sample._edits and rate == recording.sample_rate and recording.channels == 1
+        if self._into_batch and is_unchanged and channel in ("mean", 0) and isinstance(recording, Pcm16):
             check_size(frames.length)
             audio: Any = recording.unconverted(frames.start, frames.length)
         else:
             samples = read_frames(recording, frames)
             if channel != "all":
                 samples = select_channel(samples, channel if isinstance(channel, int) else None)
-            audio = played(samples, recording.sample_rate, rate, speed)
+            audio = resampled(samples, recording.sample_rate, rate, speed)
         if frames.clamped:
             current().report.notes["clamped segment"] += 1
         return audio, rate, offset and offset / speed

@@ -30,7 +30,7 @@ KEEP = get_args(Keep)
 
 
 def with_duration(sample: Sample) -> tuple[Sample, float]:
-    """The sample with its duration filled in, from the audio's header if need be, and that duration."""
+    """Return the sample and its duration. A missing duration is filled in from the audio or its header."""
     if sample.duration is not None:
         return sample, sample.duration
     if shape_of(sample):
@@ -46,7 +46,7 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
 
 
 def probe(source: Blob) -> tuple[float | None, int | None]:
-    """The duration and sample rate in a header, for an index. Bad audio has none, and is reported when it is used."""
+    """Read the duration and sample rate from a header. Bad audio gives None, and is reported when it is used."""
     try:
         recording = open_recording(source)
     except StorageError:
@@ -57,7 +57,7 @@ def probe(source: Blob) -> tuple[float | None, int | None]:
 
 
 def measure(location: str, offset: float | None = None) -> tuple[float | None, int | None]:
-    """As `probe`, from `offset` to the end. A command is not run, since it may not be allowed."""
+    """Read the duration from `offset` on, and the sample rate. A command is not run, since it may not be allowed."""
     seconds, rate = (None, None) if is_pipe(location) else probe(as_blob(location))
     return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None, rate
 
@@ -65,7 +65,7 @@ def measure(location: str, offset: float | None = None) -> tuple[float | None, i
 def measure_once(
     key: object, watched: Sequence[str], locations: Sequence[str]
 ) -> list[tuple[float | None, int | None]]:
-    """`measure` for many files, through an index that lasts while the `watched` files and each file's size do."""
+    """`measure` many files, and store the results. They are reused until a `watched` file or a file's size changes."""
 
     def build(store: Store, work: Path) -> dict[str, Any]:
         return {"headers": [(local_size(each), *measure(each)) for each in locations]}

@@ -56,7 +56,7 @@ class Speed(NamedTuple):
         return offset and offset / self.factor, duration / self.factor
 
     def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
-        return played(audio.numpy(force=True).T, rate, rate, self.factor)
+        return resampled(audio.numpy(force=True).T, rate, rate, self.factor)
 
 
 class Pad(NamedTuple):
@@ -78,20 +78,20 @@ class Pad(NamedTuple):
 
 
 class Join(NamedTuple):
-    """Stands first among the edits of a sample that is made of others, in place of a source."""
+    """Join clips, with silence between them. It is the first edit of the joined sample, which has no source."""
 
     clips: tuple[Sample, ...]
     gap_seconds: float
 
     def audio(self, decoded: list[Sample]) -> tuple[torch.Tensor, int]:
-        """From the clips once they are decoded, at the rate of the first."""
+        """Join the decoded clips, at the sample rate of the first."""
         first, target = audio_of(decoded[0], "JoinClips")
         parts, gap = [first], first.new_zeros(*first.shape[:-1], to_frames(self.gap_seconds, target))
         for clip in decoded[1:]:
             audio, rate = audio_of(clip, "JoinClips")
             if audio.shape[:-1] != first.shape[:-1]:
                 raise DataError(f"joined with {place(clip)}, which has other channels", reason="channels differ")
-            parts += [gap, played(audio.numpy(force=True).T, rate, target)]
+            parts += [gap, resampled(audio.numpy(force=True).T, rate, target)]
         return torch.cat(parts, -1), target
 
 
@@ -99,7 +99,7 @@ Edit = Cut | Speed | Pad
 
 
 def edited(sample: Sample, edit: Edit) -> Sample:
-    """With the edit planned, and carried out if the audio is there. The sample must have a duration, or audio."""
+    """Record the edit in a copy of the sample, and apply it if there is audio. It needs a duration, or audio."""
     whole, steps, _ = edits_of(sample)
     audio = sample.audio
     if audio is None:
@@ -115,7 +115,10 @@ def edited(sample: Sample, edit: Edit) -> Sample:
 
 
 def edits_of(sample: Sample) -> Edits:
-    """A span that another stage has set since then replaces planned cuts. It cannot replace other edits."""
+    """Return the edits planned for a sample.
+
+    If a stage has since set the offset or duration, that replaces planned cuts. After other edits it is an error.
+    """
     edits, span = sample._edits, (sample.offset, sample.duration)
     if edits and edits.result == span:
         return edits
@@ -128,13 +131,13 @@ def edits_of(sample: Sample) -> Edits:
 
 
 def has_source(sample: Sample) -> bool:
-    """Its own, or those of the clips that it joins."""
+    """Whether there is audio to decode: the sample's own, or that of the clips that it joins."""
     joins = (step for step in (sample._edits.steps if sample._edits else ()) if isinstance(step, Join))
     return sample.source is not None or any(has_source(join.clips[0]) for join in joins)
 
 
-def played(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:
-    """`(T,)` or `(T, C)` samples as `Sample.audio`, at another rate and speed."""
+def resampled(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:
+    """Change the rate and speed of `(T,)` or `(T, C)` samples, and return them in the shape of `Sample.audio`."""
     if speed == 1:
         return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate, target_rate).T))
     # Rounded down, or a full batch could exceed its budget.

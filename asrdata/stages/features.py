@@ -37,7 +37,7 @@ class FeatureStage(SampleStage, FrontEnd):
         return replace(self, keep_audio=True)
 
     def finish_batch(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        """For `BatchFeatures`: whatever remains to be done to a padded batch of spectra."""
+        """Turn a padded batch of spectra into the final features, for `BatchFeatures`."""
         return features
 
     def apply(self, sample: Sample) -> Sample:
@@ -113,9 +113,8 @@ class PadContext(OnFrames, in_recipes=True):
         return batch.with_context(self.n)
 
     def apply(self, sample: Sample) -> Sample:
-        return sample.replace(
-            features=padded(features_of(sample, self.label), self.n), _context=sample._context + self.n
-        )
+        features = padded(features_of(sample, self.label), self.n)
+        return sample.replace(features=features, _context=sample._context + self.n)
 
 
 @dataclass(frozen=True)

@@ -25,17 +25,16 @@ from asrdata.validation import Flag
 
 
 class FrameStage(OnFrames):
-    """It sees a clip without the frames that `PadContext` added, and the result gets as many zero frames again."""
+    """A stage that transforms frames. Those that `PadContext` added are removed first, and added again after."""
 
     def transform(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """On a padded batch."""
+        """Return the new features and lengths of a padded batch."""
         raise NotImplementedError
 
     def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
         features, lengths, context = batch
-        result = FeatureBatch(
-            *self.transform(features[:, context : features.shape[1] - context], lengths - 2 * context)
-        )
+        own = features[:, context : features.shape[1] - context]
+        result = FeatureBatch(*self.transform(own, lengths - 2 * context))
         return result.with_context(context) if context else result
 
     def apply(self, sample: Sample) -> Sample:

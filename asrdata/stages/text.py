@@ -39,9 +39,8 @@ class EncodeText(SampleStage, in_recipes=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.scheme != "bytes") + sum(
-            x is not None for x in (self.alphabet, self.sentencepiece, self.tokenizer)
-        ) > 1:
+        given = [each for each in (self.alphabet, self.sentencepiece, self.tokenizer) if each is not None]
+        if len(given) > 1 or (given and self.scheme != "bytes"):
             raise ConfigError("EncodeText takes only one of scheme, alphabet, sentencepiece and tokenizer")
         for name in "alphabet", "sentencepiece":
             if (path := getattr(self, name)) is not None:
@@ -80,7 +79,7 @@ class EncodeText(SampleStage, in_recipes=True):
             return SentencePiece(os.path.expanduser(self.sentencepiece), self.allow_unknown)
         if self.tokenizer is not None:
             return HuggingFace(self.tokenizer, self.allow_unknown)
-        return Bytes(shift=int(self.scheme == "shifted_bytes"))
+        return Bytes(shift=1 if self.scheme == "shifted_bytes" else 0)
 
 
 @dataclass(frozen=True)

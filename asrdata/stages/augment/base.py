@@ -33,14 +33,14 @@ class Augmentation(SampleStage):
     traits = Trait.AUGMENTS | Trait.ONE_TO_ONE
 
     def augment(self, sample: Sample, key: int) -> Sample:
-        """`key` is 64 random bits of the sample's own."""
+        """Return the changed sample. `key` is a random 64-bit number, drawn for this sample."""
         raise NotImplementedError
 
     def apply(self, sample: Sample) -> Sample:
         return self.augment(sample, self._key(sample)) if self._chooses(sample) else sample
 
     def _chooses(self, sample: Sample) -> bool:
-        return self.probability == 1 or fraction(self._key(sample), "chosen") < self.probability
+        return self.probability == 1 or random_fraction(self._key(sample), "chosen") < self.probability
 
     def _key(self, sample: Sample) -> int:
         context = current()
@@ -68,8 +68,8 @@ def check_is_audio(sample: Sample, label: str) -> None:
         raise ConfigError(f"{label} changes audio: move it before the stage that makes features or codes")
 
 
-def fraction(*key: object) -> float:
-    """From 0 up to 1."""
+def random_fraction(*key: object) -> float:
+    """A number that is at least 0 and below 1. The same key gives the same number."""
     return (keyed(*key) >> 11) / 2**53
 
 
@@ -82,11 +82,11 @@ def checked_decibels(name: str, value: Range) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
-def drawn(ends: Range, *key: object) -> float:
+def random_between(ends: Range, *key: object) -> float:
     least, most = ends if isinstance(ends, Sequence) else (ends, ends)
-    return least + (most - least) * fraction(*key)
+    return least + (most - least) * random_fraction(*key)
 
 
-def whole_number(most: int, *key: object) -> int:
-    """From 0 to `most`, both included."""
+def random_integer(most: int, *key: object) -> int:
+    """A number from 0 to `most`, both included."""
     return keyed(*key) % (most + 1)

@@ -43,7 +43,7 @@ class _ChangesLength(Augmentation):
 
 @dataclass(frozen=True)
 class _ChangesCount(_ChangesLength):
-    """Batches and saved positions count the samples that were planned."""
+    """A stage that splits or joins samples. It must come early, since batches and saved positions count samples."""
 
     def check_after(self, earlier: Component) -> None:
         if earlier.scope in (Scope.BATCH, Scope.LOAD):
@@ -155,18 +155,18 @@ class JoinClips(_ChangesCount, in_recipes=True):
             if seconds >= self.max_seconds or not self._chooses(sample):
                 groups.append([sample])
                 continue
-            group, end = filling.get(kind := self._kind(sample), ([], math.inf))
+            group, end = filling.get(key := self._group_key(sample), ([], math.inf))
             if round(end := end + self.gap_seconds + seconds, 8) > self.max_seconds:
                 groups.append(group := [])
                 end = seconds
             group.append(sample)
-            filling[kind] = group, end
+            filling[key] = group, end
         current().report.added -= sum(len(group) - 1 for group in groups)
         for group in groups:
             yield self._joined(group) if len(group) > 1 else group[0]
 
-    def _kind(self, sample: Sample) -> object:
-        """A clip without a text is never joined to one with, whose text would then leave out speech."""
+    def _group_key(self, sample: Sample) -> object:
+        """What clips must share to be joined. All or none must have text, or the joined text would miss speech."""
         if missing := [name for name in self.same if name != "language" and name not in sample.fields]:
             raise ConfigError(f"JoinClips joins clips with the same {missing[0]!r}, a field that {sample.id!r} lacks")
         values = (sample.language if name == "language" else repr(sample.fields[name]) for name in self.same)
@@ -181,14 +181,14 @@ class JoinClips(_ChangesCount, in_recipes=True):
             first.language if all(clip.language == first.language for clip in clips) else None,
             *span,
             first.sample_rate,
-            {name: value for name, value in first.fields.items() if all(_has(c, name, value) for c in clips[1:])},
+            {name: value for name, value in first.fields.items() if _all_have(clips[1:], name, value)},
             first.origin,
             audio=None if first.audio is None else join.audio(clips)[0],
             _edits=Edits(span, (join,), span),
         )
-        return edited(joined, Cut(self.max_seconds))  # which holds even if the clips are longer than they said
+        return edited(joined, Cut(self.max_seconds))  # in case the clips are longer than their stated durations
 
 
-def _has(sample: Sample, name: str, value: Any) -> bool:
-    """Arrays count as different."""
-    return name in sample.fields and (sample.fields[name] == value) is True
+def _all_have(clips: list[Sample], name: str, value: Any) -> bool:
+    """Whether the field has this value in every clip. Arrays always count as different."""
+    return all(name in clip.fields and (clip.fields[name] == value) is True for clip in clips)

@@ -13,7 +13,7 @@ from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.sample import Sample
-from asrdata.stages.augment.base import Augmentation, whole_number
+from asrdata.stages.augment.base import Augmentation, random_integer
 from asrdata.stages.inputs import features_of
 from asrdata.validation import Number, Share
 
@@ -67,6 +67,6 @@ def _unpadded(features: Floats) -> Floats:
 
 
 def _mask(size: int, most: int, *key: object) -> slice:
-    width = whole_number(most, *key, "width")
-    start = whole_number(size - width, *key, "start")
+    width = random_integer(most, *key, "width")
+    start = random_integer(size - width, *key, "start")
     return slice(start, start + width)

@@ -13,15 +13,15 @@ from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
 from asrdata.model.stage import Stage
 from asrdata.randomness import keyed
-from asrdata.stages.augment.base import fraction, whole_number
+from asrdata.stages.augment.base import random_fraction, random_integer
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import Cut, edited, played
+from asrdata.stages.edits import Cut, edited, resampled
 from asrdata.stages.inputs import audio_of
 
 _TRIES = 10
 _SPARE_SECONDS = 0.01
-"""So that rounding never leaves a long clip too short."""
+"""Read in addition, so that rounding never leaves a long clip too short."""
 
 
 @functools.singledispatch
@@ -31,7 +31,7 @@ def plan_of(corpus: object, name: str) -> tuple[Iterable[Sample], list[Stage]]:
 
 
 class Sounds:
-    """The clips of a pipeline. It is listed once in each process, whole on every rank, and decoded draw by draw."""
+    """The clips of a pipeline. Each process lists them all once, and decodes a clip only when it is drawn."""
 
     def __init__(self, name: str, corpus: Any, channel: int | str) -> None:
         self._name = name
@@ -48,7 +48,7 @@ class Sounds:
 
     @functools.cached_property
     def clips(self) -> list[Sample]:
-        """Sorted, so that a draw does not depend on the order in which they were read."""
+        """All the clips, sorted so that a draw does not depend on the order in which they were read."""
         clips = sorted(self._planned, key=lambda clip: (clip.id, clip.offset or 0))
         if not clips:
             raise DataError(f"the pipeline for {self._name} has no sample")
@@ -60,12 +60,13 @@ class Sounds:
         return f"{self._name} #{keyed(self._channel, *rows):016x}"
 
     def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> torch.Tensor:
-        """Up to `length` samples at `rate` of a random clip, from its start or anywhere in it: mono, and not silent."""
+        """Read up to `length` mono samples of a random clip, from its start or `anywhere`. Silence is drawn again."""
         clips, seconds = self.clips, length / rate + _SPARE_SECONDS
         for attempt in range(_TRIES):
-            clip = clips[whole_number(len(clips) - 1, key, attempt, "clip")]
+            clip = clips[random_integer(len(clips) - 1, key, attempt, "clip")]
+            position = random_fraction(key, attempt, "part") if anywhere else 0.0
             try:
-                audio = self._read(clip, Cut(seconds, anywhere * fraction(key, attempt, "part")), rate)[:length]
+                audio = self._read(clip, Cut(seconds, position), rate)[:length]
             except DataError as error:
                 current().fail(error, f"{self._name} from {place(clip)}", rows=0)
                 continue
@@ -83,7 +84,7 @@ class Sounds:
         audio, own_rate = audio_of(clip, self._name)
         if audio.ndim > 1:
             audio = audio[self._channel] if isinstance(self._channel, int) else audio.mean(0)
-        return played(audio.float().numpy(force=True), own_rate, rate)
+        return resampled(audio.float().numpy(force=True), own_rate, rate)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "clips"}

@@ -13,7 +13,7 @@ from asrdata.errors import ConfigError
 from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
-from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, drawn, whole_number
+from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, random_between, random_integer
 from asrdata.stages.augment.sounds import Sounds
 from asrdata.validation import NonNegative, check_number
 
@@ -21,7 +21,7 @@ _LONGEST_RESPONSE = 30
 """Seconds. No room rings for longer."""
 _LEAST_BLOCK = 2048
 _FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
-"""They give 60 dB of rejection from 100 Hz outside the band."""
+"""With these, the telephone filter gives 60 dB of rejection from 100 Hz outside the band."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Gain(SoundAugmentation, in_recipes=True):
         object.__setattr__(self, "db", checked_decibels("db", self.db))
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
-        return audio * 10 ** (drawn(self.db, key) / 20)
+        return audio * 10 ** (random_between(self.db, key) / 20)
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Telephone(SoundAugmentation, in_recipes=True):
 class _DrawsSounds(SoundAugmentation):
     _sounds: Sounds = field(init=False, repr=False, compare=False, metadata=FILES)
 
-    def _draw_from(self, argument: str, channel: int | str) -> None:
-        """The pipeline itself is let go, as it holds an epoch and an account that no worker needs."""
+    def _set_sounds(self, argument: str, channel: int | str) -> None:
+        """Replace the pipeline in a field with its `Sounds`. Workers do not need the pipeline's epoch and report."""
         given = getattr(self, argument)
         sounds = given if isinstance(given, Sounds) else Sounds(argument, given, channel)
         for name in (argument, "_sounds"):
@@ -92,7 +92,7 @@ class AddNoise(_DrawsSounds, in_recipes=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "snr_db", checked_decibels("snr_db", self.snr_db))
-        self._draw_from("noise", "mean")
+        self._set_sounds("noise", "mean")
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         from torchaudio.functional import add_noise
@@ -100,8 +100,8 @@ class AddNoise(_DrawsSounds, in_recipes=True):
         length = audio.shape[-1]
         noise = self._sounds.draw(key, rate, length, anywhere=True)
         if len(noise) < length:
-            noise = noise.roll(whole_number(len(noise), key, "phase")).repeat(-(-length // len(noise)))
-        snr = torch.full(audio.shape[:-1], drawn(self.snr_db, key))
+            noise = noise.roll(random_integer(len(noise), key, "phase")).repeat(-(-length // len(noise)))
+        snr = torch.full(audio.shape[:-1], random_between(self.snr_db, key))
         noisy: torch.Tensor = add_noise(audio, noise[:length].expand_as(audio), snr)
         return noisy
 
@@ -114,7 +114,7 @@ class Reverberate(_DrawsSounds, in_recipes=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._draw_from("impulse_responses", 0)  # the mean of an array's channels is no room's response
+        self._set_sounds("impulse_responses", 0)  # channel 0, since a mean of microphones is not a real response
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         response = self._sounds.draw(key, rate, _LONGEST_RESPONSE * rate, anywhere=False)
@@ -125,9 +125,9 @@ class Reverberate(_DrawsSounds, in_recipes=True):
 
 
 def _convolved(audio: torch.Tensor, taps: torch.Tensor, delay: int) -> torch.Tensor:
-    """As long as `audio`, and moved `delay` samples earlier.
+    """Convolve `audio` with `taps`. The result has the same length, and is moved `delay` samples earlier.
 
-    By overlap-save: torchaudio's `fftconvolve` takes one transform of the whole clip, and is many times slower.
+    It uses overlap-save: torchaudio's `fftconvolve` takes one transform of the whole clip, and is many times slower.
     """
     size, overlap = max(1 << (2 * len(taps)).bit_length(), _LEAST_BLOCK), len(taps) - 1
     step = size - overlap
@@ -138,7 +138,7 @@ def _convolved(audio: torch.Tensor, taps: torch.Tensor, delay: int) -> torch.Ten
 
 @functools.lru_cache(32)
 def _band_pass(low_hz: float, high_hz: float, rate: int) -> torch.Tensor:
-    """A windowed sinc, whose phase is linear."""
+    """The taps of a band-pass filter with linear phase: a windowed sinc."""
     half = round(_FILTER_SECONDS * rate / 2)
     low, high = (2 * hz / rate * torch.sinc(2 * hz / rate * torch.arange(-half, half + 1)) for hz in (low_hz, high_hz))
     return (high - low) * torch.kaiser_window(2 * half + 1, periodic=False, beta=_KAISER_BETA)

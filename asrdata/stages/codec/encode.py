@@ -81,7 +81,7 @@ class CodecEncode(SampleStage, in_recipes=True):
         return sample.replace(codes=codes, audio=sample.audio if self.keep_audio else None)
 
     def encode(self, audio: torch.Tensor, sample_rate: int) -> torch.Tensor:
-        """`(codebooks, frames)`, on the model's device."""
+        """Encode one clip to `(codebooks, frames)`, on the model's device."""
         if not (audio := torch.as_tensor(audio)).isfinite().all():
             raise damaged("the audio holds NaN or infinite samples")
         check_mono(audio, self.label)
@@ -99,15 +99,14 @@ class CodecEncode(SampleStage, in_recipes=True):
         return codes[: self.codebooks].long()
 
     def encode_batch(self, batch: Batch) -> Batch:
-        """For a model on a GPU, in the main process: the batch with `codes`, the same as `apply` gives each clip."""
+        """Add `codes` to a batch, the same as `apply` gives each clip. Use it in the main process, on a GPU."""
         if batch.audio is None or batch.audio_lengths is None or not batch.sample_rate:
             raise ConfigError("encode_batch needs a batch of audio: end the pipeline with Decode")
         clips = zip(batch.audio, batch.audio_lengths.tolist(), strict=True)
         codes = [self.encode(audio[..., :length], batch.sample_rate).T for audio, length in clips]
         lengths = torch.tensor(list(map(len, codes)), device=codes[0].device)
-        return dataclasses.replace(
-            batch, codes=pad_sequence(codes, batch_first=True).transpose(1, 2), code_lengths=lengths
-        )
+        padded = pad_sequence(codes, batch_first=True).transpose(1, 2)
+        return dataclasses.replace(batch, codes=padded, code_lengths=lengths)
 
     def decode(self, codes: Any) -> torch.Tensor:
         """`(K, frames)` codes back to `(T,)` audio at `sample_rate`, for listening."""
@@ -115,9 +114,8 @@ class CodecEncode(SampleStage, in_recipes=True):
             raise ConfigError("only a transformers model can decode, not a function")
         codes = codes if isinstance(codes, torch.Tensor) else np.asarray(codes)
         given = min(codes.shape[-2], self.codebooks or encoder.codebooks) if codes.ndim > 1 else 1
-        layout = CodecLayout(
-            [encoder.model.config.codebook_size] * (self.codebooks or encoder.codebooks), count=given or 1
-        )
+        sizes = [encoder.model.config.codebook_size] * (self.codebooks or encoder.codebooks)
+        layout = CodecLayout(sizes, count=given or 1)
         return encoder.decode(torch.from_numpy(layout.to_codes(layout.to_ids(codes))))
 
     def _encoder(self) -> Encoder | None:

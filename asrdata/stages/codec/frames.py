@@ -10,7 +10,7 @@ from asrdata.model.sample import LazySample, Sample
 
 
 def shape_of(sample: Sample) -> tuple[int, int] | None:
-    """`(codebooks, frames)`."""
+    """The shape of the codes, `(codebooks, frames)`, or None if the sample has none."""
     if (codes := sample._tensors().get("codes")) is not None:
         return codes.shape[-2] if codes.ndim > 1 else 1, codes.shape[-1]
     return sample._shape

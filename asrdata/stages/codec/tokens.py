@@ -71,7 +71,7 @@ class CodecTokenize(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class _CountsTokens(Stage):
-    """It counts as the `CodecTokenize` after it will tokenise; without one, a code is a token."""
+    """A stage that counts the tokens that a later `CodecTokenize` will make. Without one, each code is one token."""
 
     _tokenize: Tokens | None = field(default=None, kw_only=True, repr=False, compare=False)
 
@@ -84,8 +84,8 @@ class _CountsTokens(Stage):
             return dataclasses.replace(self, _tokenize=tokens)
         return self
 
-    def _rule(self, sample: Sample) -> tuple[int, int, int]:
-        """Its frames, the tokens in each, and the tokens around them."""
+    def _token_layout(self, sample: Sample) -> tuple[int, int, int]:
+        """Return the number of frames, of tokens in each frame, and of tokens around the frames."""
         if (shape := shape_of(sample)) is None:
             raise ConfigError(
                 f"{self.label} plans on stored codes, and {place(sample)} has none: export the codes first, "
@@ -98,12 +98,12 @@ class _CountsTokens(Stage):
     def _tokens(self, sample: Sample) -> int:
         if self._tokenize is None and (tokens := sample._tensors().get("tokens")) is not None:
             return len(tokens)
-        frames, each, around = self._rule(sample)
+        frames, each, around = self._token_layout(sample)
         return frames * each + around
 
     def _frames_within(self, sample: Sample, tokens: int) -> int:
         check_not_tokenized(sample, self.label)
-        _, each, around = self._rule(sample)
+        _, each, around = self._token_layout(sample)
         if (frames := (tokens - around) // max(each, 1)) < 1:
             raise ConfigError(f"{tokens} tokens cannot hold one frame of {each} and {around} around it")
         return frames
@@ -120,7 +120,7 @@ class TruncateTokens(SampleStage, _CountsTokens, in_recipes=True):
 
     def apply(self, sample: Sample) -> Sample:
         most = self._frames_within(sample, self.max_tokens)
-        return keep_frames(sample, self._rule(sample)[0], most, self.keep)
+        return keep_frames(sample, self._token_layout(sample)[0], most, self.keep)
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class PackTokens(_CountsTokens, in_recipes=True):
         yield from (list(itertools.chain(*batch)) for batch in partition_all(self.sequences, rows))
 
     def collate(self, samples: list[Sample], pad_values: Mapping[str, float]) -> Batch:
-        """Rows are filled in order, so any part of a planned batch needs no more of them than the whole."""
+        """Fill the rows in order. So a batch that has lost samples never needs more rows than were planned."""
         rows: list[list[torch.Tensor]] = []
         for sample in samples:
             if sample.tokens is None or len(sample.tokens) > self.length:
@@ -199,7 +199,7 @@ class PackTokens(_CountsTokens, in_recipes=True):
     def _pieces(self, sample: Sample) -> list[Sample]:
         if self._tokens(sample) <= self.length:
             return [sample]
-        most, frames = self._frames_within(sample, self.length), self._rule(sample)[0]
+        most, frames = self._frames_within(sample, self.length), self._token_layout(sample)[0]
         starts = range(0, frames, most)
         current().report.added += len(starts) - 1
         return [

@@ -129,7 +129,7 @@ class YueStage1(SampleStage, in_recipes=True):
         return tracks
 
     def _sections(self, sample: Sample, frames: Integers) -> tuple[str, list[tuple[str, Integers]]]:
-        """All the lyrics, and each section that lasts a second."""
+        """Return all the lyrics, and the text and frames of each section that lasts at least a second."""
         try:
             listed = sample.fields["splitted_lyrics"]["segmented_lyrics"]
             spans = [(s["line_content"], int(s["codec_frame_start"]), int(s["codec_frame_end"])) for s in listed]
@@ -172,9 +172,10 @@ class YueStage1(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class YueStage2(Stage, in_recipes=True):
-    """One sample for each whole 6 s chunk of eight X-Codec codebooks, but those of fewer than 25 distinct first codes.
+    """Make one sample of each whole 6 s chunk of eight X-Codec codebooks.
 
-    Its `tokens` are the first codebook, then all eight, or without teacher forcing the other seven.
+    A chunk with fewer than 25 distinct codes in its first codebook is left out. `tokens` are the first codebook, then
+    all eight, or without teacher forcing the other seven.
     """
 
     teacher_forcing: Flag = True
@@ -208,7 +209,7 @@ class YueStage2(Stage, in_recipes=True):
 
 
 def _side_by_side(ids: list[Integers]) -> Integers:
-    """`(frames, tracks)`, from the ids of a mix, or of vocal and instrumental stems."""
+    """Stack the ids of a mix, or of vocal and instrumental stems, as `(frames, tracks)`."""
     lengths = list(map(len, ids))
     if max(lengths) - min(lengths) > _STEM_SLACK_FRAMES:
         raise DataError(f"its stems have {lengths} frames, more than {_STEM_SLACK_FRAMES} apart", reason="uneven stems")
@@ -220,7 +221,7 @@ def _audio_span(frames: Integers) -> Integers:
 
 
 def _stage_2_tokens(ids: Integers, teacher_forcing: bool) -> Integers:
-    """From the `(8, frames)` ids of one chunk."""
+    """Make the tokens of one chunk from its `(8, frames)` ids."""
     return _joined([_SOA, _STAGE_1], ids[0], [_STAGE_2], (ids if teacher_forcing else ids[1:]).T.ravel(), [_EOA])
 
 
