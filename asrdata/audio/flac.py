@@ -80,9 +80,8 @@ def open_flac(blob: Blob, head: bytes) -> Flac:
         raise damaged("the FLAC is damaged: its sample rate is 0")
     if frames > blob.size * _FRAMES_IN_A_BYTE:
         raise damaged(f"the FLAC is cut or damaged: {blob.size:,} bytes cannot hold the {frames:,} frames it promises")
-    return Flac(
-        blob, sample_rate, channels, frames or _count_frames(blob, channels), frames > 0, head[:_STREAMINFO_END]
-    )
+    total = frames or _count_frames(blob, channels)
+    return Flac(blob, sample_rate, channels, total, seekable=frames > 0, head=head[:_STREAMINFO_END])
 
 
 def _count_frames(blob: Blob, channels: int) -> int:
@@ -131,9 +130,8 @@ class _FrameFinder:
             if header[:1] >= b"\x80":
                 break
         first = blob.read(start, _HEADER_BYTES)
-        if first[:2] == _SYNC and _frame_number(
-            first.ljust(_HEADER_BYTES)
-        ):  # libsndfile would seek to the wrong place too
+        # The first frame must have the number 0, or libsndfile would seek to the wrong place too.
+        if first[:2] == _SYNC and _frame_number(first.ljust(_HEADER_BYTES)):
             raise damaged("the FLAC was cut out of a longer one, whose frame numbers it still has; re-encode it")
         self._opening = first[:3]  # the sync code, the frame size and the rate: only the last frame's differ
         self._offsets = {0: start, count: blob.size}

@@ -37,9 +37,8 @@ class SndFile:
     def open(cls, blob: Blob) -> SndFile:
         with _opened(blob) as file:
             _check_complete(file, blob)
-            return cls(
-                blob, file.samplerate, file.channels, file.frames, "OPUS" if file.subtype == "OPUS" else file.format
-            )
+            format = "OPUS" if file.subtype == "OPUS" else file.format
+            return cls(blob, file.samplerate, file.channels, file.frames, format)
 
     def read(self, start: int, count: int) -> Floats:
         with _opened(self.blob) as file:

@@ -155,9 +155,7 @@ class BatchByBucket(Stage, in_recipes=True):
         *buckets, beyond = _buckets(list(FindDuration()(items)), self.edges)
         if beyond:
             context.report.filtered[context.stage] += len(beyond)
-        batches = [
-            batch for bucket, n in zip(buckets, self.sizes, strict=True) for batch in _batches_of_size(bucket, n)
-        ]
+        batches = list(itertools.chain.from_iterable(map(_batches_of_size, buckets, self.sizes)))
         yield from shuffled(batches, context.window_key())
 
 

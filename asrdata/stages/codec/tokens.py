@@ -57,11 +57,11 @@ class CodecTokenize(SampleStage, in_recipes=True):
 
     def framing(self) -> tuple[list[int], list[int]]:
         """The tokens before the codes, and those after."""
-        start, end = (
-            [] if token is False else [self.layout.special_id(usual if token is True else token)]
-            for token, usual in ((self.start, "<SOA>"), (self.end, "<EOA>"))
-        )
-        return [*start, *(self.layout.separator if self.separator else ())], end
+        separator = self.layout.separator if self.separator else ()
+        return [*self._special(self.start, "<SOA>"), *separator], self._special(self.end, "<EOA>")
+
+    def _special(self, token: Token, default: str) -> list[int]:
+        return [] if token is False else [self.layout.special_id(default if token is True else token)]
 
     def apply(self, sample: Sample) -> Sample:
         ids = self.layout.to_ids(codes_of(sample, self.label))
