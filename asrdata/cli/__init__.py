@@ -1,15 +1,12 @@
-"""The `asrdata` command, one module per subcommand."""
+"""The `asrdata` command."""
 
 import typer
 
-from asrdata.cli.cache import cache
 from asrdata.cli.check import check
 from asrdata.cli.demo import demo
-from asrdata.cli.export import export
-from asrdata.cli.index import index
-from asrdata.cli.pack import pack
+from asrdata.cli.jobs import cache, export, index, pack, stats
 from asrdata.cli.run import run
-from asrdata.cli.stats import stats
+from asrdata.cli.terminal import reporting_errors
 
 app = typer.Typer(
     help="Speech corpora to PyTorch batches.",
@@ -17,11 +14,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(check)
-app.command()(run)
-app.command()(index)
-app.command()(pack)
-app.command()(cache)
-app.command()(stats)
-app.command()(export)
+for command in demo, check, run, index, pack, cache, stats, export:
+    app.command()(reporting_errors()(command))

@@ -22,6 +22,7 @@ Modules = Annotated[
     list[str] | None,
     typer.Option("--import", metavar="MODULE", help="A module or .py file that registers your own stages and sources."),
 ]
+Recipe = Annotated[Path, typer.Argument(help="A recipe in YAML.")]
 PathOrRecipe = Annotated[Path, typer.Argument(metavar="PATH_OR_RECIPE", help="A corpus, or a recipe in YAML.")]
 WorkerCount = Annotated[
     int | None, typer.Option("--workers", min=0, help="Processes; by default one for each core. 0 starts none.")
@@ -37,7 +38,7 @@ RayAddress = Annotated[
 def open_source(
     path: Path, variables: list[str] | None, modules: list[str] | None, *, allow_pipes: bool = False
 ) -> Pipeline:
-    """The pipeline of a command's PATH_OR_RECIPE."""
+    """Build the pipeline that a command's PATH_OR_RECIPE names."""
     pipeline = read_source(path, prepare_recipe(variables, modules))
     return pipeline.options(allow_pipes=True) if allow_pipes else pipeline
 
@@ -50,7 +51,7 @@ def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> di
 
 
 def _variable(assignment: str) -> tuple[str, Any]:
-    """Numbers, truth values, null and [lists] are read as in YAML. Anything else, such as a pattern, is text."""
+    """Parse NAME=VALUE. Numbers, true, false, null and [lists] are read as in YAML, and anything else as text."""
     name, equals, text = assignment.partition("=")
     if not equals:
         raise ConfigError(f"a variable is set as NAME=VALUE, not {assignment!r}")

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
-from asrdata.cli.terminal import err, out, reporting_errors
+from asrdata.cli.terminal import err, show
 from asrdata.jobs.check import open_check, wording
 from asrdata.jobs.check.examples import collect_examples
 from asrdata.jobs.check.marking import plan_copies, write_copy
@@ -59,7 +59,7 @@ def check(
 ) -> None:
     """Read a whole corpus and report its faults. Exits with 0 if it is good, 1 for faults and 2 for wrong usage."""
     stdout = sys.stdout  # for JSON alone: a user's stage may print, and so does Ray when a worker dies
-    with reporting_errors(), redirect_stdout(sys.stderr if as_json else stdout):
+    with redirect_stdout(sys.stderr if as_json else stdout):
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped
         rules, pool = Rules(quick, *limits, allow or ()), Workers(workers, ray)
         pipeline = open_source(source, variables, modules, allow_pipes=allow_pipes)
@@ -70,7 +70,7 @@ def check(
             if as_json:
                 print(json.dumps(result.as_dict(), indent=2), file=stdout)
             else:
-                out.print(wording.summary(result, wording.LISTED_AS_TEXT if listed is None else listed))
+                show(wording.summary(result, wording.LISTED_AS_TEXT if listed is None else listed))
             for copy in copies:
                 write_copy(opened, copy)
             if html:

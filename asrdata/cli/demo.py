@@ -9,7 +9,7 @@ import typer
 from torch.utils.data import DataLoader
 
 from asrdata.cli.meter import Meter
-from asrdata.cli.terminal import out, reporting_errors
+from asrdata.cli.terminal import show
 from asrdata.recipe import from_yaml
 
 RECIPE = Path(__file__).with_name("demo_corpus") / "recipe.yaml"
@@ -18,23 +18,22 @@ _TIMED_EPOCHS = 20
 
 def demo(workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 2) -> None:
     """Turn a small NeMo tarred corpus, shipped in the package, into batches of features."""
-    with reporting_errors():
-        pipeline = from_yaml(RECIPE)
-        out.print(f"Corpus: synthesised speech (eSpeak NG) in NeMo's tarred layout\nRecipe: {RECIPE}\n{pipeline}\n")
-        loader = DataLoader(pipeline, batch_size=None, num_workers=workers, persistent_workers=workers > 0)
-        meter = Meter()
+    pipeline = from_yaml(RECIPE)
+    show(f"Corpus: synthesised speech (eSpeak NG) in NeMo's tarred layout\nRecipe: {RECIPE}\n{pipeline}\n")
+    loader = DataLoader(pipeline, batch_size=None, num_workers=workers, persistent_workers=workers > 0)
+    meter = Meter()
+    for batch in loader:
+        meter.add(batch)
+        lengths = batch.feature_lengths.tolist()
+        show(
+            f"batch {meter.batches}: features {tuple(batch.features.shape)!s:<14} "
+            f"lengths {min(lengths):>3} to {max(lengths):<3}  {batch.texts[0]!r}, ..."
+        )
+    show(f"\n{pipeline.report()}\n{meter.batching()}")
+
+    meter = Meter()
+    for epoch in range(1, 1 + _TIMED_EPOCHS):
+        pipeline.set_epoch(epoch)
         for batch in loader:
             meter.add(batch)
-            lengths = batch.feature_lengths.tolist()
-            out.print(
-                f"batch {meter.batches}: features {tuple(batch.features.shape)!s:<14} "
-                f"lengths {min(lengths):>3} to {max(lengths):<3}  {batch.texts[0]!r}, ..."
-            )
-        out.print(f"\n{pipeline.report()}\n{meter.batching()}")
-
-        meter = Meter()
-        for epoch in range(1, 1 + _TIMED_EPOCHS):
-            pipeline.set_epoch(epoch)
-            for batch in loader:
-                meter.add(batch)
-        out.print(f"\n{_TIMED_EPOCHS} more epochs on {workers} workers\n{meter.timing()}")
+    show(f"\n{_TIMED_EPOCHS} more epochs on {workers} workers\n{meter.timing()}")

@@ -58,7 +58,7 @@ class Meter:
 
 
 def _lengths(batch: Batch) -> list[float]:
-    """Of the tensor that was made last, which is the one that the model most likely gets."""
+    """The lengths of the tensor that was made last, which is most likely the model's input."""
     for kind in reversed(TENSORS.values()):
         if kind.is_timed and (lengths := getattr(batch, kind.lengths)) is not None:
             return list(lengths.tolist())

@@ -15,10 +15,12 @@ from rich.console import Console
 from asrdata.errors import ConfigError, DataError
 from asrdata.text.printable import printable
 
-__all__ = ["err", "out", "printable", "reporting_errors"]
-
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def show(text: object) -> None:
+    _out.print(printable(text))
 
 
 class _Handler(logging.Handler):
