@@ -39,8 +39,12 @@ def parallel_load(
     workers: Workers,
     folder: Path,
     description: str,
+    earlier: Report | None = None,
 ) -> Generator[tuple[Iterator[Any], Report], None, None]:
-    """For each shard of a pass, its converted batches and its account. `folder` is an empty one."""
+    """Yield each shard's converted batches and its account. `folder` must be empty.
+
+    `earlier` is the account of the shards that an earlier run finished. They count towards the ceiling on errors.
+    """
 
     def load(job: tuple[Pass, int]) -> _Part:
         shard, worker = job
@@ -50,7 +54,7 @@ def parallel_load(
                 pickle.dump(step, file)
         return _Part(path, loading.report(), loading.plans)
 
-    at_once, total = workers.at_once(), Report()
+    at_once, total = workers.at_once(), earlier or Report()
     count = min(at_once, -(-at_once * _JOBS_PER_WORKER // max(len(shards), 1)), _MOST_PARTS)
     with closing(workers.map(load, itertools.product(shards, range(count)), description)) as results:
         for shard, parts in zip(shards, zip(*[results] * count, strict=True), strict=True):

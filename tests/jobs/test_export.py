@@ -167,3 +167,11 @@ def test_the_recipe_for_yue(data, tmp_path):
     documents, code = read_megatron(tmp_path / "yue")
     assert (code, list(map(len, documents)), documents[0][-1][-1]) == (4, [5] * 4, 32000)
     assert sum(token >= 45334 for sequence in documents[0] for token in sequence) == 2 * 4258
+
+
+def test_running_again_does_not_get_past_the_ceiling_on_errors(tmp_path):
+    corpus = write_tarred(tmp_path / "corpus", [4, 2], bad={0, 1, 2})
+    pipeline = corpus.pipeline(ad.Decode(), ad.CodecEncode(levels), on_error="skip", min_errors=1)
+    for _ in range(2):
+        with pytest.raises(ad.DataError, match="too many errors: 3, or 50%"):
+            ad.export(pipeline, tmp_path / "out")

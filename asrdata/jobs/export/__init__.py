@@ -71,7 +71,8 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
     keys = dict(zip(shards, workers.map(key_of, shards.values(), "planning"), strict=True))
     kept = {piece: report for piece, key in keys.items() if (report := piece.kept(key))}
     left, total = [piece for piece in shards if piece not in kept], sum(kept.values(), Report())
-    loads = parallel_load([shards[piece] for piece in left], _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting")
+    to_load = [shards[piece] for piece in left]
+    loads = parallel_load(to_load, _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting", earlier=total)
     with closing(loads):
         for piece, (batches, report) in zip(left, loads, strict=True):
             total += piece.make(keys[piece], functools.partial(_write, writer, piece, batches, report))
