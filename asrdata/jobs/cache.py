@@ -14,8 +14,8 @@ import torch
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.formats.deepspeech import deepspeech_cache
+from asrdata.jobs.outputs import check_writable, emptied
 from asrdata.jobs.parallel_load import parallel_load
-from asrdata.jobs.targets import check_writable
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
 from asrdata.model.report import Report
@@ -44,17 +44,18 @@ def cached(
 
 
 def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Workers) -> Report | None:
-    """The account of the build, or None if the cache was current."""
+    """Build the cache and return the account, or return None if the cache is current."""
     if workers == Workers():
         workers = Workers(min(workers.at_once(), _MOST_WORKERS))
-    target, (source, context) = Path(path).expanduser(), _for_caching(pipeline)
-    if _holds(target, fingerprint := f"{source.contents_hash()} {context}"):
+    target = Path(path).expanduser()
+    source, context = _for_caching(pipeline)
+    if _is_current(target, fingerprint := f"{source.contents_hash()} {context}"):
         return None
     check_writable(target)
     _check_replaceable(target)
     try:
         with sole_writer(target) as part:
-            if _holds(target, fingerprint):  # another rank built it meanwhile
+            if _is_current(target, fingerprint):  # another rank built it meanwhile
                 return None
             report = _build(source, part, context, fingerprint, workers)
             publish(part, target)
@@ -64,10 +65,8 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Work
 
 
 def _build(source: Pass, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:
-    total, spare = Report(), path.absolute().with_suffix(".work")
+    total, spare = Report(), emptied(path.absolute().with_suffix(".work"))
     with ExitStack() as stack:
-        shutil.rmtree(spare, ignore_errors=True)  # of a killed build
-        spare.mkdir()
         stack.callback(shutil.rmtree, spare, ignore_errors=True)
         writer = stack.enter_context(closing(FeatureWriter(path, context)))
         loads = parallel_load(source.shards(), _to_store, _SAMPLES_AT_A_TIME, workers, spare, "caching")
@@ -83,7 +82,7 @@ def _build(source: Pass, path: Path, context: int, fingerprint: str, workers: Wo
 
 
 def _for_caching(pipeline: Pipeline) -> tuple[Pass, int]:
-    """What to store, and the padding to store it with."""
+    """The pass to store, without the stages that add context; and how many frames of context to pad it with."""
     contexts = []
     for chain in outline(pipeline).chains:
         for stage, key in itertools.dropwhile(lambda link: link.stage.context_frames is None, chain):
@@ -111,7 +110,7 @@ def _to_store(samples: list[Sample]) -> list[Stored]:
     return rows
 
 
-def _holds(target: Path, fingerprint: str) -> bool:
+def _is_current(target: Path, fingerprint: str) -> bool:
     try:
         return FeatureFile(str(target)).fingerprint == fingerprint
     except DataError:

@@ -38,6 +38,7 @@ def build_indexes(pipeline: Pipeline, workers: Workers) -> tuple[list[Reader], l
 
 
 def _read_shard(options: StorageSettings, reader: Reader, number: int) -> None:
+    """Read a shard's rows and drop them: reading is what stores its index."""
     with options.in_force():
         reader.rows(number, Context(Account(skips_errors=True)))
 

@@ -7,6 +7,7 @@ The batches come back through files, so that memory does not grow with a shard.
 from __future__ import annotations
 
 import itertools
+import math
 import pickle
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -14,7 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cytoolz import interleave
+from cytoolz import interleave, partition_all
 
 from asrdata.engine import Pass, disagreement
 from asrdata.jobs.workers import Workers
@@ -23,7 +24,7 @@ from asrdata.model.sample import Sample
 
 _JOBS_PER_WORKER = 4
 _MOST_PARTS = 128
-"""Each is an open file when they are merged."""
+"""Into how many parts a shard may be dealt. Each part is an open file while they are merged."""
 
 
 class _Part(NamedTuple):
@@ -55,9 +56,9 @@ def parallel_load(
         return _Part(path, loading.report(), loading.plans)
 
     at_once, total = workers.at_once(), earlier or Report()
-    count = min(at_once, -(-at_once * _JOBS_PER_WORKER // max(len(shards), 1)), _MOST_PARTS)
+    count = min(at_once, math.ceil(at_once * _JOBS_PER_WORKER / max(len(shards), 1)), _MOST_PARTS)
     with closing(workers.map(load, itertools.product(shards, range(count)), description)) as results:
-        for shard, parts in zip(shards, zip(*[results] * count, strict=True), strict=True):
+        for shard, parts in zip(shards, partition_all(count, results), strict=True):
             if len(set().union(*(part.plans for part in parts))) > 1:
                 raise disagreement("Workers")
             report = sum((part.report for part in parts), Report())

@@ -28,7 +28,7 @@ _Clip = tuple[str, Statistics]
 
 
 def measure_all(pipeline: Pipeline, workers: int) -> tuple[Statistics, int, Report]:
-    """The statistics of every sample, the number of samples, and the account."""
+    """Measure every sample, and return the statistics, the number of samples and the account."""
     shards, reports = Pass.over(pipeline, "measuring without --samples").then(_Measure()).shards(), []
 
     def clips(folder: Path) -> Iterator[_Clip]:
@@ -50,12 +50,13 @@ def measure_first(pipeline: Pipeline, workers: int, samples: int) -> tuple[Stati
 
 
 def _total(clips: Iterable[_Clip], report: Callable[[], Report]) -> tuple[Statistics, int, Report]:
-    """Clips are added one by one in the pipeline's order, so the number of workers changes no digit."""
+    """Add the clips up one by one in the pipeline's order, so that the number of workers changes no digit."""
     total, count = None, 0
     for name, clip in clips:
         if total and len(clip.mean) != len(total.mean):
             raise DataError(f"{name!r} has {len(clip.mean)} dimensions, and the samples before it {len(total.mean)}")
-        total, count = total + clip if total else clip, count + 1
+        total = total + clip if total else clip
+        count += 1
     if total is None:
         raise DataError(f"there is nothing to measure: {report()}")
     return total, count, report()
@@ -67,7 +68,7 @@ def _clips(samples: list[Sample]) -> list[_Clip]:
 
 @dataclass(frozen=True)
 class _Measure(SampleStage):
-    """Leaves a worker only a clip's statistics to send."""
+    """Replaces a clip by its statistics, so that a worker has little to send."""
 
     scope = Scope.LOAD
     stored_name = "asrdata stats"

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from asrdata.engine import Pipeline, outline
 from asrdata.errors import ConfigError
-from asrdata.jobs.targets import check_writable
+from asrdata.jobs.outputs import check_writable
 from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.endings import AUDIO_NAME
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import logging
 import os
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -15,8 +13,8 @@ from asrdata.codec.yue import STEM_KEYS
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
+from asrdata.jobs.outputs import Piece, emptied, work_folder
 from asrdata.jobs.parallel_load import parallel_load
-from asrdata.jobs.work_folder import Piece, emptied, work_folder
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
 from asrdata.model.report import Report
@@ -75,13 +73,11 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
     loads = parallel_load(to_load, _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting", earlier=total)
     with closing(loads):
         for piece, (batches, report) in zip(left, loads, strict=True):
-            total += piece.make(keys[piece], functools.partial(_write, writer, piece, batches, report))
+            folder = piece.begin()
+            writer.write(itertools.chain.from_iterable(batches), folder, piece.folder.name)
+            piece.finish(folder, keys[piece], report)
+            total += report
     return total
-
-
-def _write(writer: Format, piece: Piece, batches: Iterator[list[Record]], report: Report, folder: Path) -> Report:
-    writer.write(itertools.chain.from_iterable(batches), folder, piece.folder.name)
-    return report
 
 
 def _records(samples: list[Sample]) -> list[Record]:

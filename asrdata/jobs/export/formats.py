@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.jobs.work_folder import Piece, concatenate, link, replacing_folder
+from asrdata.jobs.outputs import Piece, concatenate, link, replacing_folder
 from asrdata.storage.atomic import publish
 
 MANIFEST = "manifest.jsonl"
@@ -36,7 +36,7 @@ class Format:
         self.settings = f"{type(self).__name__} {codec} {vocab_size}"
 
     def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
-        """`name` is what the folder is called in the result."""
+        """Write one shard's records into `folder`, which will be called `name` in the result."""
         raise NotImplementedError
 
     def join(self, pieces: Sequence[Piece], spare: Path) -> None:
@@ -66,7 +66,7 @@ class Npy(Format):
 
 
 class JsonLines(Format):
-    """YuE's: the ids as `text`, with `src` and `codec`."""
+    """YuE's JSON Lines: each row has the token ids as `text`, and `src` and `codec`."""
 
     def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
         with open(folder / "rows", "w") as file:
@@ -79,7 +79,7 @@ class JsonLines(Format):
 
 
 class Megatron(Format):
-    """A sample is a document, of one sequence unless it says otherwise."""
+    """Megatron's `.bin` and `.idx`. Each sample is a document: one sequence, unless it has `sequence_lengths`."""
 
     def __init__(self, out: Path, codec: str, vocab_size: int) -> None:
         super().__init__(out, codec, vocab_size)

@@ -14,12 +14,12 @@ import yaml
 
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.outputs import Piece, concatenate, emptied, link, replacing_folder, work_folder
 from asrdata.jobs.pack.dealing import deal
 from asrdata.jobs.pack.encoding import Encoding
 from asrdata.jobs.pack.listing import list_shard
 from asrdata.jobs.pack.rows import for_packing
 from asrdata.jobs.pack.tars import MANIFEST, TAR, write_shard
-from asrdata.jobs.work_folder import Piece, concatenate, emptied, link, replacing_folder, work_folder
 from asrdata.jobs.workers import Workers
 from asrdata.model.report import Report
 from asrdata.validation import check_flag, check_integer

@@ -32,7 +32,7 @@ class Dealt(NamedTuple):
 
 
 def deal(lists: Sequence[Path], shards: int, seed: int | None, folder: Path) -> list[Path]:
-    """A plan for each shard. The recordings keep the order of their first rows, unless a seed shuffles them."""
+    """Write a plan for each shard. The recordings keep the order of their first rows, unless a seed shuffles them."""
     try:
         with scratch_database(path := folder / "sorting") as database:
             database.execute("CREATE TABLE listed (recording, name, line)")
@@ -67,7 +67,10 @@ def _keys(lists: Sequence[Path]) -> Iterator[tuple[bytes, bytes, int]]:
 
 
 def _cut(ordered: Iterable[tuple[int, int, str]], rows: int, recordings: int, shards: int) -> Iterator[tuple[int, str]]:
-    """A shard ends nearest to its share of the rows that are left, and leaves a recording for each later one."""
+    """Yield each recording's shard and its line in that shard's plan.
+
+    A shard ends nearest to its share of the rows that are left, and leaves a recording for each later shard.
+    """
     number = filled = 0
     for done, (size, namesake, lines) in enumerate(ordered):
         left = shards - number

@@ -26,7 +26,7 @@ from asrdata.validation import Checked
 _CHUNK_BYTES = 4 << 20
 _CHUNK_FRAMES = 1 << 21
 _OPUS_RATES = 8_000, 12_000, 16_000, 24_000, 48_000
-_DEEP = "PCM_24", "PCM_32", "FLOAT", "DOUBLE"
+_OVER_16_BITS = "PCM_24", "PCM_32", "FLOAT", "DOUBLE"
 _OGG_HEADER_BYTES = 27
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
@@ -61,7 +61,7 @@ class Encoding(Checked):
             raise ConfigError(f"Opus has only the sample rates {', '.join(map(str, _OPUS_RATES))}")
 
     def apply(self, blob: Blob, spare: Path) -> tuple[Blob, int | None]:
-        """The file as it is if that suits, or else a new one at `spare`, with its sample rate."""
+        """Return the file encoded anew at `spare` and its sample rate, or `(blob, None)` if it needs no change."""
         blob = blob.for_reading(whole=True)
         if self == Encoding():
             return blob, None
@@ -73,7 +73,7 @@ class Encoding(Checked):
             return FileBlob(str(spare)), self.write(recording, file, _bits(blob))
 
     def write(self, recording: Recording | Decoded, file: BinaryIO, bits: int = 16) -> int:
-        """As FLAC unless Opus is asked for. It returns the sample rate."""
+        """Encode a recording as FLAC, or as Opus if that is asked for, and return the sample rate."""
         rate, opus = self.sample_rate or recording.sample_rate, self.codec == "opus"
         if opus:
             rate = next((each for each in _OPUS_RATES if each >= rate), _OPUS_RATES[-1])
@@ -101,7 +101,7 @@ def chunks(blob: Blob) -> Iterator[bytes]:
 
 
 class _Guarded:
-    """Keeps a write error for later, since an exception cannot pass through a C library."""
+    """A file that keeps a write error for later, since an exception cannot pass through a C library."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -134,20 +134,20 @@ def _resampled(recording: Recording | Decoded, rate: int) -> Iterator[Floats]:
 
 
 def _whole_numbers(samples: Floats, bits: int) -> Any:
-    """Scaled as decoding does it, so that what came from that many bits is kept exactly."""
-    scale = 1 << bits - 1
-    return np.rint(samples * scale).clip(-scale, scale - 1).astype(np.int32) << 32 - bits
+    """Convert to integers with the scale that decoding uses, so that audio of that many bits is kept exactly."""
+    scale = 2 ** (bits - 1)
+    return np.rint(samples * scale).clip(-scale, scale - 1).astype(np.int32) << (32 - bits)
 
 
 def _bits(blob: Blob) -> int:
     with suppress(soundfile.LibsndfileError), opened(blob) as file:
-        if soundfile.info(file).subtype in _DEEP:
+        if soundfile.info(file).subtype in _OVER_16_BITS:
             return 24
     return 16
 
 
 def _fix_serial_number(file: BinaryIO) -> None:
-    """libsndfile draws one at random for each Ogg stream. It is in every page, under that page's checksum."""
+    """Replace the Ogg serial number, which libsndfile draws at random, in every page, and renew the checksums."""
     file.seek(0)
     while page := bytearray(file.read(_OGG_HEADER_BYTES)):
         page += (sizes := file.read(page[-1])) + file.read(sum(sizes))

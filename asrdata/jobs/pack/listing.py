@@ -1,4 +1,7 @@
-"""The first step: a source shard's rows, and where their audio is. Audio that cannot be found again is set aside."""
+"""The first step: listing a source shard's rows, and where their audio is.
+
+Audio that cannot be read a second time, such as that of a stream, is copied to a file beside the list.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 from asrdata.engine import Pass
 from asrdata.errors import ConfigError, StorageError
+from asrdata.jobs.outputs import Piece
 from asrdata.jobs.pack.encoding import Encoding, chunks
 from asrdata.jobs.pack.names import extension, stem
 from asrdata.jobs.pack.rows import Pack
-from asrdata.jobs.work_folder import Piece
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, place
 from asrdata.stages.select import SkipMarked
@@ -25,23 +28,23 @@ from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import RemoteFile, as_blob
 
 VERSION = 1
-ROWS, KEYS, _ASIDE = "rows", "keys", "audio"
+ROWS, KEYS, _COPIES = "rows", "keys", "audio"
 KEY = struct.Struct("<16s8sq")
-"""For each row: hashes of its recording and of that one's name, and where its line starts."""
+"""For each row: a hash of its recording, a hash of the recording's name, and where its line starts."""
 
 
 class Audio(NamedTuple):
     location: str | None
-    """None for what was set aside."""
+    """None for audio that was copied beside the list."""
     start: int | None
     length: int | None
     version: str | None
-    """What changes when the bytes do."""
+    """A value that changes when the bytes do."""
 
     def blob(self, folder: Path) -> Blob:
-        if self.location and self.version and self.version != _version(self.location):
+        if self.location and self.version and self.version != str(version_of(self.location)):
             raise StorageError(f"{self.location} has changed since its rows were listed: pack again")
-        whole = as_blob(self.location or folder / _ASIDE)
+        whole = as_blob(self.location or folder / _COPIES)
         return whole if self.start is None or self.length is None else Slice(whole, self.start, self.length)
 
 
@@ -68,29 +71,28 @@ def list_shard(piece: Piece, shard: Pass, encoding: Encoding) -> Report:
         if report := piece.kept(key):
             return report
 
-    def write(folder: Path) -> Report:
-        loading = shard.then(SkipMarked(), Pack(encoding)).load(batch_size=1)
-        samples = (sample for step in loading for batch in step for sample in batch)
-        with open(folder / ROWS, "wb") as rows, open(folder / KEYS, "wb") as keys, open(folder / _ASIDE, "wb") as aside:
-            for sample, audio in _with_audio(samples, aside):
-                name = _name(sample)
-                listed = Listed(stem(name), extension(name), place(sample), audio, sample.fields)
-                tar = sample.origin and sample.origin.shard
-                recording = audio if audio.location else (audio.version, tar, tar and name)
-                keys.write(KEY.pack(_hash(recording, 16), _hash(listed.stem.casefold(), 8), rows.tell()))
-                rows.write(_line(listed))
-        return loading.report()
+    folder = piece.begin()
+    loading = shard.then(SkipMarked(), Pack(encoding)).load(batch_size=1)
+    samples = (sample for step in loading for batch in step for sample in batch)
+    with open(folder / ROWS, "wb") as rows, open(folder / KEYS, "wb") as keys, open(folder / _COPIES, "wb") as copies:
+        for sample, audio in _with_audio(samples, copies):
+            name = _name(sample)
+            listed = Listed(stem(name), extension(name), place(sample), audio, sample.fields)
+            tar = sample.origin and sample.origin.shard
+            recording = audio if audio.location else (audio.version, tar, tar and name)
+            keys.write(KEY.pack(_hash(recording, 16), _hash(listed.stem.casefold(), 8), rows.tell()))
+            rows.write(_line(listed))
+    piece.finish(folder, key, report := loading.report())
+    return report
 
-    return piece.make(key, write)
 
-
-def _with_audio(samples: Iterable[Sample], aside: BinaryIO) -> Iterator[tuple[Sample, Audio]]:
+def _with_audio(samples: Iterable[Sample], copies: BinaryIO) -> Iterator[tuple[Sample, Audio]]:
     stored: dict[str, Audio] = {}
     last: tuple[Blob, Audio] | None = None
     for sample in samples:
         assert sample.source is not None
         if last is None or last[0] is not sample.source:
-            last = sample.source, _reference(sample.source) or _set_aside(sample.source, aside, stored)
+            last = sample.source, _reference(sample.source) or _copy(sample.source, copies, stored)
         yield sample, last[1]
 
 
@@ -101,20 +103,17 @@ def _reference(blob: Blob) -> Audio | None:
     if not isinstance(whole, FileBlob):
         return None
     path = whole._found()
-    return Audio(os.path.realpath(path) if ".." in path else os.path.abspath(path), start, length, _version(path))
+    location = os.path.realpath(path) if ".." in path else os.path.abspath(path)
+    return Audio(location, start, length, str(version_of(path)))
 
 
-def _version(path: str) -> str:
-    return str(version_of(path))
-
-
-def _set_aside(blob: Blob, aside: BinaryIO, stored: dict[str, Audio]) -> Audio:
+def _copy(blob: Blob, copies: BinaryIO, stored: dict[str, Audio]) -> Audio:
     digest = hashlib.sha256()
     for chunk in chunks(blob):
         digest.update(chunk)
     if (version := digest.hexdigest()) not in stored:
-        stored[version] = Audio(None, aside.tell(), blob.size, version)
-        aside.writelines(chunks(blob))
+        stored[version] = Audio(None, copies.tell(), blob.size, version)
+        copies.writelines(chunks(blob))
     return stored[version]
 
 

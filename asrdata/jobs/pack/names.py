@@ -18,7 +18,7 @@ HEAD_BYTES = 36
 
 
 def stem(name: str) -> str:
-    """As NeMo flattens a path. It never holds `~`, nor ends in what would be taken for a `-subN`."""
+    """Flatten a path as NeMo does, without its ending. The result never holds `~` or ends in `-subN`."""
     path = AUDIO_NAME.sub("", nominal_path(name))
     return _UNSAFE.sub("_", path).encode()[-_MOST_BYTES:].decode(errors="ignore") or "_"
 

@@ -1,4 +1,4 @@
-"""What a pack makes of a pipeline's stages, and of each sample."""
+"""Which stages run when packing, and how a sample becomes a manifest row."""
 
 from __future__ import annotations
 

@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 from asrdata.engine import Options
 from asrdata.errors import DataError, StorageError
+from asrdata.jobs.outputs import Piece
 from asrdata.jobs.pack.dealing import Dealt, read_plan
 from asrdata.jobs.pack.encoding import Encoding, chunks
 from asrdata.jobs.pack.listing import ROWS, VERSION, Listed
 from asrdata.jobs.pack.names import HEAD_BYTES, format_of, member_name
-from asrdata.jobs.work_folder import Piece
 from asrdata.model.report import Report
 from asrdata.storage.blob import Blob
 
@@ -33,29 +33,30 @@ def write_shard(
         digest.update(b"%d %d" % (dealt.namesake, len(dealt.lines)))
         for line in _lines(dealt, lists):
             digest.update(line)
+    if report := piece.kept(key := digest.hexdigest()):
+        return report
 
-    def write(folder: Path) -> Report:
-        account, spare = options.account(), folder / "encoded"
-        with options.in_force(), open(folder / TAR, "wb") as tar, open(folder / MANIFEST, "wb") as manifest:
-            for dealt in read_plan(plan):
-                listed = list(map(Listed.parse, _lines(dealt, lists)))
-                try:
-                    audio, rate = encoding.apply(listed[0].audio.blob(lists[dealt.lines[0][0]]), spare)
-                except DataError as error:
-                    account.fail(error, listed[0].place, len(listed))
-                    account.log()
-                else:
-                    _add(listed, dealt.namesake, audio, rate, number, tar, manifest)
-                    account.report.delivered += len(listed)
-            tar.write(bytes(2 * tarfile.BLOCKSIZE))
-            tar.write(bytes(-tar.tell() % tarfile.RECORDSIZE))
-            for file in tar, manifest:
-                file.flush()
-                os.fsync(file.fileno())
-        spare.unlink(missing_ok=True)
-        return account.report
-
-    return piece.kept(key := digest.hexdigest()) or piece.make(key, write)
+    folder = piece.begin()
+    account, spare = options.account(), folder / "encoded"
+    with options.in_force(), open(folder / TAR, "wb") as tar, open(folder / MANIFEST, "wb") as manifest:
+        for dealt in read_plan(plan):
+            listed = list(map(Listed.parse, _lines(dealt, lists)))
+            try:
+                audio, rate = encoding.apply(listed[0].audio.blob(lists[dealt.lines[0][0]]), spare)
+            except DataError as error:
+                account.fail(error, listed[0].place, len(listed))
+                account.log()
+            else:
+                _add(listed, dealt.namesake, audio, rate, number, tar, manifest)
+                account.report.delivered += len(listed)
+        tar.write(bytes(2 * tarfile.BLOCKSIZE))
+        tar.write(bytes(-tar.tell() % tarfile.RECORDSIZE))
+        for file in tar, manifest:
+            file.flush()
+            os.fsync(file.fileno())
+    spare.unlink(missing_ok=True)
+    piece.finish(folder, key, account.report)
+    return account.report
 
 
 def _lines(dealt: Dealt, lists: Sequence[Path]) -> Iterator[bytes]:
@@ -69,7 +70,7 @@ def _lines(dealt: Dealt, lists: Sequence[Path]) -> Iterator[bytes]:
 def _add(
     listed: list[Listed], namesake: int, audio: Blob, rate: int | None, shard: int, tar: BinaryIO, manifest: BinaryIO
 ) -> None:
-    """`rate` is given if the audio has been encoded anew."""
+    """Add a recording to the tar and its rows to the manifest. `rate` is given if it has been encoded anew."""
     stem, head = listed[0].stem, audio.read(0, HEAD_BYTES)
     extension = format_of(head) or listed[0].extension or ("mp3" if head.startswith(b"ID3") else "wav")
     header = tarfile.TarInfo(member_name(stem, namesake, extension))

@@ -68,7 +68,7 @@ def count_cores(address: str) -> int:
 
 
 def _connect(address: str) -> Any:
-    """A connection that the caller has made with `ray.init` is used as it is."""
+    """Return the `ray` module, connected. A connection that the caller made with `ray.init` is used as it is."""
     ray = require("ray", "ray", "working on a Ray cluster")
     if _connected and (_connected != [address] or not ray.is_initialized()):
         _connected.clear()
@@ -84,7 +84,7 @@ def _connect(address: str) -> Any:
 
 
 def _check_listening(address: str) -> None:
-    """Ray would keep trying for minutes, and takes "local" as an order to start a cluster."""
+    """Refuse an address where nothing listens. Ray would try for minutes, and would start a cluster for "local"."""
     if address != "auto":
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):

@@ -12,7 +12,7 @@ import cloudpickle
 
 from asrdata.errors import StorageError
 
-ATTEMPTS = 3
+_ATTEMPTS = 3
 _AHEAD = 4
 """For each worker, how many results may wait behind a slow job."""
 
@@ -27,6 +27,7 @@ class Pool(Protocol):
 
 
 def in_order(pool: Pool, jobs: int, size: int, description: str) -> Iterator[Any]:
+    """Run the jobs, `size` at a time, and yield their results in order. A job whose process dies is run again."""
     ended: dict[int, bytes] = {}
     started, deaths = 0, Counter[int]()
     for wanted in range(jobs):
@@ -39,9 +40,9 @@ def in_order(pool: Pool, jobs: int, size: int, description: str) -> Iterator[Any
                 ended[number] = result
                 continue
             deaths[number] += 1
-            if deaths[number] == ATTEMPTS:
+            if deaths[number] == _ATTEMPTS:
                 raise StorageError(
-                    f"{description}: the process of job {number + 1} of {jobs} died {ATTEMPTS} times ({result}). "
+                    f"{description}: the process of job {number + 1} of {jobs} died {_ATTEMPTS} times ({result}). "
                     "If memory ran out, use fewer workers",
                     reason="worker died",
                 )
@@ -53,7 +54,7 @@ def in_order(pool: Pool, jobs: int, size: int, description: str) -> Iterator[Any
 
 
 def outcome(work: Callable[[], object]) -> bytes:
-    """In a worker: the result, or the error and its traceback."""
+    """Do the work in a worker, and pickle its result, or its error and traceback."""
     try:
         return bytes(cloudpickle.dumps((work(), None)))
     except Exception as error:

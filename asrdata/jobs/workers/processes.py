@@ -37,25 +37,24 @@ class Processes:
             raise
 
     def start(self, number: int) -> None:
-        line = next((each for each in self._processes if each not in self._busy), None) or self._fork()
-        self._busy[line] = number
+        pipe = next((each for each in self._processes if each not in self._busy), None) or self._fork()
+        self._busy[pipe] = number
         with suppress(ConnectionError):  # `wait` will find it dead
-            line.send(number)
+            pipe.send(number)
 
     def wait(self) -> tuple[int, bytes | str]:
-        line = min(
-            (each for each in wait(list(self._busy)) if isinstance(each, Connection)), key=self._busy.__getitem__
-        )
-        number = self._busy.pop(line)
+        ready = wait(list(self._busy))
+        pipe = min((each for each in self._busy if each in ready), key=self._busy.__getitem__)
+        number = self._busy.pop(pipe)
         try:
-            return number, line.recv_bytes()
+            return number, pipe.recv_bytes()
         except (EOFError, OSError):
-            status = self._end(line)
-            return number, signal.strsignal(-status) or "killed" if status < 0 else f"exit status {status}"
+            status = self._end(pipe)
+            return number, f"exit status {status}" if status >= 0 else (signal.strsignal(-status) or "killed")
 
     def close(self) -> None:
-        for line in list(self._processes):
-            self._end(line)
+        for pipe in list(self._processes):
+            self._end(pipe)
 
     def _fork(self) -> Connection:
         context = multiprocessing.get_context("fork")
@@ -67,15 +66,15 @@ class Processes:
         self._processes[ours] = process
         return ours
 
-    def _end(self, line: Connection) -> int:
-        process = self._processes.pop(line)
+    def _end(self, pipe: Connection) -> int:
+        process = self._processes.pop(pipe)
         process.kill()
         process.join()
-        line.close()
+        pipe.close()
         return process.exitcode or 0
 
 
-def _serve(line: Connection, fn: Callable[[Any], object], jobs: Sequence[object], parent: int) -> None:
+def _serve(pipe: Connection, fn: Callable[[Any], object], jobs: Sequence[object], parent: int) -> None:
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent's to handle; commands would inherit SIG_IGN
@@ -83,9 +82,9 @@ def _serve(line: Connection, fn: Callable[[Any], object], jobs: Sequence[object]
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     torch.set_num_threads(1)
     while True:
-        result = outcome(functools.partial(fn, jobs[line.recv()]))
+        result = outcome(functools.partial(fn, jobs[pipe.recv()]))
         sys.stdout.flush()
-        line.send_bytes(result)
+        pipe.send_bytes(result)
 
 
 def _die_with(parent: int) -> None:

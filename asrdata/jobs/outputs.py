@@ -1,4 +1,4 @@
-"""The hidden folder in which a long job keeps what it has finished, so that it can go on after a kill."""
+"""Writing a job's results: refusing a bad target early, and keeping finished work so that a killed job can go on."""
 
 from __future__ import annotations
 
@@ -6,33 +6,34 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from asrdata.engine import Pass
 from asrdata.errors import ConfigError, StorageError
-from asrdata.jobs.targets import check_writable
 from asrdata.model.report import Report
 from asrdata.storage.atomic import sole_writer
 from asrdata.storage.endings import AUDIO_NAME
+from asrdata.storage.locations import protocol
 
 _RECEIPT = "receipt.json"
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The files of one shard. They are kept for as long as its key, which covers all that they depend on, is."""
+    """The files written for one shard. A later run reuses them if it has the same key: a hash of all their inputs."""
 
     folder: Path
 
     @property
     def files(self) -> Path:
-        """This folder exists only once it is whole."""
+        """The folder of the finished files. It exists only after `finish`."""
         return self.folder / "done"
 
     def kept(self, key: str) -> Report | None:
+        """The account of the finished files, or None unless they were made with this key."""
         try:
             receipt = json.loads((self.files / _RECEIPT).read_text())
         except (FileNotFoundError, ValueError):
@@ -40,16 +41,27 @@ class Piece:
         failures = Report(_failures=receipt.get("failures", 0))
         return Report.from_dict(receipt["report"]) + failures if receipt["key"] == key else None
 
-    def make(self, key: str | None, write: Callable[[Path], Report]) -> Report:
-        """`write` fills a folder of its own, which a worker that outlives a killed run cannot share."""
-        (self.files / _RECEIPT).unlink(missing_ok=True)  # first, so that a kill cannot leave it vouching for the rest
-        (partial := emptied(self.folder) / uuid.uuid4().hex).mkdir()
-        report = write(partial)
-        (partial / _RECEIPT).write_text(
-            json.dumps({"key": key, "report": report.as_dict(), "failures": report._failures})
-        )
+    def begin(self) -> Path:
+        """Drop the old files and return a new folder. Its name is unique, as a killed run's worker may still write."""
+        (self.files / _RECEIPT).unlink(missing_ok=True)  # first, or a kill could leave a receipt without its files
+        partial = emptied(self.folder) / uuid.uuid4().hex
+        partial.mkdir()
+        return partial
+
+    def finish(self, partial: Path, key: str | None, report: Report) -> None:
+        """Make the folder from `begin` the finished one. Without a key, no later run reuses it."""
+        receipt = {"key": key, "report": report.as_dict(), "failures": report._failures}
+        (partial / _RECEIPT).write_text(json.dumps(receipt))
         partial.rename(self.files)
-        return report
+
+
+def check_writable(target: Path) -> None:
+    """Refuse an output that cannot be written, before hours are spent on it. Its folder need not exist yet."""
+    if any(protocol(f"{part}//") for part in target.parts):  # a Path has lost one of a URL's slashes
+        raise ConfigError("output is written to local files, not to a URL: copy it there afterwards")
+    folder = next(each for each in target.absolute().parents if os.path.exists(each))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ConfigError(f"cannot write {target}: {folder} is not a folder that can be written to")
 
 
 @contextmanager
@@ -109,7 +121,8 @@ def _marker(folder: Path, kind: str) -> Path:
 
 
 def _check_targets(kind: str, targets: Sequence[Path], source: Pass, overwrite: bool, resuming: bool) -> None:
-    found = [each for each in targets if each.exists() and not (each.is_dir() and not any(each.iterdir()))]
+    """Refuse to replace what this kind of job did not write, and its own output unless `overwrite` is set."""
+    found = [each for each in targets if (any(each.iterdir()) if each.is_dir() else each.exists())]
     for target in found:
         if target.is_dir() and not _marker(target, kind).exists():
             raise ConfigError(f"{target} is a folder that no {kind} made, so it is left alone")
@@ -117,5 +130,6 @@ def _check_targets(kind: str, targets: Sequence[Path], source: Pass, overwrite: 
             raise ConfigError(f"{target} holds audio that no {kind} wrote, such as {clip!r}, so it is left alone")
         if any(Path(path).resolve().is_relative_to(target.resolve()) for path in source.outline.files):
             raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
-    if found and not overwrite and not (resuming and len(found) < len(targets)):
+    is_half_written = resuming and len(found) < len(targets)
+    if found and not overwrite and not is_half_written:
         raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")
