@@ -12,12 +12,12 @@ import typer
 
 from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import err, show
-from asrdata.jobs.check import open_check, wording
+from asrdata.jobs.check import open_check
 from asrdata.jobs.check.examples import collect_examples
 from asrdata.jobs.check.marking import plan_copies, write_copy
 from asrdata.jobs.check.outputs import check_targets, writing
 from asrdata.jobs.check.page import render_page
-from asrdata.jobs.check.result import LISTED
+from asrdata.jobs.check.result import LISTED, LISTED_AS_TEXT, summary
 from asrdata.jobs.check.rules import Rules
 from asrdata.jobs.workers import Workers
 from asrdata.text.printable import one_line
@@ -39,7 +39,7 @@ def check(
     ] = None,
     listed: Annotated[
         int | None,
-        typer.Option(min=0, help=f"Places for each kind: {wording.LISTED_AS_TEXT} as text, {LISTED} in JSON and HTML."),
+        typer.Option(min=0, help=f"Places for each kind: {LISTED_AS_TEXT} as text, {LISTED} in JSON and HTML."),
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
     allow_pipes: AllowPipes = False,
@@ -70,7 +70,7 @@ def check(
             if as_json:
                 print(json.dumps(result.as_dict(), indent=2), file=stdout)
             else:
-                show(wording.summary(result, wording.LISTED_AS_TEXT if listed is None else listed))
+                show(summary(result, LISTED_AS_TEXT if listed is None else listed))
             for copy in copies:
                 write_copy(opened, copy)
             if html:

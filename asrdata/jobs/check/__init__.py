@@ -67,20 +67,21 @@ class Check:
     def run(self, rules: Rules, *, listed: int = LISTED, ranks: int | None = None) -> Result:
         result = Result(rules, listed)
         for finding in self.findings:
-            self._record(result, rules.weighed(finding))
+            self._record(result, rules.with_severity(finding))
         self._read_shards(result)
         with outline(self.pipeline).options.in_force():
             for finding in (each for source in self.sources for each in source.rows_outside_shards()):
                 result.report.skipped[finding.kind] += 1
                 self._record(result, finding)
         for job, finding in self.ledger.duplicates():
-            self._record(result, finding := rules.weighed(finding), job)
-            result.report.delivered -= finding.is_fault
-            result.report.skipped[finding.kind] += finding.is_fault
+            finding = rules.with_severity(finding)
+            self._record(result, finding, job)
+            if finding.is_fault:
+                result.report.delivered -= 1
+                result.report.skipped[finding.kind] += 1
         if not result.report.delivered and not result.faults:
-            self._record(
-                result, Finding("no samples", "no row is left to train on", is_fault=not result.rows["marked"])
-            )
+            is_fault = not result.rows["marked"]
+            self._record(result, Finding("no samples", "no row is left to train on", is_fault=is_fault))
         result.plan = plan_epoch(self.pipeline, ranks)
         return result
 
@@ -102,6 +103,7 @@ class Check:
 
 @contextmanager
 def open_check(pipeline: Pipeline, workers: Workers) -> Iterator[Check]:
-    jobs = inspections(pipeline, Survey(workers.map, findings := list[Finding]()))
+    findings: list[Finding] = []
+    jobs = inspections(pipeline, Survey(workers.map, findings))
     with open_ledger() as ledger:
         yield Check(pipeline, workers, jobs, findings, ledger)

@@ -12,7 +12,7 @@ import numpy as np
 from asrdata.audio.decode import Frames, locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import Floats, Recording, check_size
 from asrdata.errors import DataError
-from asrdata.jobs.check.rules import Levels, Rules, Verdicts
+from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
 from asrdata.model.sample import LazySample, Sample
 from asrdata.randomness import keyed
@@ -37,30 +37,34 @@ class Clip:
 
 
 def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = False) -> Clip:
-    """`labelled` says that its neighbours have text, so that it should too. What `may_be_cut` later has any length."""
+    """Find a sample's faults.
+
+    `labelled`: other samples of its shard have text, so this one should too.
+    `may_be_cut`: a later stage shortens clips, so no length is too long.
+    """
     has_codes = shape_of(sample) is not None
     clip = Clip(sample.duration)
-    verdicts: list[tuple[str, str]] = []
+    faults: list[tuple[str, str]] = []
     try:
         if sample.source is not None and not has_codes:
-            verdicts.extend(_on_source(sample, rules, clip, may_be_cut))
+            faults.extend(_on_source(sample, rules, clip, may_be_cut))
         elif isinstance(sample, LazySample) and not rules.quick:
             sample._load()  # not kept, or a shard's arrays would pile up
     except DataError as error:
-        verdicts.append((error.reason or "read error", str(error)))
+        faults.append((error.reason or "read error", str(error)))
         clip.seconds = clip.digest = None
     if labelled and not has_codes:  # the text beside codes may be lyrics or tags
-        verdicts += rules.on_text(sample.text or "", clip.seconds)
-    clip.findings += [Finding.at(sample, *verdict) for verdict in verdicts]
+        faults += rules.on_text(sample.text or "", clip.seconds)
+    clip.findings += [Finding.at(sample, *fault) for fault in faults]
     return clip
 
 
 def span_of(sample: Sample, recording: Recording) -> Frames:
-    """A row that is no segment stands for its whole file, whatever duration it claims."""
+    """The frames that a row stands for. Without an offset that is the whole file, whatever duration it claims."""
     return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
 
 
-def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Verdicts:
+def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Faults:
     assert sample.source is not None
     recording = open_recording(sample.source, whole=not rules.quick and not sample.offset)
     frames, rate = span_of(sample, recording), recording.sample_rate
@@ -86,7 +90,7 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Ve
 
 
 def _chunks(recording: Recording, frames: Frames, channel: int | str) -> Iterator[Floats]:
-    """Of equal lengths: a header may overstate by a few frames, and a last chunk of only those would be empty."""
+    """Read in equal chunks. A header may claim a few frames too many, so a short last chunk could be empty."""
     count = -(-frames.length * recording.channels // _CHUNK_SAMPLES)
     for start, end in itertools.pairwise(frames.length * number // count for number in range(count + 1)):
         samples = read_frames(recording, Frames(frames.start + start, end - start))

@@ -36,7 +36,7 @@ _Wanted = tuple[int, str, Finding | None]
 @dataclass(frozen=True)
 class Example:
     finding: Finding
-    """Of a good clip, only the place."""
+    """The fault. For a good clip, it gives only the place."""
     text: str | None
     language: str | None
     seconds: float
@@ -45,7 +45,7 @@ class Example:
 
 
 def collect_examples(check: Check, result: Result) -> list[Example]:
-    """The faulty ones first, with every kind before a second of any. Audio that does not decode is left out."""
+    """Fetch a few clips of each kind of fault, then a few good ones. Audio that does not decode is left out."""
     by_kind = [
         [(job, f.sample_id, f) for job, f in kind.listed if job is not None and f.sample_id is not None][:_EACH_KIND]
         for kind in result.faults
@@ -79,11 +79,12 @@ def _example(sample: Sample, fault: Finding | None) -> Example | None:
         return None
     soundfile.write(flac := io.BytesIO(), audio, _RATE, format="FLAC")
     finding = fault or Finding.at(sample, "", is_fault=False)
-    return Example(finding, sample.text, sample.language, frames.length / rate, flac.getvalue(), _png(_levels(audio)))
+    png = _png(_spectrogram(audio))
+    return Example(finding, sample.text, sample.language, frames.length / rate, flac.getvalue(), png)
 
 
-def _levels(audio: Floats) -> NDArray[np.uint8]:
-    """A spectrogram with the highest frequency on top, on one scale for all clips so that a quiet one looks it."""
+def _spectrogram(audio: Floats) -> NDArray[np.uint8]:
+    """A spectrogram with the highest frequency on top, on one scale for all clips so that a quiet one looks dark."""
     window, hop = np.hanning(_WINDOW), max(-(-len(audio) // _MOST_COLUMNS), _WINDOW // 8)
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(audio, _WINDOW // 2), _WINDOW)[::hop]
     magnitudes = np.abs(np.fft.rfft(frames * window)) * 2 / window.sum()

@@ -13,37 +13,16 @@ _LONGEST_LANGUAGE = 40
 
 
 @dataclass
-class Tally:
-    """Clips and their seconds, by some value."""
-
-    clips: Counter[Any] = field(default_factory=Counter)
-    seconds: Counter[Any] = field(default_factory=Counter)
-
-    def add(self, value: object, seconds: Any) -> None:
-        if value is not None:
-            self.clips[value] += 1
-            self.seconds[value] += seconds
-
-    def update(self, other: Tally) -> None:
-        self.clips.update(other.clips)
-        self.seconds.update(other.seconds)
-
-    def as_list(self) -> list[dict[str, Any]]:
-        """The most frequent first."""
-        return [{"value": v, "clips": n, "hours": self.seconds[v] / 3600} for v, n in self.clips.most_common()]
-
-
-@dataclass
 class Figures:
-    """Over the clips that could be read, whether good or not."""
+    """Totals over the clips that could be read, whether good or not."""
 
     seconds: float = 0
     with_text: int = 0
     hundredths: Counter[int] = field(default_factory=Counter)
     """Clips by their duration, in whole hundredths of a second."""
-    sample_rates: Tally = field(default_factory=Tally)
-    channels: Tally = field(default_factory=Tally)
-    languages: Tally = field(default_factory=Tally)
+    clips_by: Counter[tuple[str, object]] = field(default_factory=Counter)
+    """Clips by a property and its value, such as `("channels", 2)`."""
+    seconds_by: Counter[tuple[str, object]] = field(default_factory=Counter)
 
     @property
     def clips(self) -> int:
@@ -55,17 +34,26 @@ class Figures:
         self.seconds += seconds
         self.with_text += bool(sample.text)
         self.hundredths[round(seconds * 100)] += 1
-        self.sample_rates.add(clip.sample_rate, seconds)
-        self.channels.add(clip.channels, seconds)
-        self.languages.add(str(sample.language)[:_LONGEST_LANGUAGE] if sample.language else None, seconds)
+        language = str(sample.language)[:_LONGEST_LANGUAGE] if sample.language else None
+        for name, value in ("sample_rates", clip.sample_rate), ("channels", clip.channels), ("languages", language):
+            if value is not None:
+                self.clips_by[name, value] += 1
+                self.seconds_by[name, value] += seconds  # type: ignore[assignment]
 
     def update(self, other: Figures) -> None:
         self.seconds += other.seconds
         self.with_text += other.with_text
         self.hundredths.update(other.hundredths)
-        self.sample_rates.update(other.sample_rates)
-        self.channels.update(other.channels)
-        self.languages.update(other.languages)
+        self.clips_by.update(other.clips_by)
+        self.seconds_by.update(other.seconds_by)
+
+    def by(self, name: str) -> list[dict[str, Any]]:
+        """The values of a property with their clips and hours, the most frequent first."""
+        return [
+            {"value": value, "clips": clips, "hours": self.seconds_by[name, value] / 3600}
+            for (each, value), clips in self.clips_by.most_common()
+            if each == name
+        ]
 
     def quantile(self, share: float) -> float:
         """The duration that this share of the clips do not exceed, or 0 without clips."""
@@ -82,7 +70,7 @@ class Figures:
             "hours": self.seconds / 3600,
             "clips_with_text": self.with_text,
             "seconds": {name: self.quantile(share) for name, share in shares.items()} if self.clips else None,
-            "sample_rates": self.sample_rates.as_list(),
-            "channels": self.channels.as_list(),
-            "languages": self.languages.as_list(),
+            "sample_rates": self.by("sample_rates"),
+            "channels": self.by("channels"),
+            "languages": self.by("languages"),
         }

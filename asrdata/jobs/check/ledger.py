@@ -25,20 +25,20 @@ class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._numbers: dict[str | None, int] = {}
-        """Of the paths of shards and manifests."""
+        """A number for each path of a shard or manifest, to store in its place."""
         database.execute("CREATE TABLE good (audio, text, job, id, shard, member, manifest, line)")
         database.execute("CREATE TABLE faults (manifest, line, kind, PRIMARY KEY (manifest, line, kind)) WITHOUT ROWID")
 
     def add_good(self, job: int, samples: Iterable[GoodSample]) -> None:
         rows = (
-            (audio - _SIGNED, text % (1 << 31), job, _packed(name), *self._columns(name, origin or Origin()))
+            (audio - _SIGNED, text % (1 << 31), job, _bytes(name), *self._columns(name, origin or Origin()))
             for name, origin, audio, text in samples
         )
         self._database.executemany("INSERT INTO good VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def add_fault(self, fault: Finding) -> None:
         if (origin := fault.origin) and origin.line is not None:
-            row = self._number(origin.manifest), origin.line, _packed(fault.kind)
+            row = self._number(origin.manifest), origin.line, _bytes(fault.kind)
             self._database.execute("INSERT OR IGNORE INTO faults VALUES (?, ?, ?)", row)
 
     def faults_in(self, manifest: str) -> Iterator[tuple[int, str]]:
@@ -47,7 +47,7 @@ class Ledger:
         return ((line, _text(kind)) for line, kind in self._database.execute(query, (self._number(manifest),)))
 
     def duplicates(self) -> Iterator[tuple[int, Finding]]:
-        """The duplicates, each with its job. The first of several is none, nor is a row that is read twice."""
+        """Each sample with the audio of an earlier one, and its job. A row that is only read twice does not count."""
         self._database.execute("CREATE INDEX by_audio ON good (audio)")
         paths = list(self._numbers)
         for numbers in self._database.execute(_DUPLICATES):
@@ -65,8 +65,8 @@ class Ledger:
         return [self._row(number, list(self._numbers))[:2] for number in sorted(firsts)]
 
     def _columns(self, sample_id: str, origin: Origin) -> tuple[object, ...]:
-        """A member is mostly called as its sample is, and then takes no room."""
-        member = 1 if origin.member == sample_id else origin.member and _packed(origin.member)
+        """An origin as four columns. To save room, 1 stands for a member whose name is the sample's id."""
+        member = 1 if origin.member == sample_id else origin.member and _bytes(origin.member)
         return self._number(origin.shard), member, self._number(origin.manifest), origin.line
 
     def _row(self, number: int, paths: list[str | None]) -> tuple[int, str, Origin, int]:
@@ -88,8 +88,8 @@ def open_ledger() -> Iterator[Ledger]:
         raise StorageError(f"cannot keep the list of rows: {error}. TMPDIR sets its folder") from error
 
 
-def _packed(text: str) -> bytes:
-    """SQLite refuses the surrogates that stand for a name's undecodable bytes."""
+def _bytes(text: str) -> bytes:
+    """Text as bytes, since SQLite refuses the surrogates that stand for a name's undecodable bytes."""
     return str(text).encode(errors="surrogatepass")
 
 

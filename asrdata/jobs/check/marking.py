@@ -62,13 +62,15 @@ def plan_copies(check: Check, target: Path) -> list[Copy]:
 
 def write_copy(check: Check, copy: Copy) -> None:
     with outline(check.pipeline).options.in_force(), writing(copy.target) as file:
-        is_packed = copy.target.suffix.lower() == ".gz"
-        with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_packed else nullcontext(file) as out:
+        is_gzip = copy.target.suffix.lower() == ".gz"
+        with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_gzip else nullcontext(file) as out:
             last = b""
             for manifest in copy.manifests:
                 for number, line in enumerate(_marked_lines(manifest, check.ledger.faults_in(manifest))):
                     if last and not number:  # where two files meet
-                        line = b"\n" * (not last.endswith(b"\n")) + line.removeprefix(codecs.BOM_UTF8)
+                        line = line.removeprefix(codecs.BOM_UTF8)
+                        if not last.endswith(b"\n"):
+                            line = b"\n" + line
                     out.write(last := line)
         if copy.is_plain and folder_of(str(copy.target)) != folder_of(copy.manifests[0]) and _is_relative(copy):
             warning = "%s names audio by relative paths: move it beside %s before it is used"
@@ -87,7 +89,7 @@ def _marked_lines(manifest: str, faults: Iterable[tuple[int, str]]) -> Iterator[
 
 
 def _marked(line: bytes, reason: str) -> bytes:
-    """A line that is no JSON object becomes one, and keeps its place and its words."""
+    """Add `_skipme` to a line. One that is no JSON object becomes one, with its text in `malformed_line`."""
     content = line.rstrip(b"\r\n")
     try:
         row = parse_row(content)

@@ -16,7 +16,7 @@ from asrdata.storage.atomic import publish, sole_writer
 from asrdata.storage.endings import AUDIO_NAME
 
 _OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
-"""They may belong to the corpus, which cannot be known before its rows are read."""
+"""Names of files that may belong to the corpus. That cannot be known before its rows are read."""
 
 
 def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> None:

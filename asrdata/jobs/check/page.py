@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from asrdata.jobs.check import wording
 from asrdata.jobs.check.examples import EXCERPT_SECONDS, Example
 from asrdata.jobs.check.figures import Figures
-from asrdata.jobs.check.result import Result
+from asrdata.jobs.check.result import Result, facts, verdict, where
 from asrdata.text.printable import one_line
 
 _FEW_BARS, _MOST_BARS = 25, 50
@@ -31,7 +30,7 @@ class Bar(NamedTuple):
 
 
 def render_page(result: Result, examples: Sequence[Example], source: Path) -> str:
-    """Paths are shown from the corpus's folder on."""
+    """The page as text. Paths in it are relative to the corpus's folder."""
     folder = os.path.join(source if source.is_dir() else source.parent, "")
     prefix = re.compile(rf"(?<![^\s']){re.escape(folder)}")
     environment = jinja2.Environment(
@@ -42,13 +41,13 @@ def render_page(result: Result, examples: Sequence[Example], source: Path) -> st
         "short": lambda text: prefix.sub("", text),
         "number": "{:,}".format,
         "tag": _language_tag,
-        "where": wording.where,
+        "where": where,
     }
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         name=Path(os.path.abspath(source)).name,
         result=result,
-        verdict=wording.verdict(result),
-        facts=wording.facts(result),
+        verdict=verdict(result),
+        facts=facts(result),
         bars=histogram(result.figures),
         examples=examples,
         excerpt_seconds=EXCERPT_SECONDS,
@@ -70,7 +69,7 @@ def histogram(figures: Figures) -> list[Bar]:
 
 
 def _language_tag(example: Example) -> str:
-    """It decides between the Japanese and the Chinese forms of a character. "" stands for unknown."""
+    """The HTML `lang` of a transcript, or "". A browser needs it to choose Japanese or Chinese glyphs."""
     if _KANA.search(example.text or ""):
         return "ja"
     tag = str(example.language or "").replace("_", "-")

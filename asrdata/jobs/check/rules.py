@@ -1,4 +1,4 @@
-"""What counts as a fault in a clip that reads, and the limits that a user may move."""
+"""What counts as a fault in a clip that can be read, and the limits that a user may move."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from asrdata.model.account import Finding
 from asrdata.model.sample import Sample
 from asrdata.validation import check_choice, check_flag, check_number
 
-Verdicts = Iterator[tuple[str, str]]
+Faults = Iterator[tuple[str, str]]
 """The kind and the message of each fault."""
 
 STRAY_MEMBERS = "member without a row", "member with the name of an earlier one"
@@ -37,15 +37,15 @@ _FULL_SCALE = 0.98
 
 @dataclass
 class Levels:
-    """Of a clip that is read a chunk at a time."""
+    """The peak and the clipping of a clip that is read a chunk at a time."""
 
     peak: float = 0
-    """Of the loudest channel, since one that is silent is no fault. A constant offset is no sound."""
+    """Half the range of the loudest channel. So one silent channel is no fault, and a DC offset is silence."""
     clipped: int = 0
     samples: int = 0
 
     def add(self, samples: Floats) -> None:
-        """`(T, channels)`."""
+        """Add a chunk of shape `(T, channels)`."""
         extremes = [(float(channel.min()), float(channel.max())) for channel in samples.T]
         self.peak = max(self.peak, *((high - low) / 2 for low, high in extremes))
         self.samples += samples.size
@@ -74,12 +74,12 @@ class Rules:
         for kind in self.allow:
             check_choice("fault to allow", kind, ALLOWABLE)
 
-    def weighed(self, finding: Finding) -> Finding:
+    def with_severity(self, finding: Finding) -> Finding:
         """The finding as a fault or as a note, whichever these rules make it."""
         is_fault = (finding.is_fault or finding.kind in STRAY_MEMBERS) and finding.kind not in self.allow
         return finding._replace(is_fault=is_fault)
 
-    def on_length(self, sample: Sample, recording: Recording) -> Verdicts:
+    def on_length(self, sample: Sample, recording: Recording) -> Faults:
         if sample.duration is None:
             return
         seconds, end = recording.frames / recording.sample_rate, (sample.offset or 0) + sample.duration
@@ -89,7 +89,7 @@ class Rules:
         elif excess > self.duration_tolerance:
             yield "segment past the end", f"it ends at {end:g} s, and the audio at {seconds:g} s"
 
-    def on_text(self, text: str, seconds: float | None) -> Verdicts:
+    def on_text(self, text: str, seconds: float | None) -> Faults:
         if not (count := count_characters(text)):
             yield "empty text", f"{text!r:.80} has no letter or digit" if text.strip() else "it has no transcript"
         elif seconds:
@@ -98,7 +98,7 @@ class Rules:
                 message = f"{count / seconds:,.1f} characters a second: {count:,} in {seconds:,.2f} s"
                 yield "too much text" if too_much else "too little text", message
 
-    def on_audio(self, levels: Levels) -> Verdicts:
+    def on_audio(self, levels: Levels) -> Faults:
         if not levels.peak:
             yield "silence", "all its samples are the same"
         elif (level := 20 * math.log10(levels.peak)) < self.silence_db:
@@ -108,6 +108,6 @@ class Rules:
 
 
 def count_characters(text: str) -> int:
-    """Letters and digits. One of Chinese, Japanese or Korean is about a syllable, and counts as two."""
+    """Count letters and digits. A Chinese, Japanese or Korean one is about a syllable, and counts as two."""
     letters = _NOT_LETTERS.sub("", text)
     return len(letters) + (0 if letters.isascii() else len(_SYLLABLES.findall(letters)))

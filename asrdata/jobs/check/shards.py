@@ -40,13 +40,13 @@ class CheckedShard:
 def check_shard(job: Inspection, rules: Rules) -> CheckedShard:
     samples, account = job.samples()
     found = [*(account.findings or ()), *_without_a_place(account)]
-    checked = CheckedShard(account.report, [rules.weighed(_placed(each, job.shard)) for each in found])
+    checked = CheckedShard(account.report, [rules.with_severity(_with_origin(each, job.shard)) for each in found])
     labelled = any(sample.text is not None for sample in samples)
     may_be_cut = any(Trait.SHORTENS in link.stage.traits for link in job.late)
     with job.options.in_force():
         for sample in samples:
             clip = examine(sample, rules, labelled, may_be_cut)
-            findings = list(map(rules.weighed, clip.findings))
+            findings = list(map(rules.with_severity, clip.findings))
             if job.late and not any(each.is_fault for each in findings):
                 findings += filter(None, [job.late_fault(sample, loading=not rules.quick)])
             checked.findings += findings
@@ -60,7 +60,7 @@ def check_shard(job: Inspection, rules: Rules) -> CheckedShard:
     return checked
 
 
-def _placed(finding: Finding, shard: Shard) -> Finding:
+def _with_origin(finding: Finding, shard: Shard) -> Finding:
     """The finding with an origin, which its message then need not repeat."""
     message = finding.message.removeprefix(f"shard {shard.path}: ").removeprefix(f"{shard.path}: ")
     origin = Origin(manifest=shard.path) if isinstance(shard, RowBlock) else Origin(shard.path)
@@ -68,7 +68,7 @@ def _placed(finding: Finding, shard: Shard) -> Finding:
 
 
 def _without_a_place(account: Account) -> list[Finding]:
-    """What a stage has counted in the report alone, with any warning that it gave about that."""
+    """Findings for what a stage counted in the report without naming a row. Its warning, if any, is the message."""
     placed, report = Counter[str](), account.report
     for finding in account.findings or ():
         placed[finding.kind] += finding.times
