@@ -34,7 +34,7 @@ def check_pipeline_caller(world_size: int | None) -> None:
 
 
 def refuse_accelerate(world_size: int | None) -> None:
-    """It refuses on one process too, so that a trial fails as the real job would."""
+    """Raise if Accelerate is the caller; on one process too, so that a trial fails as the real job would."""
     if world_size != 1 and _ACCELERATE in _modules():
         raise ConfigError(
             "Accelerate deals a dataset to the ranks, and a pipeline has done so already, so samples would be lost. "
@@ -60,5 +60,5 @@ def _lightning_callers() -> list[str]:
 
 
 def _modules() -> list[str]:
-    """Innermost first."""
+    """The modules on the call stack, innermost first."""
     return [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())]

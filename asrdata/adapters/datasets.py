@@ -64,7 +64,7 @@ class DecodeUnloaded(SampleStage):
 
 
 class _Rows(ExamplesIterable):  # type: ignore[misc]
-    """`set_epoch` and `shuffle` give a dataset's source only a generator, so the epoch is drawn from that."""
+    """The dataset's source. `set_epoch` and `shuffle` give it only a generator, so the epoch is drawn from that."""
 
     def shuffle_data_sources(self, generator: np.random.Generator) -> _Rows:
         epoch = keyed(self.kwargs["epoch"], int(copy.deepcopy(generator).integers(2**31))) % 2**31
@@ -93,7 +93,7 @@ class _Audio(datasets.Audio):  # type: ignore[misc]
 
 
 class _Fields(datasets.Json):  # type: ignore[misc]
-    """Its own encoder rounds numbers to ten digits, and fails on bytes and tensors."""
+    """A JSON column. The encoder of `datasets` rounds numbers to ten digits, and fails on bytes and tensors."""
 
     def encode_example(self, value: object) -> str:
         return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_plain).decode()

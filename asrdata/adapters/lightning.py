@@ -26,18 +26,18 @@ class LightningLoader(Loader):
             )
         super().__init__(pipeline, num_workers, **options)
         self._trainer = trainer
-        self._trail: _Trail | None = None
+        self._tracker: _Tracker | None = None
         self._is_loaded = False
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         """The position after the last optimiser step. A checkpoint holds no gradients of the batches since."""
-        if after is None and self._trail:
-            return self._state_at(self._trail.caught_up().stepped)
+        if after is None and self._tracker:
+            return self._state_at(self._tracker.caught_up().stepped)
         return super().state_dict(after)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._trail, self._is_loaded = None, True
+        self._tracker, self._is_loaded = None, True
 
     def __iter__(self) -> Iterator[Any]:
         """A generator, as Lightning also calls `iter` just to see whether it can, which would start the workers."""
@@ -56,29 +56,32 @@ class LightningLoader(Loader):
             raise ConfigError(
                 "a LightningLoader must be the only training loader: join several corpora with + or asrdata.mix"
             )
-        if self._trail and self._trail.is_undone():
+        if self._tracker and self._tracker.is_undone():
             self._restart()
-            self._join(trainer.fit_loop)
-        elif self._trail:  # Lightning has thrown away what it had read ahead
-            self.load_state_dict(self._state_at(self._trail.caught_up().trained))
+            self._start_where_trainer_is(trainer.fit_loop)
+        elif self._tracker:  # Lightning has thrown away what it had read ahead
+            self.load_state_dict(self._state_at(self._tracker.caught_up().trained))
         elif not self._is_loaded:
-            self._join(trainer.fit_loop)
-        self._trail = trail = _Trail(trainer, self._position())
+            self._start_where_trainer_is(trainer.fit_loop)
+        self._tracker = tracker = _Tracker(trainer, self._position())
         is_new_epoch = not trainer.fit_loop.epoch_loop.batch_progress.current.processed
         for item in self._rest_or_next_epoch() if is_new_epoch else self._rest_of_epoch():
-            trail.caught_up().ahead.append(self._position())
+            tracker.caught_up().ahead.append(self._position())
             yield _without_position(item)
-        trail.end_at(self._position())
+        tracker.end_at(self._position())
 
-    def _join(self, loop: Any) -> None:
-        """Lightning does not load the state in a checkpoint from an epoch's end, where ours may be part-way."""
+    def _start_where_trainer_is(self, loop: Any) -> None:
+        """Take the trainer's epoch, or the state that it left unloaded.
+
+        Lightning does not load the state from a checkpoint made at its epoch's end, where ours may be part-way.
+        """
         if loop._combined_loader_states_to_load and not self._trainer.reload_dataloaders_every_n_epochs:
             self.load_state_dict(loop._combined_loader_states_to_load.pop())
         elif epoch := loop.epoch_progress.current.processed:
             self.set_epoch(epoch)
 
 
-class _Trail:
+class _Tracker:
     """Matches the batches handed out with Lightning's count of those that it has trained on."""
 
     def __init__(self, trainer: Any, start: Position) -> None:
@@ -89,7 +92,7 @@ class _Trail:
         # Such a step fetches its own batches, as many as it likes, and nothing reads ahead of it.
         self._step_fetches = "dataloader_iter" in inspect.signature(trainer.lightning_module.training_step).parameters
 
-    def caught_up(self) -> _Trail:
+    def caught_up(self) -> _Tracker:
         batches, steps = self._counts()
         if batches > self._batches:
             for _ in range(len(self.ahead) if self._step_fetches else batches - self._batches):
@@ -104,7 +107,7 @@ class _Trail:
         return self._counts()[0] < self._batches
 
     def end_at(self, next_epoch: Position) -> None:
-        """Lightning resumes from an epoch's last batch in the next epoch, so we must too."""
+        """Make the position after the last batch the start of the next epoch, which is where Lightning resumes."""
         if self.caught_up().ahead:
             self.ahead[-1] = next_epoch
         else:
@@ -115,7 +118,7 @@ class _Trail:
 
 
 def _without_position(item: Any) -> Any:
-    """Lightning rebuilds a batch to change its precision, and fails on a frozen dataclass within."""
+    """Drop a batch's position. Lightning rebuilds a batch to change its precision, and fails on that dataclass."""
     if isinstance(item, Batch):
         item.position = None
     return item

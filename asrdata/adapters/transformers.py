@@ -57,7 +57,7 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
         return self._batches(test_dataset, self.args.eval_batch_size) or super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        """The trainer would decode and discard every batch since the first step."""
+        """Skip no batches: the loader has its state. The trainer would decode and discard all since the first step."""
         return dataloader if self._training else super().get_resumed_dataloader(dataloader, num_batches)
 
     def get_batch_samples(self, *args: Any, **options: Any) -> Any:
@@ -84,7 +84,7 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
         return super().evaluation_loop(dataloader, *args, **options)
 
     def _save_rng_state(self, output_dir: str) -> None:
-        """The last thing saved before `trainer_state.json`, and only in a checkpoint that can be resumed."""
+        """Also save the loader's state. The trainer calls this last before `trainer_state.json`, if it can resume."""
         super()._save_rng_state(output_dir)
         if self._training and self.args.should_save:
             loader = self._training.loader
@@ -151,7 +151,7 @@ def _collate(collator: Callable[[Any], Any], batch: Batch | list[Sample]) -> tup
 
 
 def _gather(accelerator: Any, batches: _Batches, tensors: Any) -> Any:
-    """Accelerate's own needs the same number of rows from each rank."""
+    """Gather the ranks' rows, without fillers. Accelerate's own gather needs equally many from each rank."""
 
     def gather(tensor: torch.Tensor) -> torch.Tensor:
         counts = accelerator.gather(torch.tensor([0 if batches.fillers[-1] else len(tensor)], device=tensor.device))

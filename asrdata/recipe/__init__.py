@@ -26,7 +26,7 @@ _PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths",
 @STAGES.add_built_in
 @dataclass(frozen=True)
 class Cache:
-    """In a list of stages: `cached`, on the stages before it."""
+    """A recipe's `cache` stage, which calls `cached` on the stages before it."""
 
     path: str
     num_workers: int | None = None
@@ -110,7 +110,9 @@ class _Builder:
         check_choice(kind, name, table)
         factory = table[name]
         is_stage_itself = inspect.isgeneratorfunction(factory)
-        parameters = list(inspect.signature(factory).parameters.values())[is_stage_itself:]
+        parameters = list(inspect.signature(factory).parameters.values())
+        if is_stage_itself:
+            parameters = parameters[1:]  # the first takes the samples
         try:
             arguments = dict(_bind(parameters, given))
             for key, value in arguments.items():
