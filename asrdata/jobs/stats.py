@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,13 +32,15 @@ def measure_all(pipeline: Pipeline, workers: int) -> tuple[Statistics, int, Repo
     """Measure every sample, and return the statistics, the number of samples and the account."""
     shards, reports = Pass.over(pipeline, "measuring without --samples").then(_Measure()).shards(), []
 
-    def clips(folder: Path) -> Iterator[_Clip]:
-        for batches, report in parallel_load(shards, _clips, _SAMPLES_AT_A_TIME, Workers(workers), folder, "measuring"):
-            reports.append(report)
-            yield from itertools.chain.from_iterable(batches)
+    def clips(folder: Path) -> Generator[_Clip, None, None]:
+        loads = parallel_load(shards, _clips, _SAMPLES_AT_A_TIME, Workers(workers), folder, "measuring")
+        with closing(loads):
+            for batches, report in loads:
+                reports.append(report)
+                yield from itertools.chain.from_iterable(batches)
 
-    with tempfile.TemporaryDirectory(prefix="asrdata-") as folder:
-        return _total(clips(Path(folder)), lambda: sum(reports, Report()))
+    with tempfile.TemporaryDirectory(prefix="asrdata-") as folder, closing(clips(Path(folder))) as measured:
+        return _total(measured, lambda: sum(reports, Report()))
 
 
 def measure_first(pipeline: Pipeline, workers: int, samples: int) -> tuple[Statistics, int, Report]:
