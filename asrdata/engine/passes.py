@@ -12,7 +12,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from asrdata.engine.chain import Link, Links, Part, Pin, extended
 from asrdata.engine.definition import WINDOW_ROWS, Definition
@@ -38,30 +38,44 @@ if TYPE_CHECKING:
 _INHERITED = ("on_error", *(each.name for each in dataclasses.fields(StorageSettings) if each.init))
 
 
-class Outline(NamedTuple):
-    options: Options
-    settings: Mapping[str, Any]
-    """The options that were given."""
-    chains: list[Links]
-    """For each of the chained pipelines, the stages that all its corpora share."""
-    load_stages: list[Stage]
-    files: list[str]
-    """All that it is known to read without reading its rows."""
-    batched: bool
-    endless: bool
+@dataclass(frozen=True)
+class Outline:
+    _definition: Definition
 
-    @classmethod
-    def of(cls, definition: Definition) -> Outline:
-        chains = [part.links for part in definition.parts]
-        loads = [link.stage for part in definition.parts for link in part.load]
-        files = [file for corpus in definition.corpora for group in corpus.file_groups for file in group]
-        return cls(
-            definition.options(), definition.settings, chains, loads, files, definition.batched, definition.endless
-        )
+    @property
+    def options(self) -> Options:
+        return self._definition.options()
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The options that were given."""
+        return self._definition.settings
+
+    @property
+    def chains(self) -> list[Links]:
+        """For each of the chained pipelines, the stages that all its corpora share."""
+        return [part.links for part in self._definition.parts]
+
+    @property
+    def load_stages(self) -> list[Stage]:
+        return [link.stage for part in self._definition.parts for link in part.load]
+
+    @property
+    def files(self) -> list[str]:
+        """All that it is known to read without reading its rows."""
+        return [file for corpus in self._definition.corpora for group in corpus.file_groups for file in group]
+
+    @property
+    def batched(self) -> bool:
+        return self._definition.batched
+
+    @property
+    def endless(self) -> bool:
+        return self._definition.endless
 
 
 def outline(pipeline: Pipeline) -> Outline:
-    return Outline.of(pipeline._definition)
+    return Outline(pipeline._definition)
 
 
 def seconds_by_stage(pipeline: Pipeline) -> Counter[str]:
@@ -112,9 +126,9 @@ class Pass:
             definition = definition.with_options(seed=0)
         return cls(definition, pipeline._epoch.value)
 
-    @functools.cached_property
+    @property
     def outline(self) -> Outline:
-        return Outline.of(self._definition)
+        return Outline(self._definition)
 
     @property
     def stages(self) -> list[Stage]:

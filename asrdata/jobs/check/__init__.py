@@ -29,6 +29,7 @@ def check(
     quick: bool = False,
     listed: int = LISTED,
     ranks: int | None = None,
+    allow_pipes: bool = False,
     num_workers: int | None = None,
     ray: str | None = None,
     **limits: Any,
@@ -45,7 +46,7 @@ def check(
         check_integer("ranks", ranks, least=1)
     rules, workers = Rules(quick, **limits), Workers(num_workers, ray)
     pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else read_source(pipeline_or_path, {})
-    with open_check(pipeline, workers) as opened:
+    with open_check(pipeline.options(allow_pipes=True) if allow_pipes else pipeline, workers) as opened:
         return opened.run(rules, listed=listed, ranks=ranks)
 
 
