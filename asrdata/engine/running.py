@@ -75,8 +75,8 @@ def _run_counted(stage: Stage, samples: list[Sample], context: Context) -> list[
 
     unmatched = Counter(s.origin for s in samples) - Counter(s.origin for s in made)
     missing = max(unmatched.total() - sum(s.origin is None for s in made), 0)
-    if trial.report.rows > unmatched.total():  # the built-in stages that it called have counted other clips
-        trial.report = Report(notes=trial.report.notes)
+    if trial.report.filtered.total() - trial.report.added > unmatched.total():  # a stage it called has seen other clips
+        trial.report.filtered, trial.report.added = Counter(), 0
     explained = trial.report.rows
     dropped = max(missing - explained, 0)
     added = len(made) + explained + dropped - len(samples)

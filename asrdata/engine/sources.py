@@ -96,7 +96,7 @@ class UserSource(Layout):
         if repeats := [path for path, count in counts.items() if count > 1]:
             raise ConfigError(f"{name}.shards gives {listing(repeats)} twice, so its samples would arrive twice")
         files = tuple(file for path in dict.fromkeys(shard.path for shard in shards) for file in _files_of(path))
-        return cls(source, shards, files, (type(source).__module__, *values_of(source)))
+        return cls(source, shards, files, tuple(values_of(source)))
 
     def shards(self) -> list[_UserShard]:
         return [_UserShard(shard.path, shard, number) for number, shard in enumerate(self.given_shards)]
@@ -145,7 +145,8 @@ class UserSource(Layout):
         return {}
 
     def _code(self) -> object:
-        return list(code_hash(self.source.read)), values_of(self.given_shards)
+        inherited = [vars(base).get("read") for base in type(self.source).__mro__[1:] if base is not Source]
+        return [list(code_hash(each)) for each in (self.source.read, *inherited)], values_of(self.given_shards)
 
     def versions(self) -> list[object]:
         return [self._code(), bool(self._first_rows)]

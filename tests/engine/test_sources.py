@@ -137,6 +137,22 @@ def test_the_index_lasts_until_a_shard_an_argument_or_the_code_changes(root, mon
     assert texts()["talk0/1"] == "EDITED"
 
 
+def test_it_also_follows_a_function_among_the_arguments_and_an_inherited_read(root, monkeypatch):
+    @dataclass(frozen=True)
+    class Cased(Talks):
+        case: object = None
+
+        def read(self, shard):
+            return (ad.Sample(row.id, self.case(row.text)) for row in super().read(shard) if hasattr(row, "id"))
+
+    def texts(case):
+        return {sample.text[:4] for sample in ad.Pipeline(Cased(str(root), case=case)).then(ACROSS)}
+
+    assert (texts(str.lower), texts(str.upper)) == ({"word"}, {"WORD"})
+    monkeypatch.setattr(Talks, "read", lambda self, shard: [ad.Sample(shard.path, "new")])
+    assert texts(str.upper) == {"NEW"}
+
+
 def test_two_sources_on_the_same_files_are_mixed_and_keep_their_own_indexes(root):
     mixed = ad.mix([skipping(root, prefix="a"), skipping(root, prefix="b")], "hours").then(ACROSS)
     drawn = [sample for sample, _ in zip(mixed, range(48), strict=False)]

@@ -4,59 +4,43 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import dis
 import enum
 import functools
 import inspect
-import itertools
+import logging
 import numbers
+import operator
 import re
 import sys
 import sysconfig
 import types
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from asrdata.engine.identity.describe import describe
+from asrdata.engine.identity.names import Names, names_in
 from asrdata.model.component import Component
 
 _MAX_DEPTH = 5
 _PRINTED = PurePath, enum.Enum, numbers.Number, range, datetime.date, datetime.timedelta, torch.dtype
-_READS_ALL = {"vars", "getattr", "__dict__", "asdict"}
-_CHANGES_CONTAINERS = {"append", "extend", "add", "update", "setdefault", "STORE_SUBSCR"}
+_READS_ALL = {"vars", "__dict__", "asdict"}
+_OWN_TO_A_PROCESS = re.compile(r"(^|_)(rank|device|gpu|pid|port)(_|$)", re.I)
+"""Settings that differ between the ranks, which share one cache. They count only if the code names them."""
 
 
-class _Names(NamedTuple):
-    """The names of attributes and keys in some code."""
-
-    read: frozenset[str] = frozenset()
-    written: frozenset[str] = frozenset()
-
-    def __or__(self, other: _Names) -> _Names:
-        return _Names(self.read | other.read, self.written | other.written)
-
-    def among(self, keys: Iterable[object]) -> list[str]:
-        """The keys that the code reads and does not write."""
-        reads_all = self.read & _READS_ALL
-        return sorted(k for k in keys if isinstance(k, str) and (reads_all or k in self.read) and k not in self.written)
-
-
-def code_hash(
-    value: object, module: str | None = None, depth: int = 0, names: _Names | None = None
-) -> Iterator[object]:
+def code_hash(value: object, module: str | None = None, depth: int = 0, names: Names | None = None) -> Iterator[object]:
     """Yield a function's code, and the values that it closes over, takes from its module or keeps as attributes.
 
     Of any other object, such as an `argparse.Namespace`, only the attributes and keys that the code names count, so
-    that a change to the number of epochs or the rank does not. Nor do other modules' functions, bare lists and sets,
-    and what the code itself writes.
+    that a change to the number of epochs does not. Nor do other modules' functions, bare lists and sets, and what the
+    code only counts up or adds to.
     """
-    names = names or _Names()
+    names = names or Names()
     if isinstance(value, str | bytes | int | float | frozenset | None) or _maps_text(value):
         yield describe(value)
     elif isinstance(value, re.Pattern):
@@ -73,8 +57,11 @@ def code_hash(
             yield from ((code.co_code, code.co_names, describe(code.co_consts)) for code in _codes(value.__code__))
             module = value.__module__
         names |= _names_in(value)
-        for part in *_parts(value, module), *_settings(value, module, names):
+        for part in _parts(value, module):
             yield from code_hash(part, module, depth + 1, names)
+        for setting in _settings(value, module, names):
+            with suppress(Exception):  # a value that cannot be read, such as a lazy tensor or a closed file
+                yield from list(code_hash(_frozen(setting()), module, depth + 1, names))
 
 
 def values_of(value: object, depth: int = 0) -> list[object]:
@@ -84,7 +71,8 @@ def values_of(value: object, depth: int = 0) -> list[object]:
     elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, _PRINTED):
         value = vars(value)
     if depth > _MAX_DEPTH or not isinstance(value, Mapping | list | tuple):
-        return list(code_hash(_frozen(value)))
+        printed = repr(value) if callable(value) and " at 0x" not in repr(value) else None  # such as str.lower
+        return [None if isinstance(value, type) else printed, *code_hash(_frozen(value))]
     if isinstance(value, Mapping):
         return [(describe(key), values_of(item, depth + 1)) for key, item in value.items()]
     return [values_of(item, depth + 1) for item in value]
@@ -113,20 +101,34 @@ def _parts(value: object, module: str | None) -> list[object]:
     return []
 
 
-def _settings(value: object, module: str | None, names: _Names) -> list[object]:
-    """The attributes or items of an object that the code names, beyond its `_parts`."""
-    is_fixed = not names.read & _CHANGES_CONTAINERS
-    if isinstance(value, Mapping):
-        found = [value[key] for key in names.among(value)] or (list(value.items()) if is_fixed else [])
-    else:
-        attributes = _attributes(value)
-        if _is_own(value, module) and not isinstance(value, torch.nn.Module):
-            counted = {
-                name for name, item in getattr(value, "__dict__", {}).items() if not isinstance(item, list | set)
-            }
-            attributes = {name: item for name, item in attributes.items() if name not in counted}
-        found = [attributes[name] for name in names.among(attributes) if not name.startswith("__")]
-    return [_frozen(item) if is_fixed else item for item in found]
+def _settings(value: object, module: str | None, names: Names) -> list[Callable[[], object]]:
+    """For each attribute or item of an object that counts beyond its `_parts`, a function that gets it."""
+    if type(value) is dict and not names.fills_a_table and all(map(_is_plain, value.values())):
+        return [lambda: [item for item in value.items() if _is_read(item[0], names, by_default=True)]]
+    if isinstance(value, Mapping):  # it may be large and lazy, so it is never walked
+        return [functools.partial(operator.getitem, value, key) for key in sorted(names.read) if _has(value, key)]
+    found = _attributes(value)
+    if _is_own(value, module) and not isinstance(value, torch.nn.Module):
+        counted = {name for name, item in getattr(value, "__dict__", {}).items() if not isinstance(item, list | set)}
+        found = {name: item for name, item in found.items() if name not in counted}
+    reads_all = bool(names.read & _READS_ALL) and not isinstance(value, types.ModuleType | logging.Logger)
+    return [functools.partial(found.get, name) for name in sorted(found) if _is_read(name, names, by_default=reads_all)]
+
+
+def _is_read(key: object, names: Names, *, by_default: bool) -> bool:
+    is_skipped = str(key).startswith("__") or (key not in names.read and _OWN_TO_A_PROCESS.search(str(key)))
+    return (by_default or key in names.read) and not is_skipped
+
+
+def _has(table: Mapping[object, object], key: str) -> bool:
+    try:
+        return key in table
+    except Exception:  # it is closed, or its keys are no strings
+        return False
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str | numbers.Number | list | tuple | dict | PurePath | None)
 
 
 def _attributes(value: object) -> dict[str, object]:
@@ -145,28 +147,21 @@ def _attributes(value: object) -> dict[str, object]:
     return found | getattr(value, "__dict__", {})
 
 
-def _names_in(value: object, depth: int = 0) -> _Names:
+def _names_in(value: object, depth: int = 0) -> Names:
     """The names in a callable's code, and in the functions that it may pass its objects on to."""
     if isinstance(value, functools.partial | types.MethodType):
         return _names_in(value.func if isinstance(value, functools.partial) else value.__func__, depth)
     if not isinstance(value, types.FunctionType):
         methods = vars(type(value)) if _is_users(type(value).__module__) else {}
         method = methods.get("__call__") or methods.get("forward")
-        return _names_in(method, depth) if method else _Names()
-    helpers = [each for each in _referents(value) if isinstance(each, types.FunctionType)] if depth < 2 else []
-    own = map(_names_in_code, _codes(value.__code__))
-    return functools.reduce(_Names.__or__, [*own, *(_names_in(each, depth + 1) for each in helpers)])
-
-
-@functools.lru_cache(1024)
-def _names_in_code(code: types.CodeType) -> _Names:
-    steps = list(dis.get_instructions(code))
-    read = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str)), *(s.opname for s in steps)}
-    written = {step.argval for step in steps if step.opname == "STORE_ATTR"}
-    for step, following in itertools.pairwise(steps):  # as in counts["calls"] += 1
-        if step.opname == "LOAD_CONST" and following.opname in ("STORE_SUBSCR", "COPY", "DUP_TOP_TWO"):
-            written.add(step.argval)
-    return _Names(frozenset(read), frozenset(written))
+        return _names_in(method, depth) if method else Names()
+    names = functools.reduce(Names.__or__, map(names_in, _codes(value.__code__)))
+    helpers = _referents(value) if depth < 2 else []
+    modules = [vars(each) for each in helpers if isinstance(each, types.ModuleType) and _is_users(each.__name__)]
+    for helper in *helpers, *(each[name] for each in modules for name in names.read & each.keys()):
+        if isinstance(helper, types.FunctionType):
+            names |= _names_in(helper, depth + 1)
+    return names
 
 
 def _referents(function: types.FunctionType) -> list[object]:

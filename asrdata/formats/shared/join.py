@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -142,7 +143,9 @@ class JoinStage(Rule, Stage):
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         if members := [_as_member(item, self) for item in items]:
-            yield from samples_of(self.match_alone(members), self.files[0], current())
+            context = current()  # a join's faults are rows of the corpus, also when a user's stage has called it
+            account = dataclasses.replace(context.account, in_user_code=False)
+            yield from samples_of(self.match_alone(members), self.files[0], context.counting_in(account))
 
 
 def _as_member(item: object, rule: Rule) -> Sample:

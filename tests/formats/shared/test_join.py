@@ -5,7 +5,7 @@ import os
 import pytest
 
 import asrdata as ad
-from tests.corpus import encode, ids, noise, wav, write_tar, write_tarred
+from tests.corpus import encode, ids, noise, row, wav, write_manifest, write_tar, write_tarred
 from tests.layouts import skipping, write, written
 
 
@@ -36,6 +36,13 @@ def test_stages_before_the_join_change_nothing_about_a_damaged_tar(tmp_path, siz
     delivered, report = skipping(ad.shards(corpus.tars).then(*stages))
     assert (delivered, report) == skipping(corpus.pipeline())
     assert report.skipped == {"damaged tar": 8 - len(delivered)}
+
+
+def test_a_join_inside_a_users_stage_loses_only_the_row_without_a_member(tmp_path):
+    tar = write_tar(tmp_path / "audio_0.tar", {"a.wav": b"", "c.wav": b""})
+    manifest = write_manifest(tmp_path / "manifest_0.json", [row(f"{name}.wav") for name in "abc"])
+    delivered, report = skipping(ad.shards(tar).then(ad.OpenTar(), lambda members: ad.JoinManifest(manifest)(members)))
+    assert (delivered, report.skipped) == (["a.wav", "c.wav"], {"missing member": 1})
 
 
 def test_a_shard_that_a_stage_leaves_out_loses_no_rows(corpus):
