@@ -28,9 +28,9 @@ def names_in(code: types.CodeType) -> Names:
     for number in range(1, len(steps) - 1):
         before, step, after = steps[number - 1 : number + 2]
         is_changed = after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval in _CHANGING_METHODS
-        if (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.opname not in _COPIES and not is_changed) or (
-            step.opname == "LOAD_CONST" and isinstance(step.argval, str)
-        ):
+        is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.opname not in _COPIES and not is_changed
+        is_key = step.opname == "LOAD_CONST" and after.opname not in (*_COPIES, "STORE_SUBSCR")
+        if (is_attribute or is_key) and isinstance(step.argval, str):
             read.add(step.argval)
         elif step.opname in _OUTER_VARIABLES:
             fills |= is_changed or _is_subscript_assigned(steps[number + 1 :])
