@@ -81,6 +81,7 @@ class UserSource(Layout):
     shard_files: tuple[str, ...]
     arguments: tuple[object, ...]
 
+    is_thread_safe = False
     indexes_shards = counts_by_reading = True
 
     @classmethod

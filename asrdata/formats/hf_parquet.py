@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.engine import Pipeline
-from asrdata.errors import ConfigError, DataError, listing
+from asrdata.errors import ConfigError, DataError, StorageError, listing
 from asrdata.formats.shared.peek import files_named, one_split
 from asrdata.formats.shared.rows import describe_row
 from asrdata.model.component import FILES
@@ -23,14 +23,15 @@ from asrdata.model.registry import SOURCES
 from asrdata.model.sample import Origin, RowBlock, Sample
 from asrdata.model.source import Fault, Layout, Note, Row
 from asrdata.stages.duration import measure_once, probe
-from asrdata.storage.blob import Blob, BytesBlob, FileBlob, Slice
-from asrdata.storage.files import per_file
+from asrdata.storage.blob import Blob, BytesBlob, Slice
 from asrdata.storage.folders import Root, short_names, walk
-from asrdata.storage.index import Store, open_index
+from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
 from asrdata.storage.parquet import Cell, GroupAudio, audio_columns, find_value, open_parquet, plain_start
 from asrdata.storage.patterns import Paths, expand_distinct
 from asrdata.storage.sources import as_blob
+from asrdata.storage.tasks import concurrently
+from asrdata.storage.watched import local_file
 from asrdata.validation import Text
 
 _NAME = re.compile(r"^(?!metadata\.).*\.parquet$")
@@ -68,9 +69,10 @@ class RowGroup(RowBlock):
     first: int
     """The number of its first row in its file."""
     name: str
+    sizes: list[int] = field(repr=False)
+    """The rows in each group of its file."""
 
 
-@per_file
 def _group_sizes(path: str) -> list[int]:
     with open_parquet(path) as file:
         return [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
@@ -101,11 +103,11 @@ class ParquetFiles(Layout):
 
     def shards(self) -> list[RowGroup]:
         names, shards, total = short_names(self.shard_files), [], 0
-        for path in self.survey.existing("Parquet file", self.shard_files):
+        for path, sizes in self._sizes().items():
             start = total
-            for number, size in enumerate(self._readable_groups(path)):
+            for number, size in enumerate(sizes):
                 if size:
-                    shards.append(RowGroup(path, range(total, total + size), number, total - start, names[path]))
+                    shards.append(RowGroup(path, range(total, total + size), number, total - start, names[path], sizes))
                 total += size
         return shards
 
@@ -117,6 +119,8 @@ class ParquetFiles(Layout):
             names = [(row.pop(column) or {}).get("path") for row in rows]
             files = _loose_files(shard, column, {n: name for n, name in enumerate(names) if name and not clips[n]})
         except DataError as error:
+            if error.reason == "missing file":  # a file that is gone is never skipped
+                raise StorageError(str(error), reason=error.reason) from error
             yield Fault(error, f"row group {shard.number}", rows=len(shard.rows))
             return
         for number, (row, clip, name) in enumerate(zip(rows, clips, names, strict=True)):
@@ -132,6 +136,20 @@ class ParquetFiles(Layout):
             sample_id = f"{shard.name}/{shard.first + number}"
             yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
 
+    def _sizes(self) -> dict[str, list[int]]:
+        """For each file, the rows in each of its groups. Remote footers are read once, into an index."""
+        files = self.survey.existing("Parquet file", self.shard_files)
+        if self.survey.checking or all(map(is_local, files)):
+            return {path: self._readable_groups(path) for path in files}
+        return dict(zip(files, self._footers.summary["sizes"], strict=True))
+
+    @functools.cached_property
+    def _footers(self) -> Index:
+        def build(store: Store, work: Path) -> dict[str, Any]:
+            return {"sizes": list(concurrently(_group_sizes, self.shard_files))}
+
+        return open_index("row groups", (), self.shard_files, build)
+
     def _readable_groups(self, path: str) -> list[int]:
         try:
             return _group_sizes(path)
@@ -143,6 +161,10 @@ class ParquetFiles(Layout):
 
     def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[dict[str, Any]]]:
         with open_parquet(shard.path) as file:
+            groups = file.num_row_groups
+            if groups != len(shard.sizes) or file.metadata.row_group(shard.number).num_rows != len(shard.rows):
+                self._footers.path.unlink(missing_ok=True)
+                raise StorageError(f"{shard.path} has changed since its footer was indexed: start again")
             column, heavy = self._column(shard.path, file), audio_columns(file)
             light = [name for name in file.schema_arrow.names if name not in heavy]
             rows = file.read_row_group(shard.number, [*light, f"{column}.path"], use_threads=False).to_pylist()
@@ -159,7 +181,7 @@ class ParquetFiles(Layout):
 
 def _embedded(shard: RowGroup, audio: GroupAudio, number: int, clip: _Clip) -> _Audio:
     at, size, duration, rate = clip
-    return Cell(audio, number, size) if at is None else Slice(FileBlob(shard.path), at, size), duration, rate
+    return Cell(audio, number, size) if at is None else Slice(local_file(shard.path), at, size), duration, rate
 
 
 def _loose(file: _Audio | None) -> _Audio:
@@ -184,7 +206,7 @@ def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -
             return {"clips": [blob and (None, blob.size, *probe(blob)) for blob in audio.held]}
         clips, after = list[_Clip | None](), start
         for value in audio.values():
-            at = None if value is None else find_value(FileBlob(shard.path), value, after)
+            at = None if value is None else find_value(local_file(shard.path), value, after)
             clips.append(None if value is None else (at, len(value), *probe(BytesBlob(value))))
             after = after if at is None else at + len(value or b"")
         return {"clips": clips}

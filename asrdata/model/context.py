@@ -22,6 +22,7 @@ from asrdata.model.account import Account
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
 from asrdata.randomness import keyed
+from asrdata.storage.tasks import in_task
 
 
 @dataclass
@@ -97,7 +98,7 @@ def current() -> Context:
     """The running stage's context. A thread that a stage has started gets its randomness, but not its account."""
     if context := _current.get():
         return context
-    running = [] if threading.current_thread() is threading.main_thread() else list(_by_thread.values())
+    running = [] if threading.current_thread() is threading.main_thread() or in_task() else list(_by_thread.values())
     if len(running) > 1:
         return _UnknownContext(standalone=True)
     return dataclasses.replace(running[0], account=Account(), standalone=True) if running else Context(standalone=True)

@@ -199,6 +199,11 @@ class Layout(Source, Component):
         return False
 
     @property
+    def is_thread_safe(self) -> bool:
+        """Whether other threads may read its shards ahead, which they never do to a user's code."""
+        return True
+
+    @property
     def reads_tars(self) -> bool:
         return False
 
@@ -255,6 +260,7 @@ class Wrapper(Layout):
     shard_files = property(lambda self: self.inner.shard_files)
     components = property(lambda self: self.inner.components)
     is_stream = property(lambda self: self.inner.is_stream)
+    is_thread_safe = property(lambda self: self.inner.is_thread_safe)
     reads_tars = property(lambda self: self.inner.reads_tars)
     count_rows = property(lambda self: self.inner.count_rows)
     index_name = property(lambda self: self.inner.index_name)

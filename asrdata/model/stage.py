@@ -19,6 +19,7 @@ from asrdata.model.context import current
 from asrdata.model.registry import STAGES, name_of, unwrapped
 from asrdata.model.sample import Sample, place
 from asrdata.model.source import Layout, Survey
+from asrdata.storage.ranges import Range, Read
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
 _T = TypeVar("_T")
@@ -61,6 +62,10 @@ class Stage(Component):
 
     def files_of(self, sample: Sample) -> tuple[str, ...]:
         """The files that it reads for a sample, besides its source."""
+        return ()
+
+    def remote_reads(self, sample: Sample) -> Iterable[Range | Read]:
+        """For a load stage: what it will read from a server for this planned sample. A wrong guess costs only time."""
         return ()
 
     def check_after(self, earlier: Component) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -16,10 +18,15 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, Span, place
 from asrdata.model.stage import Decoding, SampleStage
-from asrdata.stages.edits import Cut, Join, Speed, edits_of, resampled
+from asrdata.stages.edits import Cut, Join, Speed, clips_of, edits_of, resampled
+from asrdata.storage.blob import Blob
+from asrdata.storage.parquet import Cell
+from asrdata.storage.ranges import Range, Read, whole_member
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_integer, check_text
 
+BYTES_A_SECOND = 48_000
+"""A guess at the size of audio that has not been fetched yet."""
 OWN_CHANNEL = "_channel"
 """The field that says which channel of its file a sample is. `Decode` then takes that channel, and not the mean."""
 
@@ -58,6 +65,11 @@ class Decode(SampleStage, in_recipes=True):
                 f"Decode reads the source afresh, which would undo {earlier.label}: move {earlier.label} after it"
             )
 
+    def remote_reads(self, sample: Sample) -> list[Range | Read]:
+        if sample._edits is None and not getattr(sample.source, "is_remote", False):
+            return []
+        return [read for clip in clips_of(sample) for read in source_reads(clip, self.apply)]
+
     def apply(self, sample: Sample) -> Sample:
         if sample._edits is None:
             audio, rate, offset = self._read(sample, (sample.offset, sample.duration), [])
@@ -82,7 +94,10 @@ class Decode(SampleStage, in_recipes=True):
         if sample.source is None:
             raise DataError("it has no source to decode", reason="no audio")
         channel, offset, speed = self._channel(sample), span[0], 1.0
-        recording = open_recording(as_blob(sample.source), whole=not offset and not sample.offset)
+        source = as_blob(sample.source)
+        if sample.offset == 0:  # the start of what may be a long recording, so its size decides how it is read
+            source = source.for_reading(whole=False)
+        recording = open_recording(source, whole=not offset and not sample.offset)
         frames = located = locate(recording, *span)
         while edits and isinstance(edits[0], Cut | Speed):
             if isinstance(edit := edits.pop(0), Cut):
@@ -132,3 +147,17 @@ class Decode(SampleStage, in_recipes=True):
             f'a channel is "mean", "all", an index or a field, and the field {self.channel!r} {found}',
             reason="no such channel",
         )
+
+
+def source_reads(clip: Sample, decode: Callable[[Sample], object] | None = None) -> list[Range | Read]:
+    """How to fetch a clip's remote audio. Only a decoder knows where a segment lies, so that is decoded twice."""
+    if not isinstance(source := clip.source, Blob) or not source.is_remote:
+        return []
+    if member := whole_member(source, is_segment=clip.offset is not None):
+        return [member]
+    size = (
+        0 if isinstance(source, Cell) else round(BYTES_A_SECOND * (clip.duration or 10))
+    )  # its row group holds a cell
+    if clip.offset is None or isinstance(source, Cell):
+        return [Read(functools.partial(source.for_reading, whole=True), size)]
+    return [Read(functools.partial(decode, clip), size)] if decode else []

@@ -22,8 +22,9 @@ from asrdata.stages.inputs import check_not_tokenized
 from asrdata.storage.blob import Blob
 from asrdata.storage.folders import local_size
 from asrdata.storage.index import Store, open_index
-from asrdata.storage.locations import is_pipe
+from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.sources import as_blob
+from asrdata.storage.tasks import concurrently
 
 Keep = Literal["start", "end", "random"]
 KEEP = get_args(Keep)
@@ -68,7 +69,8 @@ def measure_once(
     """`measure` many files, and store the results. They are reused until a `watched` file or a file's size changes."""
 
     def build(store: Store, work: Path) -> dict[str, Any]:
-        return {"headers": [(local_size(each), *measure(each)) for each in locations]}
+        headers = (map if all(map(is_local, locations)) else concurrently)(measure, locations)
+        return {"headers": [(local_size(each), *header) for each, header in zip(locations, headers, strict=True)]}
 
     stored = zip(locations, open_index(key, (), watched, build).summary["headers"], strict=True)
     return [(seconds, rate) if size == local_size(each) else measure(each) for each, (size, seconds, rate) in stored]

@@ -130,10 +130,15 @@ def edits_of(sample: Sample) -> Edits:
     return Edits(span, (), span)
 
 
+def clips_of(sample: Sample) -> list[Sample]:
+    """The samples whose sources make up this one's audio: itself, or those that it joins."""
+    first = sample._edits.steps[0] if sample._edits and sample._edits.steps else None
+    return [clip for each in first.clips for clip in clips_of(each)] if isinstance(first, Join) else [sample]
+
+
 def has_source(sample: Sample) -> bool:
     """Whether there is audio to decode: the sample's own, or that of the clips that it joins."""
-    joins = (step for step in (sample._edits.steps if sample._edits else ()) if isinstance(step, Join))
-    return sample.source is not None or any(has_source(join.clips[0]) for join in joins)
+    return clips_of(sample)[0].source is not None
 
 
 def resampled(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:

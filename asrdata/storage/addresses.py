@@ -9,6 +9,7 @@ from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.drivers import Status
 from asrdata.storage.ranges import Ranges
 from asrdata.storage.sources import RemoteFile
+from asrdata.storage.watched import local_file
 
 
 def address_of(blob: Blob) -> tuple[Any, ...] | None:
@@ -23,5 +24,5 @@ def address_of(blob: Blob) -> tuple[Any, ...] | None:
 def blob_at(address: Sequence[Any]) -> Blob:
     kind, location, *more = address
     if kind == "file":
-        return FileBlob(location, *more)
+        return FileBlob(location, *more) if any(more) else local_file(location)
     return Ranges(location, Status(*more)) if kind == "ranges" else RemoteFile(location)

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
+import threading
+import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+_thread_locks: weakref.WeakValueDictionary[object, threading.RLock] = weakref.WeakValueDictionary()
+_finding_lock = threading.Lock()
 
 
 @contextmanager
@@ -26,12 +34,15 @@ def sole_writer(target: Path) -> Iterator[Path]:
     """Wait for any other writer of `target`, and get a free path beside it. `publish` puts that in its place.
 
     The lock is a POSIX one, which forked workers do not inherit, and which NFS passes between nodes.
+    It does not keep out the other threads of its own process, so they have a second one.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     lock, part = (target.with_name(f".{target.name}.{suffix}") for suffix in ("lock", "part"))
+    with _finding_lock:
+        among_threads = _thread_locks.setdefault((os.getpid(), lock.absolute()), threading.RLock())
     while True:
-        with open(lock, "ab") as file:
-            fcntl.lockf(file, fcntl.LOCK_EX)
+        with among_threads, open(lock, "ab") as file:
+            _wait_for_lock(file)
             if not is_at(file.fileno(), lock):  # removed by the writer before us
                 continue
             try:
@@ -41,6 +52,18 @@ def sole_writer(target: Path) -> Iterator[Path]:
             finally:
                 part.unlink(missing_ok=True)
                 lock.unlink()
+
+
+def _wait_for_lock(file: BinaryIO) -> None:
+    """The kernel reports a deadlock when two processes wait for each other, even if other threads hold the locks."""
+    while True:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            return
+        except OSError as error:
+            if error.errno != errno.EDEADLK:
+                raise
+            time.sleep(0.01)
 
 
 def publish(part: Path, target: Path) -> None:

@@ -21,6 +21,11 @@ class Blob:
     __slots__ = ()
 
     @property
+    def is_remote(self) -> bool:
+        """Whether reading it waits for a server, so that it is worth reading ahead."""
+        return False
+
+    @property
     def size(self) -> int:
         raise NotImplementedError
 
@@ -89,6 +94,10 @@ class Slice(Blob, msgspec.Struct, gc=False):
     whole: Blob
     start: int
     length: int
+
+    @property
+    def is_remote(self) -> bool:
+        return self.whole.is_remote
 
     @property
     def size(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 from asrdata.storage.blob import Blob, BytesBlob
 from asrdata.storage.scratch import Scratch
 from asrdata.storage.settings import settings
+from asrdata.storage.tasks import stop_if_cancelled
 
 _SPILL_FILE_BYTES = 256 << 20
 """A file is freed when none of its blobs is left, so a new one is begun now and then."""
@@ -36,10 +37,12 @@ class _Held(BytesBlob):
             type(self).total += change
 
 
+os.register_at_fork(after_in_child=lambda: setattr(_Held, "_counting", threading.RLock()))
 _spill_files: weakref.WeakValueDictionary[int, Scratch] = weakref.WeakValueDictionary()
 
 
 def hold(chunks: Iterable[bytes]) -> Blob:
+    stop_if_cancelled()
     parts, room = [], settings().buffer_bytes - _Held.total
     for chunk in (chunks := iter(chunks)):
         parts.append(chunk)

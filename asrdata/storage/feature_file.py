@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.extras import require
+from asrdata.storage.watched import WatchedFile
 
 VERSION = 1
 MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -92,7 +93,7 @@ class FeatureFile:
     """A cache of ours, or of DeepSpeech 0.2 to 0.4, whose `dim` and `context` have to be given."""
 
     def __init__(self, path: str, dim: int = 26, context: int = 9) -> None:
-        self.path, self._identity = path, _identity(path)
+        self.path, self._watched = path, _watched(path)
         self._readers: list[Callable[[int], NDArray[Any]]] = []
         self._opened: tuple[int, dict[str, Any]] | None = None
         with self._reading() as datasets:
@@ -149,10 +150,9 @@ class FeatureFile:
 
     @contextmanager
     def _reading(self) -> Iterator[dict[str, Any]]:
+        self._watched.check()
         try:
             if self._opened is None or self._opened[0] != os.getpid():
-                if _identity(self.path) != self._identity:
-                    raise StorageError(f"{self.path} was replaced while it was being read")
                 file = _h5py().File(self.path, "r", locking=False)
                 known = (*_DEEPSPEECH_DATASETS, "ids", "durations", "metadata")
                 self._readers = []
@@ -184,9 +184,9 @@ def is_other_hdf5(path: Path) -> bool:
         return False
 
 
-def _identity(path: str) -> tuple[int, int]:
+def _watched(path: str) -> WatchedFile:
     try:
-        return (found := os.stat(path)).st_size, found.st_mtime_ns
+        return WatchedFile(path, os.stat(path))
     except OSError as error:
         raise StorageError(f"cannot read {path!r}: {error.strerror}") from error
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 import zlib
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -25,21 +24,21 @@ def is_absent(location: str) -> bool:
 
 def require_files(kind: str, locations: Iterable[str]) -> None:
     """Fail now, not hours into an epoch. A missing file is never skipped: another node may have it."""
-    if missing := [path for path in locations if is_local(path) and not os.path.isfile(path)]:
+    watched = settings().seen
+    if missing := [path for path in locations if path not in watched and is_local(path) and not os.path.isfile(path)]:
         raise StorageError(f"no such {kind}: {listing(missing)}")
 
 
 def per_file(fn: Callable[[str], _T]) -> Callable[[str], _T]:
     """Remember what was learnt from a file for the rest of the iteration."""
-    results: dict[str, tuple[float, _T]] = {}
 
     @functools.wraps(fn)
     def cached(location: str) -> _T:
-        key = os.path.abspath(location) if is_local(location) else location
-        if key not in results or results[key][0] < settings().since:
-            result = fn(location)
-            results[key] = time.monotonic(), result
-        return results[key][1]
+        seen, key = settings().seen, (fn, location)
+        if key not in seen:
+            seen[key] = fn(location)
+        result: _T = seen[key]
+        return result
 
     return cached
 

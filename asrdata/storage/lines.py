@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from asrdata.errors import DataError
-from asrdata.storage.blob import Blob, FileBlob, Slice
+from asrdata.storage.blob import Blob, Slice
 from asrdata.storage.cache import CachedFile
 from asrdata.storage.files import per_file
 from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.locations import is_local
 from asrdata.storage.settings import settings
 from asrdata.storage.stream import MAGIC_BYTES, Chunks, as_file, blob_chunks, content_chunks, is_compressed
+from asrdata.storage.watched import local_file
 
 MAX_LINE_BYTES = 16 << 20
 _PAGE_BYTES = 128 << 10
@@ -68,6 +69,23 @@ def text_chunks(location: str) -> Chunks:
     return blob_chunks(CachedFile(location)) if cached else content_chunks(location)
 
 
+def line_too_long(location: str, number: int) -> DataError:
+    return DataError(f"{location} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+
+
+def _limited(location: str, chunks: Chunks) -> Chunks:
+    """The same chunks, up to a line that is too long. They are checked before they take up room on a disk."""
+    number, length = 1, 0
+    with closing(chunks):
+        for chunk in chunks:
+            first_end = chunk.find(b"\n")
+            if (length := length + (len(chunk) if first_end < 0 else first_end)) > MAX_LINE_BYTES:
+                raise line_too_long(location, number)
+            if first_end >= 0:
+                number, length = number + chunk.count(b"\n"), len(chunk) - chunk.rfind(b"\n") - 1
+            yield chunk
+
+
 def _runs(path: str, block: Block | None, again: bool) -> Iterator[tuple[int, int, list[bytes]]]:
     """Runs of lines, with the number and the offset of the first."""
     if block:
@@ -81,7 +99,7 @@ def _runs(path: str, block: Block | None, again: bool) -> Iterator[tuple[int, in
                 chunk, offset = chunk[len(codecs.BOM_UTF8) :], len(codecs.BOM_UTF8)
             lines = (text := rest + chunk).split(b"\n")
             if len(lines[0]) > MAX_LINE_BYTES:
-                raise DataError(f"{path} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+                raise line_too_long(path, number)
             rest = lines.pop()
             yield number, offset, lines
             number, offset = number + len(lines), offset + len(text) - len(rest)
@@ -92,12 +110,12 @@ def _runs(path: str, block: Block | None, again: bool) -> Iterator[tuple[int, in
 @per_file
 def _seekable(location: str) -> Blob:
     """The file's text. What cannot seek is unpacked once, into an index."""
-    if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
-        return FileBlob(location)
+    if is_local(location) and not is_compressed(local_file(location).read(0, MAGIC_BYTES)):
+        return local_file(location)
 
     def build(store: Store, work: Path) -> dict[str, Any]:
         size = 0
-        with closing(text_chunks(location)) as chunks, as_file(chunks) as file:
+        with closing(_limited(location, text_chunks(location))) as chunks, as_file(chunks) as file:
             while page := file.read(_PAGE_BYTES):
                 store(page)
                 size += len(page)

@@ -13,9 +13,14 @@ from asrdata.errors import DataError, StorageError
 from asrdata.extras import require
 from asrdata.storage.blob import Blob, BlobReader, BytesBlob
 from asrdata.storage.buffer import hold
-from asrdata.storage.files import version_of
+from asrdata.storage.cache import CachedFile
+from asrdata.storage.files import per_file, version_of
+from asrdata.storage.locations import is_local
+from asrdata.storage.ranges import Ranges
+from asrdata.storage.replies import Replies, forgetting
 from asrdata.storage.settings import settings
 from asrdata.storage.sources import as_blob
+from asrdata.storage.watched import local_file
 
 _BUFFER_BYTES = 8 << 20
 _BATCH_ROWS = 16
@@ -28,23 +33,32 @@ def open_parquet(location: str) -> Iterator[Any]:
     parquet = require("pyarrow.parquet", "parquet", "reading Parquet")
     arrow = require("pyarrow", "parquet", "reading Parquet")
     try:
-        footer = _footer(parquet, location, version_of(location))
+        blob = _file(location)
+        footer = _footer(parquet, location, blob.status if isinstance(blob, Ranges) else version_of(location))
         with parquet.ParquetFile(
-            _reader(location), metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES
+            BlobReader(blob), metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES
         ) as file:
             yield file
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"{location} is not Parquet, or is damaged: {error}", reason="damaged Parquet") from None
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _footer(parquet: Any, location: str, version: object) -> Any:
     """It describes every row group, so reading it again for each would take quadratic time."""
-    return parquet.read_metadata(_reader(location))
+    return parquet.read_metadata(BlobReader(_file(location)))
 
 
-def _reader(location: str) -> BlobReader:
-    return BlobReader(as_blob(location).for_reading(whole=False))
+def _file(location: str) -> Blob:
+    """The file as this iteration first saw it. Reading it fails if it has changed since."""
+    if is_local(location):
+        return local_file(location)
+    return CachedFile(location) if settings().cache_dir else _remote_file(location)
+
+
+@per_file
+def _remote_file(location: str) -> Blob:
+    return as_blob(location).for_reading(whole=False)
 
 
 def audio_columns(file: Any) -> list[str]:
@@ -77,16 +91,18 @@ class GroupAudio:
 
     def __init__(self, location: str, group: int, column: str) -> None:
         self._location, self._group, self._column, self._settings = location, group, column, settings()
+        self.is_remote, self._replies = not is_local(location), Replies()
 
     def values(self) -> Iterator[bytes | None]:
         with open_parquet(self._location) as file:
             for batch in file.iter_batches(_BATCH_ROWS, [self._group], [f"{self._column}.bytes"], use_threads=False):
                 yield from (cell and cell["bytes"] for cell in batch.column(0).to_pylist())
 
-    @functools.cached_property
+    @property
     def held(self) -> list[Blob | None]:
-        with self._settings.in_force():
-            return [None if value is None else hold([value]) for value in self.values()]
+        """The first thread to ask reads it, and the others wait."""
+        with self._settings.in_force(), forgetting():  # or the raw bytes would be kept as well
+            return self._replies.once("cells", lambda: [None if v is None else hold([v]) for v in self.values()])
 
     def cell(self, row: int, size: int) -> Blob:
         blob = self.held[row] if row < len(self.held) else None
@@ -100,6 +116,13 @@ class Cell(Blob):
     group: GroupAudio
     row: int
     length: int
+
+    @property
+    def is_remote(self) -> bool:
+        return self.group.is_remote
+
+    def for_reading(self, *, whole: bool) -> Blob:
+        return self.group.cell(self.row, self.length)
 
     @property
     def size(self) -> int:

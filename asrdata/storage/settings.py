@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +15,11 @@ from asrdata.errors import ConfigError
 from asrdata.validation import Checked, Flag, Positive
 
 
+class _Seen(dict[object, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Seen, ()
+
+
 @dataclass(frozen=True)
 class StorageSettings(Checked):
     buffer_bytes: Annotated[float, Meta(ge=0)] = 1 << 30
@@ -25,8 +29,8 @@ class StorageSettings(Checked):
     timeout_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     allow_pipes: Flag = False
-    since: float = field(default_factory=time.monotonic, init=False, compare=False, repr=False)
-    """When the iteration began. What was learnt from a file before then is checked again."""
+    seen: _Seen = field(default_factory=_Seen, init=False, compare=False, repr=False)
+    """What this iteration has learnt about files. The next one looks at them afresh."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

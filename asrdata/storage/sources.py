@@ -6,14 +6,16 @@ import os
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from asrdata.storage.blob import Blob, BytesBlob, FileBlob
 from asrdata.storage.buffer import hold
 from asrdata.storage.cache import CachedFile
-from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.locations import is_http, is_local, is_pipe
 from asrdata.storage.pipe import check_allowed
 from asrdata.storage.ranges import Ranges
 from asrdata.storage.remote import status
+from asrdata.storage.replies import replies
 from asrdata.storage.settings import StorageSettings, settings, settings_in_force
 from asrdata.storage.stream import raw_chunks
 
@@ -32,7 +34,9 @@ def locate(folder: str, name: str, where: object) -> str:
     if name[0] in "/~":
         return os.path.expanduser(name)
     check_allowed(name, where)
-    return folder + name if is_local(name) else name
+    if not is_local(name):
+        return name
+    return folder + (quote(name, errors="surrogateescape") if folder.startswith("http") and is_http(folder) else name)
 
 
 def find_file(folder: str, name: str, where: object) -> str:
@@ -52,6 +56,10 @@ class RemoteFile(Blob):
     made_under: StorageSettings | None = field(default_factory=settings_in_force, repr=False, compare=False)
 
     @property
+    def is_remote(self) -> bool:
+        return not is_pipe(self.location)
+
+    @property
     def size(self) -> int:
         return self.for_reading(whole=False).size
 
@@ -59,11 +67,17 @@ class RemoteFile(Blob):
         return self.for_reading(whole=not start and size is None).read(start, size)
 
     def for_reading(self, *, whole: bool) -> Blob:
-        with (in_force := self.made_under or settings()).in_force():
+        with (self.made_under or settings()).in_force():
             check_allowed(self.location, "a sample's source")
-            if in_force.cache_dir and not whole:  # a long recording, most likely, with more segments to come
-                return CachedFile(self.location)
-            if not whole and not is_pipe(self.location) and (found := status(self.location)).size:
-                return Ranges(self.location, found)
-            with closing(raw_chunks(self.location)) as chunks:
-                return hold(chunks)
+            return replies().once((self.location, whole), self._whole if whole else self._seekable)
+
+    def _seekable(self) -> Blob:
+        if settings().cache_dir:  # a long recording, most likely, with more segments to come
+            return CachedFile(self.location)
+        if not is_pipe(self.location) and (found := status(self.location)).size:
+            return Ranges(self.location, found)
+        return self._whole()
+
+    def _whole(self) -> Blob:
+        with closing(raw_chunks(self.location)) as chunks:
+            return hold(chunks)

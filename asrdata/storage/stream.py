@@ -13,10 +13,11 @@ from contextlib import closing
 from typing import Any
 
 from asrdata.errors import DataError
-from asrdata.storage.blob import Blob, FileBlob
+from asrdata.storage.blob import Blob
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.pipe import read_pipe
 from asrdata.storage.remote import download
+from asrdata.storage.watched import local_file
 
 Chunks = Generator[bytes, None, None]
 
@@ -39,7 +40,7 @@ class CompressionError(DataError):
 
 def raw_chunks(location: str) -> Chunks:
     if is_local(location):
-        return blob_chunks(FileBlob(location))
+        return blob_chunks(local_file(location))
     return read_pipe(location) if is_pipe(location) else download(location)
 
 

@@ -16,7 +16,7 @@ from contextlib import closing
 
 from asrdata.errors import ConfigError, DataError
 from asrdata.storage.endings import AUDIO_NAME
-from asrdata.storage.lines import MAX_LINE_BYTES, text_chunks
+from asrdata.storage.lines import MAX_LINE_BYTES, line_too_long, text_chunks
 from asrdata.storage.stream import as_file
 
 SEPARATORS = "\t,;|"
@@ -46,7 +46,7 @@ def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
                 if len(line) > MAX_LINE_BYTES:
-                    raise DataError(f"{location} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+                    raise line_too_long(location, number)
                 if "\0" in line or not (line.isascii() or line.encode()):  # which fails on an undecoded byte
                     raise UnicodeError
                 yield number, line.removeprefix("\ufeff")
@@ -114,7 +114,7 @@ def malformed(cause: str) -> DataError:
 
 
 def unsupported(what: str, remedy: str = "") -> DataError:
-    return DataError(f"{what} is not supported{'; ' * bool(remedy)}{remedy}", reason="unsupported row")
+    return DataError(f"{what} is not supported" + (f"; {remedy}" if remedy else ""), reason="unsupported row")
 
 
 def _taking(returned: deque[Line], lines: Iterator[Line], taken: list[Line]) -> Iterator[str]:

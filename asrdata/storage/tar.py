@@ -30,14 +30,16 @@ from asrdata.storage.stream import (
     is_compressed,
 )
 from asrdata.storage.tar_format import TarError, scan
+from asrdata.storage.watched import local_file, watch
 
 Members = Iterator[tuple[str, Blob]]
 
 
 def read_members(location: str, *, whole: bool = False) -> Members:
     """`whole` says that every member will be read now, which a request for each would make slow."""
-    if is_local(location) and not is_compressed(FileBlob(location).read(0, MAGIC_BYTES)):
-        return _indexed(FileBlob(location), _file_slot(location), lambda: _from_file(location))
+    watch([location])
+    if is_local(location) and not is_compressed(local_file(location).read(0, MAGIC_BYTES)):
+        return _indexed(local_file(location), _file_slot(location), lambda: _from_file(location))
     if settings().cache_dir:
         return _from_cache(location)
     return (None if whole else _by_ranges(location)) or _from_stream(location)
@@ -109,7 +111,7 @@ def _from_file(path: str) -> Members:
     try:
         with open(path, "rb", buffering=0) as file:
             fd = file.fileno()
-            yield from scan(Seeking(FileBlob(path), os.fstat(fd).st_size, lambda at, size: read_at(fd, at, size)))
+            yield from scan(Seeking(local_file(path), os.fstat(fd).st_size, lambda at, size: read_at(fd, at, size)))
     except OSError as error:
         raise read_error(path, error) from error
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from asrdata.engine.load.fetching import Fetcher
 from asrdata.engine.load.loading import load, load_filler
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
 from asrdata.engine.plan.lanes import planners
-from asrdata.engine.plan.planning import Planner, Window
+from asrdata.engine.plan.planning import Peekable, Planner, Window
 from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
@@ -66,7 +66,8 @@ class Run:
         self._share = RunAccount(self._options)
         stride = planners(start.lanes, topology)
         own_lanes = start.lanes * stride // topology.consumers
-        self._fetchers = defaultdict[int, Fetcher](lambda: Fetcher(stride, self._options.buffer_bytes / own_lanes))
+        self._new_fetcher = functools.partial(Fetcher, stride, self._options.buffer_bytes / own_lanes)
+        self._fetchers: dict[int, Fetcher] = {}
         self._dropped = 0
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
@@ -85,6 +86,8 @@ class Run:
         except Exception:
             self._publish()
             raise
+        finally:
+            self._fetchers.clear()  # which cancels what was being read ahead
         self._publish()
 
     def _publish(self) -> None:
@@ -95,6 +98,8 @@ class Run:
         windows = planner.lane(lane, saved)
         if self._topology.consumers > 1:
             windows = repeatable(planner, windows)
+        windows = Peekable(windows)
+        self._fetchers[lane] = self._new_fetcher(windows.peek)
         for window in windows:
             if saved and window.bookmark != saved:
                 break
@@ -111,12 +116,13 @@ class Run:
             )
 
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
-        account, window, samples = self._share.account, planned.window, []
+        account, window, samples = self._share.account, planned.window, list[Any]()
         with self._options.in_force():
             if not planned.is_filler:
                 with account.timed("fetching"):
-                    samples = self._fetchers[window.lane].samples(planned)
-                samples = load(samples, window, account, collated=window.part.batched and not self._collate_fn)
+                    samples, replies = self._fetchers[window.lane].fetch(planned)
+                with replies.in_force():
+                    samples = load(samples, window, account, collated=window.part.batched and not self._collate_fn)
                 self._share.loaded(planned, delivered=len(samples))
             if self._in_step and not self._definition.batched and len(samples) > 1:
                 raise _needs_batching("a load stage that makes several samples of one")

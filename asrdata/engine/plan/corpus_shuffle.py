@@ -33,6 +33,7 @@ from asrdata.storage.index import Store
 from asrdata.storage.settings import settings
 from asrdata.storage.tar import index_tar
 from asrdata.storage.tar_format import TarError
+from asrdata.storage.watched import check_unchanged
 
 _SHUFFLE = 'Shuffle(reach="corpus")'
 _MESSAGES = 5
@@ -68,12 +69,14 @@ class CorpusShuffle(Reader):
             )
         super().__init__(Corpus(corpus.source, stored.links + corpus.links[end:]), later, survey)
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
+        self.reads_ahead = False
         self._options = cast("Options", settings())
         self.index = rows_slot(stored, self.source, self._options.on_error).open(self._build)
         self._homes = [_Home(*home) for home in self.index.summary["homes"]]
         self.size: int = max(self.index.summary["ends"], default=0)
 
-    def rows(self, number: int, context: Context) -> list[Any]:
+    def rows(self, number: int, context: Context, ahead: object = None) -> list[Any]:
+        check_unchanged([self.shards[number].path, *self._shared_files])
         ends, pieces = self.index.summary["ends"], len(self.numbers)
         places = range(self.size * number // pieces, self.size * (number + 1) // pieces)
         rows = permuted(places, self.size, "catalog", context.seed, context.epoch, context.pass_number)

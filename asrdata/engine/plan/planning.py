@@ -14,7 +14,7 @@ from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
 from asrdata.engine.plan.corpus_shuffle import open_reader
 from asrdata.engine.plan.mixing import Draw
-from asrdata.engine.plan.reading import read_window, shard_order
+from asrdata.engine.plan.reading import ShardRef, ShardsAhead, read_window, shard_order
 from asrdata.engine.resume.position import Bookmark, Cursor, Position
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
@@ -45,10 +45,37 @@ class Window:
     def samples(self) -> int:
         return sum(map(len, self.batches))
 
+    def batch(self, number: int) -> list[Any] | None:
+        """The batch that has this number in the lane, if it is one of this window's."""
+        place = number - self.bookmark.first
+        return self.batches[place] if 0 <= place < len(self.batches) else None
+
     @functools.cached_property
     def starts(self) -> list[int]:
         """How many samples come before each batch, and last how many there are."""
         return list(itertools.accumulate(map(len, self.batches), initial=0))
+
+
+class Peekable(Iterator[Window]):
+    """A lane's windows, of which the next can be planned early. An error in it waits for its turn."""
+
+    def __init__(self, windows: Iterator[Window]) -> None:
+        self._windows = windows
+        self._next: Window | Exception | None = None
+
+    def peek(self) -> Window | None:
+        if self._next is None:
+            try:
+                self._next = next(self._windows)
+            except Exception as error:
+                self._next = error
+        return self._next if isinstance(self._next, Window) else None
+
+    def __next__(self) -> Window:
+        early, self._next = self._next, None
+        if isinstance(early, Exception):
+            raise early
+        return early or next(self._windows)
 
 
 class Planner:
@@ -61,10 +88,10 @@ class Planner:
     def lane(self, lane: int, bookmark: Bookmark | None = None) -> Iterator[Window]:
         """A lane's windows from `bookmark` on, to the end of the epoch or for ever."""
         bookmark = bookmark or Bookmark(0, self._start.epoch, 0)
-        barren, dropped = 0, Report()
+        barren, dropped, ahead = 0, Report(), ShardsAhead()
         while True:
             number = bookmark.first
-            for window in self.epoch(lane, bookmark):
+            for window in self.epoch(lane, bookmark, ahead):
                 number += len(window.batches)
                 barren, dropped = (0, Report()) if window.batches else (barren, dropped + window.context.report)
                 barren += bool(window.part.mixture and not window.batches)
@@ -82,12 +109,12 @@ class Planner:
     def whole_epoch(self, lane: int = 0) -> Iterator[Window]:
         return self.epoch(lane, Bookmark(0, self._start.epoch, 0))
 
-    def epoch(self, lane: int, bookmark: Bookmark) -> Iterator[Window]:
+    def epoch(self, lane: int, bookmark: Bookmark, ahead: ShardsAhead | None = None) -> Iterator[Window]:
         """A lane's windows from `bookmark` to the end of its epoch, which a mix never reaches."""
-        number = bookmark.first
+        number, ahead = bookmark.first, ahead or ShardsAhead()
         for index, part in itertools.islice(enumerate(self._definition.parts), bookmark.part, None):
             read = self._mixed if part.mixture else self._in_order
-            windows = read(index, lane, bookmark.epoch, bookmark.cursor if index == bookmark.part else ())
+            windows = read(index, lane, bookmark.epoch, bookmark.cursor if index == bookmark.part else (), ahead)
             while planned := self._plan_next(part.plan, windows):
                 cursor, batches, context = planned
                 begin, number = number, number + len(batches)
@@ -96,16 +123,27 @@ class Planner:
                 )
                 del planned, batches
 
-    def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
-        order = shard_order(self.readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
-        order = order[(lane + epoch) % self._start.lanes :: self._start.lanes]  # the longer lanes take turns
+    def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor, ahead: ShardsAhead) -> _Read:
+        order, rows = self._order(index, lane, epoch), self._start.window_rows
         end = cursor[0] if cursor else 0
         while (start := end) < len(order):
             context = self._context(epoch, (index, lane, start))
-            samples, end = read_window(order, start, self._start.window_rows, context)
+            samples, end = read_window(order, start, rows, context, ahead)
+            ahead.expect(self._upcoming(order, end, index, lane, epoch), rows)
             yield (start,), samples, context
 
-    def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor) -> _Read:
+    def _order(self, index: int, lane: int, epoch: int) -> list[ShardRef]:
+        order = shard_order(self.readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
+        return order[(lane + epoch) % self._start.lanes :: self._start.lanes]  # the longer lanes take turns
+
+    def _upcoming(self, order: list[ShardRef], start: int, index: int, lane: int, epoch: int) -> Iterator[ShardRef]:
+        """The lane's shards from `start` on, into the later parts and, if it repeats, the next epoch."""
+        yield from (order[place] for place in range(start, len(order)))
+        later = [(part, epoch) for part in range(index + 1, len(self.readers))]
+        for part, when in later + ([(0, epoch + 1)] if self._definition.endless else []):
+            yield from self._order(part, lane, when)
+
+    def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor, ahead: ShardsAhead) -> _Read:
         mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
         assert mixture is not None
         draw = Draw(mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor))

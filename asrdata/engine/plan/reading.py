@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +13,18 @@ from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.running import run_links
+from asrdata.errors import DataError
 from asrdata.model.component import Scope
 from asrdata.model.context import Context, current
-from asrdata.model.sample import Shard
-from asrdata.model.source import Layout, Remark, Row, Survey, Wrapper, samples_of
+from asrdata.model.sample import RowBlock, Shard
+from asrdata.model.source import Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
 from asrdata.randomness import shuffled
+from asrdata.storage.locations import is_local
+from asrdata.storage.tasks import THREADS, Task, cancel
+from asrdata.storage.watched import check_unchanged, watch
+
+_FEW_FILES = 16
+"""A group of so few files, such as one table, is taken to serve all shards, and is looked at with each of them."""
 
 
 class Reader:
@@ -23,29 +32,37 @@ class Reader:
 
     def __init__(self, corpus: Corpus, later: Links = (), survey: Survey | None = None) -> None:
         pin = corpus.pin
+        groups = Corpus(
+            corpus.source, tuple(each for each in corpus.links if each.stage.scope is Scope.READ)
+        ).file_groups
+        watch([pin.source.listed[pin.number].path] if pin else itertools.chain(*groups))
+        self._shared_files = [file for group in groups if len(group) <= _FEW_FILES for file in group]
         links = tuple(link for link in corpus.links if not pin or link.key not in pin.absorbed)
         source, self.links = _absorbing(pin.source if pin else corpus.source, links)
         self.source = source if pin and source is pin.source else source.opened(survey or Survey())
         self.shards = self.source.listed
         self.numbers = [pin.number] if pin else list(range(len(self.shards)))
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
+        is_slow = corpus.source.is_stream or not all(is_local(group[0]) for group in groups if group)
+        self.reads_ahead = is_slow and self.source.is_thread_safe
         self._label = " + ".join(each.label for each in self.source.components) or "shards"
         for stage, key in corpus.links + later:
             if not pin or key not in pin.prepared:
                 stage.prepare(Survey(count_rows=self.source.count_rows))
 
-    def read(self, number: int, context: Context) -> list[Any]:
+    def read(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
         """A shard's samples, after the corpus's own stages."""
         window, context.window = context.window, (number, context.pass_number)
-        samples = run_links(self.links, self.rows(number, context), context)
+        samples = run_links(self.links, self.rows(number, context, ahead), context)
         context.window = window
         return samples
 
-    def rows(self, number: int, context: Context) -> list[Any]:
+    def rows(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
         """The samples that the source gives for a shard. Its faults are raised, or go to the account."""
         shard, context.stage = self.shards[number], self._label
         with context.active(), context.account.timed(self._label):
-            return samples_of(self.source.read(shard), shard.path, context)
+            check_unchanged([shard.path, *self._shared_files])
+            return samples_of(ahead.result() if ahead else self.source.read(shard), shard.path, context)
 
 
 def _absorbing(source: Layout, links: Links) -> tuple[Layout, Links]:
@@ -65,6 +82,8 @@ class _Staged(Wrapper):
 
     links: Links
 
+    is_thread_safe = False
+
     def read(self, shard: Shard) -> list[Row]:
         rows = groupby(lambda row: isinstance(row, Remark), self.inner.read(shard))
         return [*run_links(self.links, rows.get(False, []), dataclasses.replace(current())), *rows.get(True, [])]
@@ -73,6 +92,54 @@ class _Staged(Wrapper):
 class ShardRef(NamedTuple):
     reader: Reader
     number: int
+
+
+class ShardsAhead:
+    """Reads the remote and compressed shards that a lane will plan next, several at once, on other threads.
+
+    A source only yields its faults, so they are raised or counted when the shard has its turn.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: dict[ShardRef, Task[Iterator[Row]]] = {}
+        self._samples = self._shards = 0
+
+    def expect(self, upcoming: Iterable[ShardRef], rows: float) -> None:
+        """Start on as many of these shards as will give about that many rows."""
+        for ref in itertools.islice(upcoming, THREADS):
+            if rows <= 0 or not ref.reader.reads_ahead:
+                return
+            shard = ref.reader.shards[ref.number]
+            if ref not in self._tasks:
+                self._tasks[ref] = Task(_read_early, ref.reader.source, shard)
+            if self._shards:
+                rows -= self._samples / self._shards
+            else:
+                rows -= len(shard.rows) if isinstance(shard, RowBlock) else rows
+
+    def read(self, ref: ShardRef, context: Context) -> list[Any]:
+        samples = ref.reader.read(ref.number, context, self._tasks.pop(ref, None))
+        self._samples, self._shards = self._samples + len(samples), self._shards + 1
+        return samples
+
+    def __del__(self) -> None:
+        cancel(self._tasks.values())
+
+
+def _read_early(source: Layout, shard: Shard) -> Iterator[Row]:
+    """A shard's rows, read now up to the first fault. That may be raised, and then the rest is never wanted."""
+    rows, early = iter(source.read(shard)), []
+    for row in rows:
+        early.append(row)
+        if isinstance(row, (Fault, DataError)):
+            break
+
+    def all_rows() -> Iterator[Row]:
+        with closing(rows) if isinstance(rows, Generator) else nullcontext():
+            yield from early
+            yield from rows
+
+    return all_rows()
 
 
 def shard_order(readers: Sequence[Reader], shuffle: bool, *key: object) -> list[ShardRef]:
@@ -84,7 +151,9 @@ def shard_order(readers: Sequence[Reader], shuffle: bool, *key: object) -> list[
     return shuffled(order, "shards", *key) if shuffle else order
 
 
-def read_window(order: Sequence[ShardRef], start: int, rows: int, context: Context) -> tuple[list[Any], int]:
+def read_window(
+    order: Sequence[ShardRef], start: int, rows: int, context: Context, ahead: ShardsAhead
+) -> tuple[list[Any], int]:
     """Whole shards from `start` on until there are `rows` samples, and where the next window starts.
 
     A few shards left over at the end are taken along, since they would batch badly on their own.
@@ -92,7 +161,7 @@ def read_window(order: Sequence[ShardRef], start: int, rows: int, context: Conte
     samples: list[Any] = []
     end = start
     while end < len(order) and (len(samples) < rows or len(order) - end < (end - start) / 2):
-        reader, number = order[end]
-        samples += reader.read(number, context)
+        ahead.expect(order[end : end + THREADS], rows - len(samples))
+        samples += ahead.read(order[end], context)
         end += 1
     return samples, end

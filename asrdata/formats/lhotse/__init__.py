@@ -73,7 +73,8 @@ def _cut_files(path: str) -> list[str]:
     if is_http(path) or is_pipe(path):
         raise ConfigError(f"{path} cannot be listed: name its cuts, as in cuts.{{000000..000009}}.jsonl.gz")
     if not is_local(path):
-        return expand_distinct(os.path.join(path, "cuts.*jsonl*"))
+        found = expand_distinct(os.path.join(path, "cuts.*jsonl*"))
+        return [file for file in found if JSON_NAME.search(file)]  # and not their indexes, such as .jsonl.idx
     # A tar whose cuts did not arrive gets their usual name, so that they are reported as missing.
     names = os.listdir(path)
     cuts = {match[1]: f"cuts{match[1]}.jsonl.gz" for match in map(_RECORDINGS.fullmatch, names) if match}

@@ -14,10 +14,11 @@ from asrdata.model.sample import Sample, place
 from asrdata.model.stage import Stage
 from asrdata.randomness import keyed
 from asrdata.stages.augment.base import random_fraction, random_integer
-from asrdata.stages.decode import Decode
+from asrdata.stages.decode import BYTES_A_SECOND, Decode
 from asrdata.stages.duration import with_duration
 from asrdata.stages.edits import Cut, edited, resampled
 from asrdata.stages.inputs import audio_of
+from asrdata.storage.ranges import Read
 
 _TRIES = 10
 _SPARE_SECONDS = 0.01
@@ -61,12 +62,11 @@ class Sounds:
 
     def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> torch.Tensor:
         """Read up to `length` mono samples of a random clip, from its start or `anywhere`. Silence is drawn again."""
-        clips, seconds = self.clips, length / rate + _SPARE_SECONDS
+        seconds = length / rate + _SPARE_SECONDS
         for attempt in range(_TRIES):
-            clip = clips[random_integer(len(clips) - 1, key, attempt, "clip")]
-            position = random_fraction(key, attempt, "part") if anywhere else 0.0
+            clip, cut = self._drawn(key, attempt, seconds, anywhere)
             try:
-                audio = self._read(clip, Cut(seconds, position), rate)[:length]
+                audio = self._read(clip, cut, rate)[:length]
             except DataError as error:
                 current().fail(error, f"{self._name} from {place(clip)}", rows=0)
                 continue
@@ -76,6 +76,20 @@ class Sounds:
             f"{_TRIES} draws in a row from {self._name} were silent or bad, the last from {place(clip)}",
             reason=f"no usable {self._name}",
         )
+
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        return any(clip.source and clip.source.is_remote for clip in self.clips)
+
+    def remote_read(self, key: int, seconds: float, *, anywhere: bool) -> Read:
+        """The first attempt of `draw`, a little wider, since the exact length is not known before decoding."""
+        clip, cut = self._drawn(key, 0, seconds + 5 * _SPARE_SECONDS, anywhere)
+        size = round(BYTES_A_SECOND * min(seconds, clip.duration or seconds))
+        return Read(lambda: Decode(channel=self._channel).apply(edited(with_duration(clip)[0], cut)), size)
+
+    def _drawn(self, key: int, attempt: int, seconds: float, anywhere: bool) -> tuple[Sample, Cut]:
+        clip = self.clips[random_integer(len(self.clips) - 1, key, attempt, "clip")]
+        return clip, Cut(seconds, random_fraction(key, attempt, "part") if anywhere else 0.0)
 
     def _read(self, clip: Sample, cut: Cut, rate: int) -> torch.Tensor:
         clip = edited(with_duration(clip)[0], cut)

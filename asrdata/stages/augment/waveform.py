@@ -15,6 +15,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, random_between, random_integer
 from asrdata.stages.augment.sounds import Sounds
+from asrdata.storage.ranges import Read
 from asrdata.validation import NonNegative, check_number
 
 _LONGEST_RESPONSE = 30
@@ -78,6 +79,11 @@ class _DrawsSounds(SoundAugmentation):
     def prepare(self, survey: Survey) -> None:
         _ = self._sounds.clips
 
+    def _remote_draw(self, sample: Sample, seconds: float | None, *, anywhere: bool) -> list[Read]:
+        if not (self._sounds.is_remote and seconds and self._chooses(sample)):
+            return []
+        return [self._sounds.remote_read(self._key(sample), seconds, anywhere=anywhere)]
+
 
 @dataclass(frozen=True)
 class AddNoise(_DrawsSounds, in_recipes=True):
@@ -93,6 +99,9 @@ class AddNoise(_DrawsSounds, in_recipes=True):
         super().__post_init__()
         object.__setattr__(self, "snr_db", checked_decibels("snr_db", self.snr_db))
         self._set_sounds("noise", "mean")
+
+    def remote_reads(self, sample: Sample) -> list[Read]:
+        return self._remote_draw(sample, sample.duration, anywhere=True)
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         from torchaudio.functional import add_noise
@@ -115,6 +124,9 @@ class Reverberate(_DrawsSounds, in_recipes=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set_sounds("impulse_responses", 0)  # channel 0, since a mean of microphones is not a real response
+
+    def remote_reads(self, sample: Sample) -> list[Read]:
+        return self._remote_draw(sample, _LONGEST_RESPONSE, anywhere=False)
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         response = self._sounds.draw(key, rate, _LONGEST_RESPONSE * rate, anywhere=False)
