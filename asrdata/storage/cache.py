@@ -12,15 +12,16 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from asrdata.errors import StorageError
+from asrdata.errors import DataError, StorageError
 from asrdata.storage.atomic import is_at, locked
 from asrdata.storage.blob import Blob, read_at
-from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.drivers.signatures import unsigned
+from asrdata.storage.locations import is_local, is_pipe, nominal_path
 from asrdata.storage.remote import status
 from asrdata.storage.settings import StorageSettings, settings
 from asrdata.storage.stream import content_chunks
@@ -68,14 +69,14 @@ class CachedFile(Blob):
                 descriptor = _open_entry(self._location, self.name)
             except OSError as error:
                 raise StorageError(f"cannot cache {self._location} in {self._settings.cache_dir}: {error}") from error
-        if len(_kept_open) < _MAX_OPEN:
+        if keep := len(_kept_open) < _MAX_OPEN:
             self._descriptor = descriptor
             _kept_open.add(self)
             weakref.finalize(self, os.close, descriptor)
         try:
             yield descriptor
         finally:
-            if self._descriptor is None:
+            if not keep:
                 os.close(descriptor)
 
 
@@ -84,12 +85,36 @@ def _folder() -> Path:
 
 
 def _entry_name(location: str) -> str:
+    names = _names(location)
+    return next((name for name in names[1:] if os.path.exists(_folder() / name)), names[0])
+
+
+def _names(location: str) -> list[str]:
+    """The names under which the file's present content may be stored. The first is for a new entry."""
+    keys: list[object]
     if is_local(location):
         found = os.stat(location)
-        key: object = os.path.abspath(location), found.st_size, found.st_mtime_ns
+        keys = [(os.path.abspath(location), found.st_size, found.st_mtime_ns)]
+    elif is_pipe(location):
+        keys = [(location, os.getcwd())]
     else:
-        key = (location, os.getcwd()) if is_pipe(location) else (location, *status(location))
-    return hashlib.blake2b(ascii(key).encode(), digest_size=16).hexdigest()
+        known = status(location)
+        lasting = unsigned(location) if known.version else location  # a size is too little to know a file by
+        keys = [(each, *known) for each in dict.fromkeys([lasting, location])]
+    return [hashlib.blake2b(ascii(key).encode(), digest_size=16).hexdigest() for key in keys]
+
+
+def _current_chunks(location: str, name: str) -> Generator[bytes, None, None]:
+    """The content for an entry. It must be the version in the entry's name, into which readers may hold offsets."""
+    changed = StorageError(f"{nominal_path(location)} changed or was deleted while it was being read")
+    try:
+        yield from content_chunks(location)
+        if name not in _names(location):
+            raise changed
+    except DataError as error:
+        if error.reason == "missing file":
+            raise changed from error
+        raise
 
 
 def _open_entry(location: str, name: str) -> int:
@@ -123,7 +148,7 @@ def _fill(descriptor: int, location: str, part: Path, entry: Path) -> None:
     """A file that does not fit loses its name: it serves this process, and is not kept."""
     os.ftruncate(descriptor, 0)
     written, reserved, kept = 0, 0, True
-    with closing(content_chunks(location)) as chunks, open(descriptor, "wb", closefd=False) as file:
+    with closing(_current_chunks(location, entry.name)) as chunks, open(descriptor, "wb", closefd=False) as file:
         for chunk in chunks:
             written += len(chunk)
             if kept and written > reserved:

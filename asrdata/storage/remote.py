@@ -1,16 +1,20 @@
-"""Reading URLs. A failed read is taken up again at the byte where it stopped."""
+"""Reading URLs, from any thread. A failed read is taken up again at the byte where it stopped."""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import TypeVar
 
 from asrdata.errors import ConfigError, DataError, StorageError, without_queries
-from asrdata.storage.drivers import Driver, FsspecDriver, HttpDriver, Status
+from asrdata.storage.drivers import Driver, Status, driver_for
+from asrdata.storage.drivers.answers import wait_asked_by
+from asrdata.storage.drivers.encodings import decoded
+from asrdata.storage.drivers.filesystems import glob
+from asrdata.storage.drivers.http import HttpDriver
 from asrdata.storage.locations import is_http, nominal_path
 from asrdata.storage.settings import settings
 
@@ -18,26 +22,32 @@ logger = logging.getLogger("asrdata")
 _T = TypeVar("_T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_SHORTEST_WAIT, _MOST_WAITING = 1.0, 600.0
+"""For `Retry-After`: each time, and in all without progress."""
 
 
 def download(
     url: str, start: int = 0, end: int | None = None, expected: Status | None = None
 ) -> Generator[bytes, None, None]:
-    driver, failures = _driver(url, expected), 0
-    while True:
-        try:
-            with closing(driver.read(start, end)) as chunks:
-                for chunk in chunks:
-                    start, failures = start + len(chunk), 0
-                    yield chunk
+    """The content from `start` to `end`. With `expected`, a file that differs or is gone is a `StorageError`."""
+    if end is not None and end <= start:
+        return
+    driver, must_exist = driver_for(url, expected), expected is not None
+    with closing(_stored(driver, start, end, must_exist)) as chunks:
+        first = next(chunks, b"")
+        stored = itertools.chain(filter(None, [first]), chunks)
+        if not driver.encoding:
+            yield from stored
             return
-        except Exception as error:
-            failures += 1
-            _pause_or_raise(url, error, failures, f" at byte {start:,}")
+        if not start and end is None:
+            yield from decoded(stored, driver.encoding, nominal_path(url))
+            return
+    with closing(_stored(driver, 0, None, must_exist)) as chunks:  # a part cannot be decoded without what precedes it
+        yield from _between(decoded(chunks, driver.encoding, nominal_path(url)), start, end)
 
 
 def status(url: str) -> Status:
-    return _retried(url, _driver(url).status)
+    return _retried(url, driver_for(url).status)
 
 
 def serves_ranges(url: str) -> bool:
@@ -45,31 +55,75 @@ def serves_ranges(url: str) -> bool:
 
 
 def matching(pattern: str) -> list[str]:
-    return _retried(pattern, FsspecDriver(pattern).glob)
+    return _retried(pattern, lambda: glob(pattern))
 
 
-def _driver(url: str, expected: Status | None = None) -> Driver:
-    return (HttpDriver if is_http(url) else FsspecDriver)(url, expected)
+def _stored(driver: Driver, start: int, end: int | None, must_exist: bool) -> Generator[bytes, None, None]:
+    attempts = _Attempts(driver.url, must_exist)
+    while end is None or start < end:
+        try:
+            with closing(driver.read(start, end)) as chunks:
+                for chunk in chunks:
+                    start += len(chunk)
+                    attempts.reset()
+                    yield chunk
+            return
+        except Exception as error:
+            attempts.pause_or_raise(error, f" at byte {start:,}")
+
+
+def _between(chunks: Iterator[bytes], start: int, end: int | None) -> Iterator[bytes]:
+    position = 0
+    for chunk in chunks:
+        if wanted := chunk[max(start - position, 0) : None if end is None else end - position]:
+            yield wanted
+        position += len(chunk)
+        if end is not None and position >= end:
+            return
 
 
 def _retried(url: str, call: Callable[[], _T]) -> _T:
-    for failures in itertools.count(1):
+    attempts = _Attempts(url)
+    while True:
         try:
             return call()
         except Exception as error:
-            _pause_or_raise(url, error, failures)
-    raise AssertionError
+            attempts.pause_or_raise(error)
 
 
-def _pause_or_raise(url: str, error: Exception, failures: int, where: str = "") -> None:
-    """Drivers each have exceptions of their own, so all are retried but those known to be final."""
-    if isinstance(error, ConfigError | DataError):
-        raise error
-    name = nominal_path(url)  # a query may hold a signature
-    if isinstance(error, FileNotFoundError):
-        raise DataError(f"cannot read {name!r}: no such file", reason="missing file") from error
-    cause = without_queries(f"{type(error).__name__}: {error}")
-    if isinstance(error, PermissionError) or failures > settings().retries:
-        raise StorageError(f"cannot read {name!r}{where}, after {failures} attempt(s): {cause}") from error
-    logger.warning("retrying %s%s: %s", name, where, cause)
-    time.sleep(min(_FIRST_PAUSE * 3 ** min(failures - 1, 9), _LONGEST_PAUSE))
+class _Attempts:
+    """Counts the failures since the last progress, and decides whether to try again."""
+
+    def __init__(self, url: str, must_exist: bool = False) -> None:
+        self._name, self._must_exist = nominal_path(url), must_exist  # a query may hold a signature
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures, self._waited = 0, 0.0
+
+    def pause_or_raise(self, error: Exception, where: str = "") -> None:
+        """Drivers each have exceptions of their own, so all are retried but those known to be final."""
+        if isinstance(error, ConfigError | DataError):
+            raise error
+        if isinstance(error, FileNotFoundError | IsADirectoryError):
+            raise self._absent(error) from error
+        cause, failed = without_queries(f"{type(error).__name__}: {error}"), f"cannot read {self._name!r}{where}"
+        if (seconds := wait_asked_by(error)) is not None:
+            pause = max(seconds, _SHORTEST_WAIT)
+            self._waited += pause
+            if self._waited > _MOST_WAITING:
+                asked = f"Retry-After asks for {self._waited:,.0f} s in all, and the limit is {_MOST_WAITING:,.0f} s"
+                raise StorageError(f"{failed}: {asked}: {cause}") from error
+        else:
+            pause = min(_FIRST_PAUSE * 3 ** min(self._failures, 9), _LONGEST_PAUSE)
+            self._failures += 1
+            if isinstance(error, PermissionError) or self._failures > settings().retries:
+                raise StorageError(f"{failed}, after {self._failures} attempt(s): {cause}") from error
+        logger.warning("retrying %s%s in %.1f s: %s", self._name, where, pause, cause)
+        time.sleep(pause)
+
+    def _absent(self, error: OSError) -> DataError:
+        if self._must_exist:
+            return StorageError(f"{self._name} changed or was deleted while it was being read")
+        problem = "it is a folder" if isinstance(error, IsADirectoryError) else "no such file"
+        return DataError(f"cannot read {self._name!r}: {problem}", reason="missing file")

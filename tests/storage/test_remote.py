@@ -96,7 +96,7 @@ def test_a_segment_of_a_remote_recording_is_read_by_ranges(tmp_path, server, for
 
 @pytest.fixture
 def in_fsspec(tmp_path, monkeypatch):
-    monkeypatch.setattr("asrdata.storage.drivers._REQUEST_BYTES", 10_000)
+    monkeypatch.setattr("asrdata.storage.drivers.blocks._REQUEST_BYTES", 10_000)
     monkeypatch.setattr("asrdata.storage.remote._FIRST_PAUSE", 0.001)
     corpus = write_tarred(tmp_path, [12, 9])
     fsspec.filesystem("memory").put(f"{tmp_path}/", "/set", recursive=True)
@@ -108,7 +108,7 @@ def test_any_fsspec_driver_with_failures_and_short_answers(in_fsspec, monkeypatc
     driver, calls = fsspec.get_filesystem_class("memory"), itertools.count()
     read = driver.cat_file
 
-    def flaky(self, path, start, end):
+    def flaky(self, path, start, end, **options):
         if next(calls) % 3 == 1:
             raise ConnectionResetError
         return read(self, path, start, end)[:7000]
@@ -128,7 +128,7 @@ def test_a_missing_driver_names_its_extra(url, extra, monkeypatch):
     def not_installed(protocol):
         raise ImportError(protocol)
 
-    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **options: not_installed(url))
+    monkeypatch.setattr(fsspec, "get_filesystem_class", not_installed)
     with pytest.raises(ad.ConfigError, match=rf"asrdata\[{extra}\]"):
         list(ad.shards(url).then(ad.OpenTar()))
 

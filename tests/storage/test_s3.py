@@ -1,5 +1,6 @@
 """S3 against a real server. `.ci/run` starts SeaweedFS on loopback and sets the endpoint."""
 
+import gzip
 import itertools
 import os
 import uuid
@@ -8,6 +9,9 @@ import fsspec
 import pytest
 
 import asrdata as ad
+from asrdata.errors import StorageError
+from asrdata.storage.remote import download, status
+from asrdata.storage.settings import StorageSettings
 from tests.corpus import ids, row, wav, write_manifest, write_tarred
 
 ENDPOINT = os.environ.get("ASRDATA_TEST_S3")
@@ -31,7 +35,7 @@ def bucket(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", "127.0.0.1")
-        patch.setattr("asrdata.storage.drivers._REQUEST_BYTES", 20_000)
+        patch.setattr("asrdata.storage.drivers.event_loop._READ_BYTES", 20_000)
         files = s3fs.S3FileSystem(**OPTIONS)
         files.mkdir(name)
         files.put(f"{corpus.folder}/", name, recursive=True)
@@ -72,3 +76,28 @@ def test_a_glob_takes_its_credentials_from_fsspecs_config(bucket, monkeypatch):
 def test_wrong_credentials_fail_at_once(bucket):
     with pytest.raises(ad.DataError, match="after 1 attempt"):
         list(shards(bucket[1]).options(storage_options=OPTIONS | {"secret": "wrong"}, on_error="skip"))
+
+
+def test_changes_encodings_and_folders(bucket):
+    import s3fs
+
+    files, url = s3fs.S3FileSystem(**OPTIONS), f"{bucket[1]}/changing/a"
+    with StorageSettings(storage_options=OPTIONS).in_force():
+        files.pipe(url, content := bytes(range(256)) * 400)
+        expected = status(url)
+        assert expected == (len(content), files.info(url, refresh=True)["ETag"])
+        assert b"".join(download(url, 5, 90_000, expected)) == content[5:90_000]
+        files.pipe(url, content[::-1])
+        with pytest.raises(StorageError, match="changed while"):
+            list(download(url, 5, 9, expected))
+        files.pipe(url, gzip.compress(content), ContentEncoding="gzip")
+        assert b"".join(download(url)) == content
+        assert b"".join(download(url, 90_000, 90_009)) == content[90_000:90_009]
+        files.pipe(url, b"")
+        assert list(download(url)) == []
+        for folder in bucket[1], f"{bucket[1]}/changing", f"{bucket[1]}/changing/":
+            with pytest.raises(ad.DataError, match=r"it is a folder|no such file"):
+                list(download(folder))
+        files.rm(url)
+        with pytest.raises(StorageError, match="changed or was deleted"):
+            list(download(url, 5, 9, expected))
