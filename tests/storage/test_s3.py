@@ -98,6 +98,8 @@ def test_changes_encodings_and_folders(bucket):
         for folder in bucket[1], f"{bucket[1]}/changing", f"{bucket[1]}/changing/":
             with pytest.raises(ad.DataError, match=r"it is a folder|no such file"):
                 list(download(folder))
+            with pytest.raises(ad.DataError, match=r"it is a folder|no such file"):
+                status(folder)
         files.rm(url)
         with pytest.raises(StorageError, match="changed or was deleted"):
             list(download(url, 5, 9, expected))

@@ -39,11 +39,17 @@ class S3Driver(StreamingDriver):
                 answer.code = 403
             return answer, None
         body = Body(found["Body"].read, found["Body"].close) if "Body" in found else None
-        if found.get("ContentType", "").startswith(_FOLDER_TYPES) and not found.get("ContentLength"):
+        if _is_folder(found):
             if body:
                 body.close()
             raise IsADirectoryError
         return _answer(found, ""), body
+
+
+def _is_folder(response: dict[str, Any]) -> bool:
+    """Stores that have real folders give one as an empty object, with a type of its own or an empty ETag."""
+    is_marked = response.get("ContentType", "").startswith(_FOLDER_TYPES) or response.get("ETag") == '""'
+    return response.get("ContentLength") == 0 and is_marked
 
 
 def _answer(response: dict[str, Any], reason: str) -> Answer:

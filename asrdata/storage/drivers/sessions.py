@@ -19,7 +19,7 @@ _MOST_HOSTS = 64
 
 
 def send(method: str, url: str, options: dict[str, Any]) -> requests.Response:
-    """As `requests.request(method, url, stream=True, **options)`, at a fraction of its cost.
+    """As `requests.request(method, url, stream=True, **options)`, for less CPU time.
 
     That function searches the environment for proxies, certificates and a netrc file each time. Here it is done
     once for each host in each iteration.
