@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asrdata.storage.blob import Blob, FileBlob
-from asrdata.storage.drivers import Status
+from asrdata.storage.drivers.base import Status
 from asrdata.storage.ranges import Ranges
 from asrdata.storage.sources import RemoteFile
 from asrdata.storage.watched import local_file

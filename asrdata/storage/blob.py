@@ -76,11 +76,17 @@ class FileBlob(Blob):
             descriptor = os.open(self._found(), os.O_RDONLY)
             try:
                 size = self.size - start if size is None else size
-                return read_at(descriptor, start, size)
+                return self._read_open(descriptor, start, size)
             finally:
                 os.close(descriptor)
         except (OSError, ValueError) as error:
-            raise read_error(self.path, error) from error
+            raise self._failure(error) from error
+
+    def _read_open(self, descriptor: int, start: int, size: int) -> bytes:
+        return read_at(descriptor, start, size)
+
+    def _failure(self, error: Exception) -> DataError:
+        return read_error(self.path, error)
 
     def _found(self) -> str:
         if self.fallback and not os.path.exists(self.path) and os.path.exists(self.fallback):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from asrdata.storage.blob import Blob, Slice
-from asrdata.storage.drivers import Status
+from asrdata.storage.drivers.base import Status
 from asrdata.storage.remote import download
 from asrdata.storage.replies import Replies, replies
 from asrdata.storage.settings import StorageSettings, settings

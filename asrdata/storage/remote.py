@@ -10,8 +10,9 @@ from contextlib import closing
 from typing import TypeVar
 
 from asrdata.errors import ConfigError, DataError, StorageError, without_queries
-from asrdata.storage.drivers import Driver, Status, driver_for
+from asrdata.storage.drivers import driver_for
 from asrdata.storage.drivers.answers import wait_asked_by
+from asrdata.storage.drivers.base import Driver, Status
 from asrdata.storage.drivers.encodings import decoded
 from asrdata.storage.drivers.filesystems import glob
 from asrdata.storage.drivers.http import HttpDriver

@@ -17,6 +17,7 @@ from asrdata.storage.archives import Seeking, Streaming
 from asrdata.storage.blob import Blob, FileBlob, Slice, read_at, read_error
 from asrdata.storage.buffer import hold
 from asrdata.storage.cache import CachedFile
+from asrdata.storage.drivers.signatures import unsigned
 from asrdata.storage.index import Build, CannotStore, Index, Slot, Store
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.ranges import Ranges
@@ -56,7 +57,9 @@ def index_tar(location: str) -> Index | None:
     whole = Ranges(location, status(location))
     if not all(whole.status) or not serves_ranges(location) or is_compressed(whole.read(0, MAGIC_BYTES)):
         return None
-    return Slot("members", [location], lambda: tuple(whole.status)).open(_listing(lambda: _passed_over(whole)))
+    return Slot("members", [unsigned(location)], lambda: tuple(whole.status)).open(
+        _listing(lambda: _passed_over(whole))
+    )
 
 
 def is_read_by_ranges(location: str) -> bool:
@@ -103,7 +106,7 @@ def _by_ranges(location: str) -> Members | None:
     if is_local(location) or is_pipe(location):
         return None
     asked = functools.cache(lambda: status(location))  # only if there is an index
-    index = Slot("members", [location], lambda: tuple(asked())).find()
+    index = Slot("members", [unsigned(location)], lambda: tuple(asked())).find()
     return _listed(Ranges(location, asked()), index) if index else None
 
 
@@ -128,7 +131,7 @@ def _from_cache(location: str) -> Members:
         return scan(Seeking(whole, size, whole.read))
 
     try:
-        slot = Slot("cached members", [location], lambda: (whole.name, size))
+        slot = Slot("cached members", [unsigned(location)], lambda: (whole.name, size))
         yield from scan_now() if is_pipe(location) else _indexed(whole, slot, scan_now)
     except TarError:
         whole.forget()  # the fault may have been the download's

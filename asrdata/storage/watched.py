@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from asrdata.errors import StorageError
-from asrdata.storage.blob import FileBlob, read_at
+from asrdata.errors import DataError, StorageError
+from asrdata.storage.blob import FileBlob, read_at, read_error
 from asrdata.storage.locations import is_local
 from asrdata.storage.settings import settings
 
@@ -41,23 +41,16 @@ class WatchedFile(FileBlob):
     def size(self) -> int:
         return self._stamp.content[0]
 
-    def read(self, start: int = 0, size: int | None = None) -> bytes:
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                data = read_at(descriptor, start, self.size - start if size is None else size)
-                self._compare(os.fstat(descriptor))
-                return data
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise self._lost(error) from error
+    def _read_open(self, descriptor: int, start: int, size: int) -> bytes:
+        data = read_at(descriptor, start, size)
+        self._compare(os.fstat(descriptor))
+        return data
 
     def check(self) -> None:
         try:
             self._compare(os.stat(self.path))
         except OSError as error:
-            raise self._lost(error) from error
+            raise self._failure(error) from error
 
     def _compare(self, found: os.stat_result) -> None:
         if found.st_ctime_ns == self._stamp.changed and (found.st_size, found.st_mtime_ns) == self._stamp.content:
@@ -67,10 +60,10 @@ class WatchedFile(FileBlob):
             raise StorageError(f"{self.path} was replaced or changed while it was being read: start again")
         self._stamp = now
 
-    def _lost(self, error: OSError) -> StorageError:
-        if isinstance(error, FileNotFoundError | NotADirectoryError):
+    def _failure(self, error: Exception) -> DataError:
+        if (failure := read_error(self.path, error)).reason == "missing file":
             return StorageError(f"{self.path} was deleted while it was being read")
-        return StorageError(f"cannot read {self.path!r}: {error.strerror or error}")
+        return failure
 
 
 def watch(locations: Iterable[str]) -> None:

@@ -120,7 +120,8 @@ def test_an_endless_stream_reads_each_shard_once_an_epoch(tmp_path, server):
         ad.Shuffle(), ad.BatchBySize(3)
     )
     received, _ = run_job(pipeline.repeat(), 2, 2, limit=4)  # each worker takes 4 batches: its share of one epoch
-    assert server.tar_bytes() == sum(tar.stat().st_size for tar in corpus.tars)
+    epochs = server.tar_bytes() / sum(tar.stat().st_size for tar in corpus.tars)
+    assert 1 <= epochs <= 2  # the next one may have been read ahead
     assert len(set(ids(in_step_order(received)))) == 24
 
 

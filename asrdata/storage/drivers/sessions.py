@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -29,7 +28,9 @@ def send(method: str, url: str, options: dict[str, Any]) -> requests.Response:
     session, in_force, rest = _state.session(), settings(), dict(options)
     origin = "/".join(url.partition("?")[0].split("/", 3)[:3])
     proxies = tuple((rest.pop("proxies", None) or {}).items())
-    netrc, usual = _environment(origin, proxies, in_force.since)
+    if (origin, proxies) not in in_force.seen:
+        in_force.seen[origin, proxies] = _environment(origin, proxies)
+    netrc, usual = in_force.seen[origin, proxies]
     sending = {"timeout": in_force.timeout_seconds, "allow_redirects": True, "cert": None, **usual}
     sending.update({key: rest.pop(key) for key in ("timeout", "allow_redirects", "cert") if key in rest})
     if (verify := rest.pop("verify", None)) not in (None, True):
@@ -48,8 +49,7 @@ def send(method: str, url: str, options: dict[str, Any]) -> requests.Response:
     return session.send(request, **sending)
 
 
-@functools.lru_cache(maxsize=256)
-def _environment(origin: str, proxies: tuple[tuple[str, str], ...], since: float) -> tuple[Any, dict[str, Any]]:
+def _environment(origin: str, proxies: tuple[tuple[str, str], ...]) -> tuple[Any, dict[str, Any]]:
     """The host's netrc login, and the arguments for sending to it."""
     from requests.utils import get_netrc_auth
 
