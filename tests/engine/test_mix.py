@@ -5,7 +5,7 @@ import pytest
 
 import asrdata as ad
 from tests.corpus import ids
-from tests.engine.simulate import in_memory, in_step_order, run_job
+from tests.engine.simulate import in_memory, in_step_order, loaders, run_job, take
 
 TAGS = [{"corpus": name} for name in "abc"]
 
@@ -143,3 +143,20 @@ def test_a_mix_never_spins_on_nothing():
 def test_no_rank_falls_in_step_with_one_corpus():
     for rank in run_job(ad.mix(corpora()[:2], tags=TAGS[:2]).options(window_rows=400), 2, 2, limit=300)[0]:
         assert shares(rank) == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("shuffle", [(), (ad.Shuffle(),)])
+@pytest.mark.parametrize(("sizes", "lanes"), [([0, 7], 4), ([7, 0], 8), ([0, 7, 0], 6)])
+def test_a_lane_that_meets_only_empty_shards_keeps_its_shares_and_resumes(sizes, lanes, shuffle):
+    mixed = ad.mix([in_memory(sizes), in_memory([5] * 8)], tags=TAGS[:2])
+    pipeline = mixed.then(*shuffle).options(lanes=lanes, window_rows=4)
+    expected = take(loaders(pipeline, 1, 1), 24 * lanes)
+    assert shares(expected) == [0.5, 0.5]
+    (first,) = loaders(pipeline, 1, 1)
+    before = take([first], 10 * lanes)
+    assert before + take(loaders(pipeline, 2, 1, first.state_dict()), 7 * lanes) == expected
+
+
+def test_a_corpus_with_nothing_for_any_lane_is_an_error():
+    with pytest.raises(ad.DataError, match="corpus 1 of the mix gives no sample"):
+        drawn(ad.mix([in_memory([0, 0]), in_memory([5] * 4)]).options(lanes=4), 5)

@@ -22,7 +22,7 @@ from asrdata.randomness import shuffled
 
 _TURNS = 200
 _EMPTY_SHARDS = 20
-"""Beyond two passes, how many empty shards in a row show that a corpus has nothing to give."""
+"""Beyond two passes, how many empty shards in a row show that a corpus has nothing to give to a lane."""
 
 
 class Draw:
@@ -95,9 +95,12 @@ class _Passes:
         return self._key, sample
 
     def _refill(self, context: Context) -> None:
-        for _ in range(self._shards and 2 * self._shards + _EMPTY_SHARDS):
+        for tries_left in reversed(range(self._shards and 2 * self._shards + _EMPTY_SHARDS)):
             # What a shard drops is counted by the window that opened it, not again after a resume.
             samples = self._read(context.counting_in(context.account.fresh()) if self._samples_done else context)
+            # A cursor that is part-way through an empty shard was in the one borrowed for it.
+            if not samples and self._lane.step > 1 and (self._samples_done or not tries_left):
+                samples = self._borrow(context.counting_in(context.account.fresh()))
             if samples := samples[self._samples_done :]:
                 self._left = samples[::-1]
                 return
@@ -105,13 +108,18 @@ class _Passes:
         paths = [reader.shards[0].path for reader in self._readers if reader.shards]
         raise DataError(f"corpus {self._key + 1} of the mix gives no sample: {', '.join(paths) or 'it has no rows'}")
 
-    def _read(self, context: Context) -> list[Sample]:
+    def _borrow(self, context: Context) -> list[Sample]:
+        """Another lane's shard, which keeps the corpus's share in a lane that meets only empty ones."""
+        offsets = shuffled(list(range(1, self._shards)), context.seed, self._key, self._lane[self._shards_done])
+        return next(filter(None, (self._read(context, offset) for offset in offsets)), [])
+
+    def _read(self, context: Context, offset: int = 0) -> list[Sample]:
         pass_number, place = divmod(self._lane[self._shards_done], self._shards)
         if self._order[0] != pass_number:
             key = context.seed, context.epoch, self._key, pass_number
             self._order = pass_number, shard_order(self._readers, self._shuffle, *key)
         # Each pass turns the order by one, so that a lane does not keep to the same shards.
-        reader, number = self._order[1][(place + pass_number * (self._lane.step > 1)) % self._shards]
+        reader, number = self._order[1][(place + offset + pass_number * (self._lane.step > 1)) % self._shards]
         context.pass_number = pass_number
         samples = reader.read(number, context)
         context.pass_number = 0
