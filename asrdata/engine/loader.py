@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,13 +20,13 @@ from asrdata.engine.sync import exchange
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import check_start_with_ranks
 from asrdata.engine.sync.shared_value import SharedValue
+from asrdata.engine.sync.workers import Workers
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
 from asrdata.model.batch import Batch
 from asrdata.model.report import Report
 from asrdata.validation import check_integer
 
-_numbers = itertools.count()
 _REFUSED = {
     "shuffle": "add a Shuffle stage",
     "sampler": "the pipeline deals to the ranks itself",
@@ -65,13 +64,11 @@ class Loader:
         self._definition = pipeline._definition if batch_size is None else _batched(pipeline._definition, batch_size)
         self._feed = _Feed(self._definition, pipeline._accounts, collate_fn, collates=batch_size is not None)
         self._loader = DataLoader(self._feed, None, num_workers=num_workers, collate_fn=_as_it_is, **options)
+        self._workers = Workers(self._loader)
         self._epoch, self._epoch_changes = pipeline._epoch.value, pipeline._epoch.changes
         self._origin: Position | None = None
         """Where the iteration in progress began, or where the next one begins."""
         self._progress: Progress | None = None
-        self._number: int | None = None
-        """Among this process's loaders, in order of first use, which is how ranks know each other's."""
-        self._iterations = 0
 
     @property
     def epoch(self) -> int:
@@ -133,7 +130,7 @@ class Loader:
         self._feed.next_start.set((start, topology))
         self._progress = progress = Progress(self._definition, start, topology)
         self._epoch, self._origin = start.epoch, start
-        return self._iterate(iter(self._loader), progress)
+        return self._iterate(self._workers.start(), progress)
 
     def _iterate(self, deliveries: Iterator[Delivery], progress: Progress) -> Iterator[Any]:
         for items, position in self._while_current(deliveries, progress):
@@ -165,9 +162,7 @@ class Loader:
         """Ranks that were given their numbers may have other stages on purpose, and uneven ones other positions."""
         options = self._definition.options()
         if exchange.is_open() and options.world_size is None and options.even:
-            self._number = next(_numbers) if self._number is None else self._number
-            self._iterations += 1
-            check_start_with_ranks(f"{self._number}/{self._iterations}", self._definition, start)
+            check_start_with_ranks(self, self._definition, start)
 
     def _has_advanced(self) -> bool:
         return self._progress is not None and self._progress.position is not self._progress.start

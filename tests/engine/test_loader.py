@@ -1,8 +1,11 @@
+import contextlib
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import random
+import time
 
 import pytest
 import torch
@@ -173,3 +176,34 @@ def test_workers_that_disagree_are_reported(make, keep):
 def test_a_global_generator_that_leaves_the_plan_alone_is_no_error():
     pipeline = in_memory([20, 20]).then(ad.Filter(lambda s: random.random() < 2)).options(window_rows=5)
     assert len(ids(ad.Loader(pipeline, 2))) == 40
+
+
+@pytest.mark.parametrize("steps", [0, 5])
+def test_the_next_for_replaces_a_persistent_worker_that_was_killed(pipeline, steps):
+    loader = ad.Loader(pipeline, 2, persistent_workers=True, collate_fn=lambda batch: (os.getpid(), batch.ids))
+    received = [*loader, *itertools.islice(loader, steps)]
+    worker = next(child for child in multiprocessing.active_children() if child.pid == received[0][0])
+    with contextlib.suppress(RuntimeError):  # from torch's signal handler
+        worker.kill()
+        worker.join()
+    received += loader
+    assert [name for _, names in received for name in names] == epoch(pipeline, 0) + epoch(pipeline, 1)
+
+
+@pytest.mark.parametrize("fault", [lambda: os._exit(1), lambda: time.sleep(60)], ids=["dies", "sticks"])
+def test_the_next_for_replaces_a_persistent_worker_that_failed_in_a_batch(pipeline, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.2)
+    expected, failed = epoch(pipeline, 0), tmp_path / "failed"
+
+    def fail_once(batch):
+        if expected[20] in batch.ids and not failed.exists():
+            failed.touch()
+            fault()
+        return batch
+
+    loader, received = ad.Loader(pipeline, 2, persistent_workers=True, collate_fn=fail_once, timeout=3), []
+    with pytest.raises(RuntimeError, match="DataLoader"):
+        received.extend(loader)
+    assert ids([*received, *loader]) == expected
+    assert ids(loader) == epoch(pipeline, 1)
+    loader._workers._stop(loader._loader._iterator)  # the error's traceback keeps the loader alive

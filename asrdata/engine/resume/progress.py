@@ -25,6 +25,8 @@ class Progress:
     def advance(self, after: Position) -> None:
         """Note that a batch has been handed out."""
         before, topology = self.position, self._topology
+        if topology.world_size > 1 and exchange.is_open():
+            exchange.current().keep_up()
         new = {lane: bookmark for lane, bookmark in after.bookmarks.items() if before.bookmarks.get(lane) != bookmark}
         for lane, bookmark in new.items():
             check_with_ranks(self._definition, topology.world_size, after.lanes, after.seed, lane, bookmark)
@@ -37,13 +39,13 @@ class Progress:
         if (new or only_rank != before.only_rank) and self._is_shared():
             # Earlier windows too: this rank may be a batch ahead of the one that saves.
             recent = [text for texts in self._recent.values() for text in texts]
-            exchange.post(self._key(topology.rank), json.dumps([only_rank is not None, recent]))
+            exchange.current().post(self._key(topology.rank), json.dumps([only_rank is not None, recent]))
 
     def gathered(self, position: Position) -> Position:
         """With the lanes that other ranks have posted. Any that is missing costs only time on resuming."""
         bookmarks, only_rank = dict(position.bookmarks), position.only_rank
         for rank in range(self._topology.world_size) if self._is_shared() and position.batches else ():
-            drifted, texts = json.loads(exchange.posted(self._key(rank, position)) or "[false, []]")
+            drifted, texts = json.loads(exchange.current().posted(self._key(rank, position)) or "[false, []]")
             only_rank = (self._topology.rank, self._topology.world_size) if drifted else only_rank
             for lane, bookmark in map(read_bookmark, texts):
                 if bookmarks.get(lane, bookmark).first <= bookmark.first <= position.next_in(lane):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 import json
 import pickle
 import random
-import weakref
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,9 +18,6 @@ from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.sync import exchange
 from asrdata.errors import ConfigError
 from asrdata.randomness import keyed
-
-_names: weakref.WeakKeyDictionary[Definition, str] = weakref.WeakKeyDictionary()
-_times_named: collections.Counter[str] = collections.Counter()
 
 
 def disagreement(who: str) -> ConfigError:
@@ -56,22 +52,30 @@ def repeatable(planner: Planner, windows: Iterator[Window]) -> Iterator[Window]:
 def check_with_ranks(
     definition: Definition, world_size: int, lanes: int, seed: int, lane: int, bookmark: Bookmark
 ) -> None:
-    if world_size > 1 and exchange.is_open():
-        key, plan = f"{name_among_ranks(definition)}/{lanes}/{window_key(lane, bookmark)}", f"{seed} {bookmark.digest}"
-        if (theirs := exchange.first_posted(key, plan)) != plan:
+    plan = f"{seed} {bookmark.digest}"
+
+    def check(theirs: str) -> None:
+        if theirs != plan:
             their_seed = int(theirs.split()[0])
             raise disagreement("Ranks" if their_seed == seed else f"Ranks with the seeds {seed} and {their_seed}")
 
+    if world_size > 1 and exchange.is_open():
+        exchange.current().compare(f"{name_among_ranks(definition)}/{lanes}/{window_key(lane, bookmark)}", plan, check)
 
-def check_start_with_ranks(iteration: str, definition: Definition, start: Position) -> None:
+
+def check_start_with_ranks(loader: object, definition: Definition, start: Position) -> None:
     """The same iteration of the same loader must be over the same pipeline, from the same place, on every rank."""
     ours = {"seed": start.seed, "lanes": start.lanes, "window_rows": start.window_rows, "epoch": start.epoch}
     ours["count of consumed batches"] = start.batches
-    theirs, data, stages = json.loads(
-        exchange.first_posted(f"start/{iteration}", json.dumps([ours, *definition.fingerprint]))
-    )
+    fingerprint, ranks = definition.fingerprint, exchange.current()
+    iteration = ranks.next_name(ranks.name(loader, "start"))
+    ranks.compare(iteration, json.dumps([ours, *fingerprint]), functools.partial(_check_start, ours, fingerprint))
+
+
+def _check_start(ours: dict[str, int], fingerprint: Fingerprint, note: str) -> None:
+    theirs, data, stages = json.loads(note)
     changes = [f"its {name} is {theirs[name]} and ours is {ours[name]}" for name in ours if theirs[name] != ours[name]]
-    if changes := changes + definition.fingerprint.changes_since(Fingerprint(data, tuple(stages))):
+    if changes := changes + fingerprint.changes_since(Fingerprint(data, tuple(stages))):
         raise ConfigError(
             f"Ranks disagree, so samples would be repeated and lost. Compared with another rank, {'; '.join(changes)}. "
             "Every rank must make the same loaders in the same order, load the same state and set the same epoch. "
@@ -81,10 +85,7 @@ def check_start_with_ranks(iteration: str, definition: Definition, start: Positi
 
 def name_among_ranks(definition: Definition) -> str:
     """Pipelines that look alike, such as two splits made by lambdas, are told apart by order of first use."""
-    if definition not in _names:
-        _times_named[key := definition.fingerprint.key] += 1
-        _names[definition] = f"{key}/{_times_named[key]}"
-    return _names[definition]
+    return exchange.current().name(definition, definition.fingerprint.key)
 
 
 def _global_randomness() -> bytes:
