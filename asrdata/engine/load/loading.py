@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from asrdata.randomness import keyed, shuffled
 
 _TRIES_IN_A_WINDOW = 1000
 _TRIES = 5000
+_TRIES_IN_A_PROBE = 100
 
 # glibc would return the memory of each batch to the system, and faulting it in again takes as long as decoding WAV.
 # But it keeps up to twice the largest block under 32 MiB that it has seen freed. This one is never touched.
@@ -43,8 +44,11 @@ def load(samples: list[Any], window: Window, account: Account, *, collated: bool
     return run_links(links, copies, Context(account, window.context.seed, window.context.epoch))
 
 
-def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
-    """One sample that loads, as a filler. Its own batch accounts for it, so nothing is counted here."""
+def load_filler(planned: Planned, other_windows: Iterable[Window], spare: Callable[[], Any]) -> Any:
+    """One sample that loads, as a filler. Its own batch accounts for it, so nothing is counted here.
+
+    `spare` gives one from other shards, or None, and is asked only when the lane has none.
+    """
     account = Account(skips_errors=True)
     key = keyed(planned.window.context.seed, getattr(planned.samples[0], "id", None))
     candidates = itertools.chain(
@@ -54,9 +58,20 @@ def load_filler(planned: Planned, other_windows: Iterable[Window]) -> Any:
     for sample, window in itertools.islice(candidates, _TRIES):
         if loaded := load([sample], window, account):
             return dataclasses.replace(loaded[0], is_filler=True)
+    if (sample := spare()) is not None:
+        return dataclasses.replace(detached(sample), is_filler=True)
     report = account.report
     cause = account.errors[0] if account.errors else f"{next(iter(report.filtered or report.skipped))} drops all"
     raise DataError(f"no sample could be loaded to fill an empty batch, which keeps the ranks in step: {cause}")
+
+
+def load_spare(probes: Iterable[Window]) -> Any:
+    """The first sample of these windows that loads, or None."""
+    for window in probes:
+        for sample, _ in itertools.islice(_candidates([window], 0), _TRIES_IN_A_PROBE):
+            if loaded := load([sample], window, Account(skips_errors=True)):
+                return loaded[0]
+    return None
 
 
 def _candidates(windows: Iterable[Window], key: int) -> Iterator[tuple[Any, Window]]:

@@ -11,7 +11,7 @@ from asrdata.engine.chain import Part, first
 from asrdata.engine.definition import Definition
 from asrdata.engine.load.account import RunAccount
 from asrdata.engine.load.fetching import Fetcher
-from asrdata.engine.load.loading import load, load_filler
+from asrdata.engine.load.loading import load, load_filler, load_spare
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
 from asrdata.engine.plan.lanes import planners
 from asrdata.engine.plan.planning import Peekable, Planner, Window
@@ -69,6 +69,7 @@ class Run:
         self._new_fetcher = functools.partial(Fetcher, stride, self._options.buffer_bytes / own_lanes)
         self._fetchers: dict[int, Fetcher] = {}
         self._dropped = 0
+        self._found_spare: Any = None
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
 
     def deliveries(self, turn: int | None = None) -> Iterator[Delivery]:
@@ -128,12 +129,21 @@ class Run:
                 raise _needs_batching("a load stage that makes several samples of one")
             if not samples and self._fills(window.part):
                 others = planner.epoch(window.lane, Bookmark(0, window.bookmark.epoch, 0))
-                samples = [load_filler(planned, others)]
+                samples = [load_filler(planned, others, lambda: self._spare(planner))]
                 account.report.fillers += 1
         self._dropped = 0 if samples else self._dropped + len(planned.samples)
         if self._definition.endless and self._dropped >= _MOST_DROPPED:
-            raise DataError(f"the last {self._dropped:,} samples were all dropped: {self._share.report}")
+            if self._options.on_error != "skip" or self._spare(planner) is None:
+                raise DataError(f"the last {self._dropped:,} samples were all dropped: {self._share.report}")
+            self._dropped = 0
         return samples
+
+    def _spare(self, planner: Planner) -> Any:
+        """A loaded sample from anywhere in the data, which shows that not all of it is ruined, or None."""
+        if self._found_spare is None:
+            with self._options.in_force():
+                self._found_spare = load_spare(planner.probes())
+        return self._found_spare
 
     def _fills(self, part: Part) -> bool:
         """Whether an empty batch becomes a filler. One that a `Filter` has emptied is left out where no rank waits."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import sys
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from asrdata.engine.chain import Links, Part, first
@@ -25,6 +26,8 @@ from asrdata.model.report import Report
 
 _BARREN_ROUNDS = 20
 """How many epochs in a row, or windows of a mix, may leave a lane empty before that is an error."""
+_PROBES = 16
+"""In how many places to look for a sample that loads."""
 
 _Read = Iterator[tuple[Cursor, list[Any], Context]]
 
@@ -103,8 +106,24 @@ class Planner:
                 return
             barren += number == bookmark.first
             if barren > (_BARREN_ROUNDS + self._start.lanes if self._start.lanes > 1 else 0):
-                raise DataError(f"there is nothing to repeat: {dropped}")
+                if not self._others_have_batches(bookmark.epoch):
+                    raise DataError(f"there is nothing to repeat: {dropped}")
+                barren = 0
             bookmark = Bookmark(number, bookmark.epoch + 1, 0)
+
+    def _others_have_batches(self, epoch: int) -> bool:
+        """Whether an empty lane has only been unlucky. The shards change lanes with each epoch, which a mix lacks."""
+        if self._start.lanes == 1 or any(part.mixture for part in self._definition.parts):
+            return False
+        lanes = (self.epoch(lane, Bookmark(0, epoch, 0)) for lane in range(self._start.lanes))
+        return any(window.batches for windows in lanes for window in windows)
+
+    def probes(self) -> Iterator[Window]:
+        """Windows that each begin at another shard, in which to look for a sample that loads."""
+        spread = copy.copy(self)
+        spread._start = replace(self._start, lanes=_PROBES)
+        for lane in range(_PROBES):
+            yield from itertools.islice(spread.whole_epoch(lane), 1)
 
     def whole_epoch(self, lane: int = 0) -> Iterator[Window]:
         return self.epoch(lane, Bookmark(0, self._start.epoch, 0))
