@@ -7,13 +7,14 @@ however uneven the shards. A few counters say where the draw stands, and are its
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Iterator, Sequence
 
 from cytoolz import groupby
 from msgspec.structs import replace
 
 from asrdata.engine.chain import Mixture
-from asrdata.engine.plan.reading import Reader, ShardRef, shard_order
+from asrdata.engine.plan.reading import Reader, ShardRef, ShardsAhead, shard_order
 from asrdata.engine.resume.position import Cursor
 from asrdata.errors import DataError
 from asrdata.model.context import Context
@@ -27,18 +28,25 @@ _EMPTY_SHARDS = 20
 
 class Draw:
     def __init__(
-        self, mixture: Mixture, readers: Sequence[Reader], shuffle: bool, lane: range, cursor: Iterator[int]
+        self,
+        mixture: Mixture,
+        readers: Sequence[Reader],
+        shuffle: bool,
+        lane: range,
+        cursor: Iterator[int],
+        rows: float,
     ) -> None:
-        """`lane` holds the numbers of this lane's shards in each member's endless sequence."""
+        """`lane` holds the numbers of this lane's shards in each member's endless sequence. `rows` is a window's."""
         self._mixture = mixture
         self._amounts = [  # samples, or milliseconds
             next(cursor, 0) for _ in mixture.members
         ]
+        shares = (rows * weight / sum(mixture.weights) for weight in mixture.weights)
         self._members = [
-            _Passes(readers[member.start : member.stop], member.start, shuffle, lane, cursor)
+            _Passes(readers[member.start : member.stop], member.start, shuffle, lane, cursor, share)
             if isinstance(member, range)
-            else Draw(member, readers, shuffle, lane, cursor)
-            for member in mixture.members
+            else Draw(member, readers, shuffle, lane, cursor, share)
+            for member, share in zip(mixture.members, shares, strict=True)
         ]
         self._queue = sorted((self._due(number), number) for number in range(len(self._members)))
 
@@ -46,17 +54,24 @@ class Draw:
     def cursor(self) -> Cursor:
         return (*self._amounts, *(number for member in self._members for number in member.cursor))
 
+    def read_ahead(self, context: Context) -> None:
+        """Start reading the shards that the next window will open."""
+        for member in self._members:
+            member.read_ahead(context)
+
     def window(self, rows: int, context: Context) -> list[Sample]:
         """Each corpus's samples stay in order, but take their turns at random, a few hundred at a time.
 
         A strict rotation could fall in step with the dealing, and give a rank a single corpus.
         """
         samples: list[Sample] = []
+        self.read_ahead(context)
         while len(samples) < rows:
             drawn = [self.next(context) for _ in range(min(_TURNS, rows - len(samples)))]
             queues = {corpus: iter(own) for corpus, own in groupby(0, drawn).items()}
             turns = shuffled([corpus for corpus, _ in drawn], context.seed, context.epoch, context.window, len(samples))
             samples += [next(queues[corpus])[1] for corpus in turns]
+        self.read_ahead(context)
         return samples
 
     def next(self, context: Context) -> tuple[int, Sample]:
@@ -74,11 +89,14 @@ class Draw:
 class _Passes:
     """One member's samples, pass after pass. It holds what is left of one shard."""
 
-    def __init__(self, readers: Sequence[Reader], key: int, shuffle: bool, lane: range, cursor: Iterator[int]) -> None:
+    def __init__(
+        self, readers: Sequence[Reader], key: int, shuffle: bool, lane: range, cursor: Iterator[int], rows: float
+    ) -> None:
         self._readers, self._key, self._shuffle, self._lane = readers, key, shuffle, lane
         self._shards_done, self._samples_done = next(cursor, 0), next(cursor, 0)
         self._shards = sum(len(reader.numbers) for reader in readers)
-        self._order: tuple[int, list[ShardRef]] = -1, []
+        self._orders: dict[int, list[ShardRef]] = {}
+        self._ahead, self._window_rows = ShardsAhead(), rows
         self._left: list[Sample] = []
 
     @property
@@ -93,6 +111,11 @@ class _Passes:
         if not self._left:
             self._shards_done, self._samples_done = self._shards_done + 1, 0
         return self._key, sample
+
+    def read_ahead(self, context: Context) -> None:
+        if self._shards:
+            upcoming = itertools.count(self._shards_done + bool(self._left))
+            self._ahead.expect((self._shard(n, context)[1] for n in upcoming), self._window_rows - len(self._left))
 
     def _refill(self, context: Context) -> None:
         for tries_left in reversed(range(self._shards and 2 * self._shards + _EMPTY_SHARDS)):
@@ -113,18 +136,24 @@ class _Passes:
         offsets = shuffled(list(range(1, self._shards)), context.seed, self._key, self._lane[self._shards_done])
         return next(filter(None, (self._read(context, offset) for offset in offsets)), [])
 
-    def _read(self, context: Context, offset: int = 0) -> list[Sample]:
-        pass_number, place = divmod(self._lane[self._shards_done], self._shards)
-        if self._order[0] != pass_number:
+    def _shard(self, shards_done: int, context: Context, offset: int = 0) -> tuple[int, ShardRef]:
+        """The pass, and the shard, that come after so many."""
+        pass_number, place = divmod(self._lane[shards_done], self._shards)
+        if pass_number not in self._orders:
             key = context.seed, context.epoch, self._key, pass_number
-            self._order = pass_number, shard_order(self._readers, self._shuffle, *key)
+            self._orders = {n: order for n, order in self._orders.items() if n == pass_number - 1}
+            self._orders[pass_number] = shard_order(self._readers, self._shuffle, *key)
         # Each pass turns the order by one, so that a lane does not keep to the same shards.
-        reader, number = self._order[1][(place + offset + pass_number * (self._lane.step > 1)) % self._shards]
+        turn = pass_number if self._lane.step > 1 else 0
+        return pass_number, self._orders[pass_number][(place + offset + turn) % self._shards]
+
+    def _read(self, context: Context, offset: int = 0) -> list[Sample]:
+        pass_number, shard = self._shard(self._shards_done, context, offset)
         context.pass_number = pass_number
-        samples = reader.read(number, context)
+        samples = self._ahead.read(shard, context)
         context.pass_number = 0
         if self._shuffle:  # a window takes only part of a shard, which must not always be its start
-            samples = shuffled(samples, context.seed, context.epoch, self._key, pass_number, number)
+            samples = shuffled(samples, context.seed, context.epoch, self._key, pass_number, shard.number)
         for sample in samples if pass_number else ():
             sample.origin = replace(sample.origin or Origin(), pass_number=pass_number)
         return samples

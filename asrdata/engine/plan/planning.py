@@ -165,7 +165,9 @@ class Planner:
     def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor, ahead: ShardsAhead) -> _Read:
         mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
         assert mixture is not None
-        draw = Draw(mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor))
+        draw = Draw(
+            mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor), self._start.window_rows
+        )
         while True:
             context = self._context(epoch, (lane, cursor := draw.cursor))
             yield cursor, draw.window(self._start.window_rows, context), context
