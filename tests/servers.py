@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
 
 def free_ports(count):
@@ -37,7 +38,7 @@ class FileServer(http.server.ThreadingHTTPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        server, name = self.server, self.path.partition("?")[0][1:]
+        server, name = self.server, unquote(self.path.partition("?")[0][1:])
         fault = next(server.faults, None) if self.command == "GET" and ".tar" in name else None
         server.requests.append((self.command, name, self.headers["Range"]))
         if self.headers["Authorization"] != server.token:

@@ -134,12 +134,16 @@ class BlobReader(io.RawIOBase):
         self._position = max((0, self._position, self._size)[whence] + offset, 0)
         return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        data = self._blob.read(self._position, len(buffer))
-        buffer[: len(data)] = data
+    def read(self, size: int | None = -1) -> bytes:
+        """Without the two copies that the inherited method makes."""
+        left = max(self._size - self._position, 0)
+        data = self._blob.read(self._position, left if size is None or size < 0 else min(size, left)) if left else b""
         self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
         return len(data)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,24 +22,28 @@ from asrdata.storage.ranges import Ranges
 from asrdata.storage.replies import Replies, forgetting
 from asrdata.storage.settings import settings
 from asrdata.storage.sources import as_blob
+from asrdata.storage.tasks import stop_if_cancelled
 from asrdata.storage.watched import local_file
 
-_BUFFER_BYTES = 8 << 20
+_BUFFER_BYTES, _ONE_PIECE_BYTES = 8 << 20, 32 << 20
+_GROUPS_AT_ONCE = 4
+"""Unpacking a row group takes several times its size, and a few of them keep a connection busy."""
 _BATCH_ROWS = 16
 _PAGE_HEADER_BYTES = 1 << 16
 """How far a value is looked for after the one before it."""
 
 
 @contextmanager
-def open_parquet(location: str) -> Iterator[Any]:
+def open_parquet(location: str, group: int | None = None) -> Iterator[Any]:
+    """`group` is the row group that will be read. A small one is then read in one piece."""
     parquet = require("pyarrow.parquet", "parquet", "reading Parquet")
     arrow = require("pyarrow", "parquet", "reading Parquet")
     try:
         blob = _file(location)
         footer = _footer(parquet, location, blob.status if isinstance(blob, Ranges) else version_of(location))
-        with parquet.ParquetFile(
-            BlobReader(blob), metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES
-        ) as file:
+        is_small = group is not None and footer.row_group(group).total_byte_size <= _ONE_PIECE_BYTES
+        buffer_size = 0 if is_small else _BUFFER_BYTES
+        with parquet.ParquetFile(BlobReader(blob), metadata=footer, pre_buffer=False, buffer_size=buffer_size) as file:
             yield file
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"{location} is not Parquet, or is damaged: {error}", reason="damaged Parquet") from None
@@ -86,6 +92,11 @@ def find_value(file: Blob, value: bytes, after: int) -> int | None:
     return after + at + 4 if at >= 0 and near.startswith(value, at + 4) else None
 
 
+@functools.cache
+def _turns(pid: int) -> threading.Semaphore:
+    return threading.Semaphore(_GROUPS_AT_ONCE)
+
+
 class GroupAudio:
     """The audio of a row group. It is read once, when first wanted, and held as a stream's is."""
 
@@ -94,7 +105,8 @@ class GroupAudio:
         self.is_remote, self._replies = not is_local(location), Replies()
 
     def values(self) -> Iterator[bytes | None]:
-        with open_parquet(self._location) as file:
+        with _turns(os.getpid()), open_parquet(self._location, self._group) as file:
+            stop_if_cancelled()
             for batch in file.iter_batches(_BATCH_ROWS, [self._group], [f"{self._column}.bytes"], use_threads=False):
                 yield from (cell and cell["bytes"] for cell in batch.column(0).to_pylist())
 

@@ -12,7 +12,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -39,10 +39,12 @@ class Replies:
             try:
                 own.set_result(ask())
             except BaseException as error:
-                own.set_exception(error)
                 if not isinstance(error, DataError | ConfigError):  # it was cancelled or interrupted, and may work yet
                     del self._replies[key]
-        if (failure := reply.exception()) is not None:
+                own.set_exception(error)
+        if isinstance(failure := reply.exception(), CancelledError) and reply is not own:
+            return self.once(key, ask)
+        if failure is not None:
             raise copy.copy(failure) from failure.__cause__  # whoever gets it adds a place to its message
         result: _T = reply.result()
         return result

@@ -39,6 +39,9 @@ class Task(Generic[_T]):
         result: _T = self._job.future.result()
         return result
 
+    def is_done(self) -> bool:
+        return self._job.future.done()
+
     def __del__(self) -> None:
         self._job.is_wanted = False
 

@@ -15,6 +15,7 @@ from asrdata.engine.load.loading import load, load_filler, load_spare
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
 from asrdata.engine.plan.lanes import planners
 from asrdata.engine.plan.planning import Peekable, Planner, Window
+from asrdata.engine.plan.reading import ShardsAhead
 from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
@@ -96,10 +97,10 @@ class Run:
 
     def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
         saved, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
-        windows = planner.lane(lane, saved)
+        windows = planner.lane(lane, saved, ahead := ShardsAhead())
         if self._topology.consumers > 1:
             windows = repeatable(planner, windows)
-        windows = Peekable(windows)
+        windows = Peekable(windows, ahead)
         self._fetchers[lane] = self._new_fetcher(windows.peek)
         for window in windows:
             if saved and window.bookmark != saved:

@@ -35,6 +35,7 @@ class Draw:
         lane: range,
         cursor: Iterator[int],
         rows: float,
+        ahead: ShardsAhead,
     ) -> None:
         """`lane` holds the numbers of this lane's shards in each member's endless sequence. `rows` is a window's."""
         self._mixture = mixture
@@ -43,9 +44,9 @@ class Draw:
         ]
         shares = (rows * weight / sum(mixture.weights) for weight in mixture.weights)
         self._members = [
-            _Passes(readers[member.start : member.stop], member.start, shuffle, lane, cursor, share)
+            _Passes(readers[member.start : member.stop], member.start, shuffle, lane, cursor, share, ahead.for_member())
             if isinstance(member, range)
-            else Draw(member, readers, shuffle, lane, cursor, share)
+            else Draw(member, readers, shuffle, lane, cursor, share, ahead)
             for member, share in zip(mixture.members, shares, strict=True)
         ]
         self._queue = sorted((self._due(number), number) for number in range(len(self._members)))
@@ -90,13 +91,20 @@ class _Passes:
     """One member's samples, pass after pass. It holds what is left of one shard."""
 
     def __init__(
-        self, readers: Sequence[Reader], key: int, shuffle: bool, lane: range, cursor: Iterator[int], rows: float
+        self,
+        readers: Sequence[Reader],
+        key: int,
+        shuffle: bool,
+        lane: range,
+        cursor: Iterator[int],
+        rows: float,
+        ahead: ShardsAhead,
     ) -> None:
         self._readers, self._key, self._shuffle, self._lane = readers, key, shuffle, lane
         self._shards_done, self._samples_done = next(cursor, 0), next(cursor, 0)
         self._shards = sum(len(reader.numbers) for reader in readers)
         self._orders: dict[int, list[ShardRef]] = {}
-        self._ahead, self._window_rows = ShardsAhead(), rows
+        self._ahead, self._window_rows = ahead, rows
         self._left: list[Sample] = []
 
     @property

@@ -62,12 +62,13 @@ class Window:
 class Peekable(Iterator[Window]):
     """A lane's windows, of which the next can be planned early. An error in it waits for its turn."""
 
-    def __init__(self, windows: Iterator[Window]) -> None:
-        self._windows = windows
+    def __init__(self, windows: Iterator[Window], ahead: ShardsAhead) -> None:
+        self._windows, self._ahead = windows, ahead
         self._next: Window | Exception | None = None
 
     def peek(self) -> Window | None:
-        if self._next is None:
+        """The next window, if there is one and planning it takes no waiting."""
+        if self._next is None and self._ahead.is_ready():
             try:
                 self._next = next(self._windows)
             except Exception as error:
@@ -88,10 +89,10 @@ class Planner:
         with self._options.in_force():
             self.readers = [[open_reader(each, part.links) for each in part.corpora] for part in definition.parts]
 
-    def lane(self, lane: int, bookmark: Bookmark | None = None) -> Iterator[Window]:
+    def lane(self, lane: int, bookmark: Bookmark | None, ahead: ShardsAhead) -> Iterator[Window]:
         """A lane's windows from `bookmark` on, to the end of the epoch or for ever."""
         bookmark = bookmark or Bookmark(0, self._start.epoch, 0)
-        barren, dropped, ahead = 0, Report(), ShardsAhead()
+        barren, dropped = 0, Report()
         while True:
             number = bookmark.first
             for window in self.epoch(lane, bookmark, ahead):
@@ -166,7 +167,7 @@ class Planner:
         mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
         assert mixture is not None
         draw = Draw(
-            mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor), self._start.window_rows
+            mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor), self._start.window_rows, ahead
         )
         while True:
             context = self._context(epoch, (lane, cursor := draw.cursor))

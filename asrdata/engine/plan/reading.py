@@ -103,6 +103,16 @@ class ShardsAhead:
     def __init__(self) -> None:
         self._tasks: dict[ShardRef, Task[Iterator[Row]]] = {}
         self._samples = self._shards = 0
+        self._members: list[ShardsAhead] = []
+
+    def for_member(self) -> ShardsAhead:
+        """One for a member of a mix, whose shards have an order and a size of their own."""
+        self._members.append(member := ShardsAhead())
+        return member
+
+    def is_ready(self) -> bool:
+        """Whether all that is expected has been read."""
+        return all(task.is_done() for task in self._tasks.values()) and all(each.is_ready() for each in self._members)
 
     def expect(self, upcoming: Iterable[ShardRef], rows: float) -> None:
         """Start on as many of these shards as will give about that many rows."""
