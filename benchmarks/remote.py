@@ -1,11 +1,13 @@
 """How long a trainer waits for remote data, beside WebDataset: python -m benchmarks.remote [CASE ...]
 
 The server takes 50 ms a request and sends 100 MB/s in all. Two workers load one epoch of WAV clips of 1 to 5 s, 32 a
-batch, for a trainer whose step takes 100 ms.
+batch, for a trainer whose step takes 100 ms. With --s3, under .ci/with-s3, the corpus is on the tests' S3 server
+instead, which adds no delay.
 """
 
 import argparse
 import io
+import itertools
 import json
 import os
 import tarfile
@@ -28,6 +30,12 @@ from benchmarks.corpus import RATE, TEXT
 from benchmarks.slow_server import SlowServer
 
 SHARDS, PER_SHARD, BATCH, WORKERS, STEP_SECONDS = 16, 400, 32, 2, 0.1
+S3 = {
+    "key": "dummy",
+    "secret": "dummy-secret",
+    "endpoint_url": os.environ.get("ASRDATA_TEST_S3"),
+    "client_kwargs": {"region_name": "us-east-1"},
+}
 
 
 def write_corpus(folder):
@@ -60,6 +68,7 @@ def with_webdataset(url):
 
 
 def loader(corpus, reach="window", *, indexed=False, **options):
+    corpus = corpus.options(storage_options={"s3": S3})
     pipeline = corpus.then(ad.Shuffle(reach=reach), ad.BatchBySize(BATCH), ad.Decode()).options(**options)
     if indexed:
         build_indexes(pipeline, Workers(0))
@@ -92,15 +101,9 @@ def train(batches):
     return waits[0], sum(waits[1:]) / (sum(waits[1:]) + STEP_SECONDS * len(waits)), used
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
-    cases = parser.parse_args().cases or CASES
-    os.environ["no_proxy"] = "127.0.0.1"
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder, SlowServer(folder).running() as server:
-        write_corpus(Path(folder))
-        print("| Data | Waiting | First batch | Bytes fetched / used | Requests |\n|---|--:|--:|--:|--:|")
+def on_slow_server(folder, cases):
+    print("| Data | Waiting | First batch | Bytes fetched / used | Requests |\n|---|--:|--:|--:|--:|")
+    with SlowServer(folder).running() as server:
         for name in cases:
             os.environ["ASRDATA_CACHE_DIR"], server.is_slow.value = f"{folder}/indexes/{name}", False
             batches = CASES[name](server.url)
@@ -108,6 +111,37 @@ def main():
             first, share, used = train(batches)
             sent, requests = server.sent.value, server.requests.value
             print(f"| {name} | {share:.1%} | {first:.2f} s | {sent / used:.2f} | {requests:,} |", flush=True)
+
+
+def on_s3(folder, cases):
+    import s3fs
+
+    if not S3["endpoint_url"]:
+        raise SystemExit("--s3 needs the server of .ci/with-s3")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    (files := s3fs.S3FileSystem(**S3)).mkdir("corpus")
+    paths = list(folder.iterdir())
+    files.put(list(map(str, paths)), [f"corpus/{path.name}" for path in paths], batch_size=8)
+    for copy, path in itertools.product(range(8), [*folder.glob("audio_*"), *folder.glob("manifest_*")]):
+        if "rank-of-8" in cases:
+            files.put(str(path), f"corpus/copy{copy}/{path.name}")
+    print("| Data | Waiting | First batch |\n|---|--:|--:|")
+    for name in (name for name in cases if name != "webdataset"):
+        os.environ["ASRDATA_CACHE_DIR"] = f"{folder}/indexes/{name}"
+        first, share, _ = train(CASES[name]("s3://corpus"))
+        print(f"| {name} | {share:.1%} | {first:.2f} s |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
+    parser.add_argument("--s3", action="store_true", help="needs 8 GB in TMPDIR")
+    arguments = parser.parse_args()
+    os.environ["no_proxy"] = "127.0.0.1"
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        write_corpus(Path(folder))
+        (on_s3 if arguments.s3 else on_slow_server)(Path(folder), arguments.cases or CASES)
 
 
 if __name__ == "__main__":
