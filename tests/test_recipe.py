@@ -103,6 +103,27 @@ def test_mistakes_fail_at_once(tmp_path, text, message):
         recipe(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("first", "step", "count", "limit"),
+    [
+        ("x" * 10_000, "'@@@@'", 30, "50,000,000 characters"),
+        ("'${given}'", "['@', '@']", 12, "50,000,000 characters"),
+        ("x", "['a@']", 40, "50,000,000 characters"),  # each level doubles the backslashes
+        ("''", "'@@'", 40, "100,000 values"),
+        ("1", "['@', '@']", 40, "100,000 values"),
+        ("1", "{a: '@', b: '@'}", 40, "100,000 values"),
+        ("x", "'@'", 2000, "100 levels"),
+        ("x", "[[[[['@']]]]]", 30, "100 levels"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_variables_that_multiply_meet_a_limit(tmp_path, first, step, count, limit):
+    chain = "".join(f"  v{n + 1}: {step.replace('@', f'${{v{n}}}')}\n" for n in range(count))
+    text = f"variables:\n  given:\n  v0: {first}\n{chain}source: {{nemo: '${{v{count}}}'}}"
+    with pytest.raises(ad.ConfigError, match=f"the variable 'v{count}' expands beyond the limit of {limit}"):
+        recipe(tmp_path, text, given="y" * 100_000)
+
+
 def test_a_misspelt_override(tmp_path):
     with pytest.raises(ad.ConfigError, match="did you mean 'root'"):
         recipe(tmp_path, "variables: {root: a}\nsource: {nemo: m}", rooot="b")
