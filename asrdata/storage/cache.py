@@ -12,7 +12,7 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from asrdata.storage.drivers.signatures import unsigned
 from asrdata.storage.locations import is_local, is_pipe, nominal_path
 from asrdata.storage.remote import status
 from asrdata.storage.settings import StorageSettings, settings
-from asrdata.storage.stream import content_chunks
+from asrdata.storage.stream import Chunks, content_chunks
 
 _FOLDER = "asrdata-shards-v1"
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.part)?")
@@ -32,11 +32,15 @@ _MAX_OPEN = 200
 _kept_open: weakref.WeakSet[CachedFile] = weakref.WeakSet()
 
 
+Check = Callable[[str, Chunks], Chunks]
+"""Passes on the chunks of a location before they are stored. If it raises an error, nothing is kept."""
+
+
 class CachedFile(Blob):
     """It keeps its entry open, so that eviction cannot take a shard from a window that is using it."""
 
-    def __init__(self, location: str, in_force: StorageSettings | None = None) -> None:
-        self._location, self._settings = location, in_force or settings()
+    def __init__(self, location: str, in_force: StorageSettings | None = None, check: Check | None = None) -> None:
+        self._location, self._settings, self._check = location, in_force or settings(), check
         self.name: str | None = None
         self._descriptor: int | None = None
 
@@ -56,7 +60,7 @@ class CachedFile(Blob):
                 (_folder() / self.name).unlink(missing_ok=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CachedFile, (self._location, self._settings), {"name": self.name}
+        return CachedFile, (self._location, self._settings, self._check), {"name": self.name}
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
@@ -66,7 +70,7 @@ class CachedFile(Blob):
         with self._settings.in_force():
             self.name = self.name or _entry_name(self._location)
             try:
-                descriptor = _open_entry(self._location, self.name)
+                descriptor = _open_entry(self._location, self.name, self._check)
             except OSError as error:
                 raise StorageError(f"cannot cache {self._location} in {self._settings.cache_dir}: {error}") from error
         if keep := len(_kept_open) < _MAX_OPEN:
@@ -104,11 +108,12 @@ def _names(location: str) -> list[str]:
     return [hashlib.blake2b(ascii(key).encode(), digest_size=16).hexdigest() for key in keys]
 
 
-def _current_chunks(location: str, name: str) -> Generator[bytes, None, None]:
+def _current_chunks(location: str, name: str, check: Check | None) -> Chunks:
     """The content for an entry. It must be the version in the entry's name, into which readers may hold offsets."""
     changed = StorageError(f"{nominal_path(location)} changed or was deleted while it was being read")
     try:
-        yield from content_chunks(location)
+        chunks = content_chunks(location)
+        yield from check(location, chunks) if check else chunks
         if name not in _names(location):
             raise changed
     except DataError as error:
@@ -117,7 +122,7 @@ def _current_chunks(location: str, name: str) -> Generator[bytes, None, None]:
         raise
 
 
-def _open_entry(location: str, name: str) -> int:
+def _open_entry(location: str, name: str, check: Check | None) -> int:
     folder = _folder()
     entry, part = folder / name, folder / f"{name}.part"
     while (whole := _open_whole(entry)) is None:
@@ -127,7 +132,7 @@ def _open_entry(location: str, name: str) -> int:
                 continue
             try:
                 if not entry.exists():
-                    _fill(descriptor, location, part, entry)
+                    _fill(descriptor, _current_chunks(location, name, check), part, entry)
                     return os.dup(descriptor)
             finally:
                 _unlink_own(descriptor, part)
@@ -144,11 +149,11 @@ def _open_whole(entry: Path) -> int | None:
     return descriptor
 
 
-def _fill(descriptor: int, location: str, part: Path, entry: Path) -> None:
+def _fill(descriptor: int, chunks: Chunks, part: Path, entry: Path) -> None:
     """A file that does not fit loses its name: it serves this process, and is not kept."""
     os.ftruncate(descriptor, 0)
     written, reserved, kept = 0, 0, True
-    with closing(_current_chunks(location, entry.name)) as chunks, open(descriptor, "wb", closefd=False) as file:
+    with closing(chunks), open(descriptor, "wb", closefd=False) as file:
         for chunk in chunks:
             written += len(chunk)
             if kept and written > reserved:

@@ -27,6 +27,10 @@ MAX_LINE_BYTES = 16 << 20
 _PAGE_BYTES = 128 << 10
 
 
+class LineTooLong(DataError):
+    """A line is longer than `MAX_LINE_BYTES`."""
+
+
 class Block(NamedTuple):
     """Consecutive lines of a file. A row is a line that is not blank."""
 
@@ -65,15 +69,27 @@ def row_runs(path: str, block: Block | None = None) -> Iterator[tuple[int, list[
 
 
 def text_chunks(location: str) -> Chunks:
-    cached = settings().cache_dir and not is_local(location)
-    return blob_chunks(CachedFile(location)) if cached else content_chunks(location)
+    """A file's unpacked content, through the shard cache if it is remote and there is one.
+
+    A file with an over-long line is streamed, not cached. Its reader then refuses it or, as for a JSON array, does not.
+    """
+    if settings().cache_dir and not is_local(location):
+        return _cached_chunks(CachedFile(location, check=with_line_limit), location)
+    return content_chunks(location)
+
+
+def _cached_chunks(file: CachedFile, location: str) -> Chunks:
+    try:
+        yield from blob_chunks(file)
+    except LineTooLong:  # before the first chunk, since the file is stored first
+        yield from content_chunks(location)
 
 
 def line_too_long(location: str, number: int) -> DataError:
-    return DataError(f"{location} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    return LineTooLong(f"{location} line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
 
 
-def _limited(location: str, chunks: Chunks) -> Chunks:
+def with_line_limit(location: str, chunks: Chunks) -> Chunks:
     """The same chunks, up to a line that is too long. They are checked before they take up room on a disk."""
     number, length = 1, 0
     with closing(chunks):
@@ -115,7 +131,7 @@ def _seekable(location: str) -> Blob:
 
     def build(store: Store, work: Path) -> dict[str, Any]:
         size = 0
-        with closing(_limited(location, text_chunks(location))) as chunks, as_file(chunks) as file:
+        with closing(with_line_limit(location, text_chunks(location))) as chunks, as_file(chunks) as file:
             while page := file.read(_PAGE_BYTES):
                 store(page)
                 size += len(page)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import asrdata as ad
 from asrdata.storage import lines
 from asrdata.storage.line_index import count_rows
+from asrdata.storage.settings import StorageSettings
 
 
 @given(st.text("ab é\u2028\n", max_size=40), st.integers(4, 9), st.booleans(), st.booleans())
@@ -25,6 +26,30 @@ def test_a_line_beyond_the_limit_is_refused(tmp_path):
     (tmp_path / "f").write_bytes(gzip.compress(b"ok\n" + b"x" * (20 << 20), 1))
     with pytest.raises(ad.DataError, match="f line 2: longer than the limit of 16 MiB"):
         count_rows([str(tmp_path / "f")])
+
+
+@pytest.mark.parametrize("name", ["m.json.gz", "t.csv.gz"])
+@pytest.mark.parametrize("place", ["local", "remote", "cached"])
+def test_a_long_line_is_refused_before_it_is_unpacked_in_full(tmp_path, server, monkeypatch, name, place):
+    def counted(file, size, original=gzip.GzipFile.read1):
+        unpacked.append(len(chunk := original(file, size)))
+        return chunk
+
+    first = b'{"audio_filepath": "a.wav"}\n' if "json" in name else b"wav_filename,wav_filesize,transcript\n"
+    (tmp_path / name).write_bytes(gzip.compress(first) + gzip.compress(b"x" * (1 << 20)) * 300)
+    unpacked, location = [], tmp_path / name if place == "local" else f"{server.url}/{name}"
+    monkeypatch.setattr(gzip.GzipFile, "read1", counted)
+    options = {"cache_dir": tmp_path / "cache"} if place == "cached" else {}
+    with pytest.raises(ad.DataError, match="line 2: longer than the limit of 16 MiB"):
+        list((ad.nemo if "json" in name else ad.deepspeech_csv)(location).options(**options))
+    assert 16 << 20 < sum(unpacked) < 80 << 20
+    assert not any(path.stat().st_size for path in tmp_path.glob("cache/*/*"))
+
+
+def test_a_file_that_may_be_one_long_line_is_read_whole_past_the_cache(tmp_path, server):
+    (tmp_path / "array.json").write_bytes(content := b"[" + b" " * (17 << 20) + b"]")
+    with StorageSettings(cache_dir=str(tmp_path / "cache")).in_force():
+        assert b"".join(lines.text_chunks(f"{server.url}/array.json")) == content
 
 
 def test_cut_gzip(tmp_path):

@@ -22,7 +22,7 @@ from asrdata.formats.shared.join import TarJoin
 from asrdata.formats.shared.rows import parse_row
 from asrdata.jobs.check import Check
 from asrdata.jobs.check.outputs import writing
-from asrdata.storage.lines import read_rows, text_chunks
+from asrdata.storage.lines import read_rows, text_chunks, with_line_limit
 from asrdata.storage.locations import folder_of, is_local, nominal_path, relative_folders
 from asrdata.storage.stream import as_file
 
@@ -80,7 +80,7 @@ def write_copy(check: Check, copy: Copy) -> None:
 def _marked_lines(manifest: str, faults: Iterable[tuple[int, str]]) -> Iterator[bytes]:
     reasons = ((line, ", ".join(kind for _, kind in own)) for line, own in itertools.groupby(faults, itemgetter(0)))
     due, reason = next(reasons, (0, ""))
-    with closing(text_chunks(manifest)) as chunks:
+    with closing(with_line_limit(manifest, text_chunks(manifest))) as chunks:
         for number, line in enumerate(as_file(chunks), 1):
             if number == due:
                 line = _marked(line, reason)
