@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from asrdata.errors import ConfigError, StorageError
+from asrdata.errors import ConfigError
 from asrdata.features.spectrum import Doubles
-from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.atomic import replacing
 
 FORMAT, VERSION = "asrdata statistics", 1
 MAX_BYTES = 64 << 20
@@ -100,9 +100,5 @@ def check_replaceable(path: Path) -> None:
 def write_statistics(path: Path, statistics: Statistics) -> None:
     values = _Ours(statistics.frames, statistics.mean.tolist(), statistics.variance.tolist())
     document = {"format": FORMAT, "version": VERSION} | msgspec.structs.asdict(values)
-    try:
-        with sole_writer(path) as part:
-            part.write_text(json.dumps(document, indent=2) + "\n")
-            publish(part, path)
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error}") from error
+    with replacing(path) as part:
+        part.write_text(json.dumps(document, indent=2) + "\n")

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from asrdata.engine import Pass, Pipeline, outline
-from asrdata.errors import ConfigError, DataError, StorageError
+from asrdata.errors import ConfigError, DataError
 from asrdata.formats.deepspeech import deepspeech_cache
 from asrdata.jobs.outputs import check_writable, emptied
 from asrdata.jobs.parallel_load import parallel_load
@@ -20,7 +20,7 @@ from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, place
-from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.atomic import replacing
 from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
 
 _SAMPLES_AT_A_TIME = 16
@@ -53,15 +53,10 @@ def update_cache(pipeline: Pipeline, path: str | os.PathLike[str], workers: Work
         return None
     check_writable(target)
     _check_replaceable(target)
-    try:
-        with sole_writer(target) as part:
-            if _is_current(target, fingerprint):  # another rank built it meanwhile
-                return None
-            report = _build(source, part, context, fingerprint, workers)
-            publish(part, target)
-    except OSError as error:
-        raise StorageError(f"cannot write {target}: {error}") from error
-    return report
+    with replacing(target) as part:
+        if _is_current(target, fingerprint):  # another rank built it meanwhile
+            return None
+        return _build(source, part, context, fingerprint, workers)
 
 
 def _build(source: Pass, path: Path, context: int, fingerprint: str, workers: Workers) -> Report:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from asrdata.engine import Pass
-from asrdata.errors import ConfigError, StorageError
+from asrdata.errors import ConfigError
 from asrdata.model.report import Report
-from asrdata.storage.atomic import sole_writer
+from asrdata.storage.atomic import sole_writer, sync, write_errors
 from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.locations import protocol
 
+TMPDIR_ADVICE = "TMPDIR sets the temporary folder"
 _RECEIPT = "receipt.json"
 
 
@@ -31,6 +35,12 @@ class Piece:
     def files(self) -> Path:
         """The folder of the finished files. It exists only after `finish`."""
         return self.folder / "done"
+
+    @property
+    def key(self) -> str | None:
+        """The key with which it was finished."""
+        key: str | None = json.loads((self.files / _RECEIPT).read_text())["key"]
+        return key
 
     def kept(self, key: str) -> Report | None:
         """The account of the finished files, or None unless they were made with this key."""
@@ -55,6 +65,39 @@ class Piece:
         partial.rename(self.files)
 
 
+@dataclass(frozen=True)
+class Work:
+    """One run of a job, which has the sole right to write its targets."""
+
+    folder: Path
+    _targets: Sequence[Path]
+    _overwrite: bool
+    _note: BinaryIO
+    """The lock file. From the first rename to the end of the clean-up, it says from which pieces the targets come."""
+
+    def publish(self, results: Sequence[Path], pieces: Sequence[Piece]) -> None:
+        """Put a result in the place of each target. Without `overwrite`, it replaces only a killed run's equal."""
+        key = hashlib.sha256(ascii([piece.key for piece in pieces]).encode()).hexdigest().encode()
+        found = _existing(self._targets)
+        self._note.seek(0)
+        if not found or self._note.read() != key:
+            if found and not self._overwrite:
+                raise _exists(found[0])
+            self._note.truncate(0)
+            self._note.write(b"" if found else key)
+            self._note.flush()
+        for result in results:
+            for file in filter(Path.is_file, result.iterdir() if result.is_dir() else [result]):
+                sync(file)
+        if len(results) == 1 and results[0].is_file():
+            results[0].replace(self._targets[0])
+            return
+        earlier = emptied(self.folder / "earlier")
+        # The last target goes first and comes last, so that an index never lies beside other data than its own.
+        away = [(target, earlier / target.name) for target in reversed(self._targets) if target.exists()]
+        _rename_all([*away, *zip(results, self._targets, strict=True)])
+
+
 def check_writable(target: Path) -> None:
     """Refuse an output that cannot be written, before hours are spent on it. Its folder need not exist yet."""
     if any(protocol(f"{part}//") for part in target.parts):  # a Path has lost one of a URL's slashes
@@ -65,32 +108,35 @@ def check_writable(target: Path) -> None:
 
 
 @contextmanager
-def work_folder(kind: str, out: Path, targets: Sequence[Path], source: Pass, overwrite: bool) -> Iterator[Path]:
-    """A hidden folder beside `out`, for this run alone. It is removed when the block ends without an error."""
+def working(kind: str, out: Path, targets: Sequence[Path], source: Pass, overwrite: bool) -> Iterator[Work]:
+    """A run with a hidden folder beside `out`, which is removed when the block ends without an error."""
     if out in targets and (os.path.ismount(out) or out.resolve() == Path.cwd()):
         raise ConfigError(
             f"{out} is a mount point or the working directory, which cannot be replaced: name a path in it"
         )
     check_writable(out)
-    work = out.with_name(f".{out.name}.{kind}")
-    try:
-        with sole_writer(work):
-            _check_targets(kind, targets, source, overwrite, resuming=work.exists())
-            yield work
-            shutil.rmtree(work)
-    except OSError as error:
-        raise StorageError(f"cannot write {out}: {error}. Run it again to go on from what is finished") from error
+    folder = out.with_name(f".{out.name}.{kind}")
+    with write_errors(out, "Run it again to go on from what is finished"), sole_writer(folder) as note:
+        _check_targets(kind, targets, source, may_exist=overwrite or bool(note.read()))
+        yield Work(folder, targets, overwrite, note)
+        for receipt in list(folder.rglob(_RECEIPT)):  # first, or a kill could leave a receipt without its files
+            receipt.unlink()
+        shutil.rmtree(folder)
+
+
+def result_folder(kind: str, spare: Path) -> Path:
+    """A new folder in `spare`, marked as one that this kind of job may replace."""
+    (new := spare / "new").mkdir()
+    _marker(new, kind).touch()
+    return new
 
 
 @contextmanager
-def replacing_folder(kind: str, out: Path, spare: Path) -> Iterator[Path]:
-    """A new folder in `spare`, which takes the place of `out` when the block ends."""
-    (new := spare / "new").mkdir()
-    _marker(new, kind).touch()
-    yield new
-    if out.exists():
-        out.rename(spare / "old")
-    new.rename(out)
+def temporary_folder() -> Iterator[Path]:
+    with write_errors("a temporary folder", TMPDIR_ADVICE):
+        folder = tempfile.TemporaryDirectory(prefix="asrdata-", ignore_cleanup_errors=True)
+    with folder:
+        yield Path(folder.name)
 
 
 def link(file: Path, target: Path) -> None:
@@ -120,9 +166,29 @@ def _marker(folder: Path, kind: str) -> Path:
     return folder / f".asrdata-{kind}"
 
 
-def _check_targets(kind: str, targets: Sequence[Path], source: Pass, overwrite: bool, resuming: bool) -> None:
-    """Refuse to replace what this kind of job did not write, and its own output unless `overwrite` is set."""
-    found = [each for each in targets if (any(each.iterdir()) if each.is_dir() else each.exists())]
+def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Rename each path in turn. After a failure, those that were renamed get their names back."""
+    try:
+        for old, new in moves:
+            old.rename(new)
+    except BaseException:
+        for old, new in reversed(moves):
+            if new.exists() and not old.exists():
+                new.rename(old)
+        raise
+
+
+def _existing(targets: Sequence[Path]) -> list[Path]:
+    return [each for each in targets if (any(each.iterdir()) if each.is_dir() else each.exists())]
+
+
+def _exists(target: Path) -> ConfigError:
+    return ConfigError(f"{target} exists; to replace it, use --overwrite or overwrite=True")
+
+
+def _check_targets(kind: str, targets: Sequence[Path], source: Pass, may_exist: bool) -> None:
+    """Refuse to replace what this kind of job did not write, and its own output unless that `may_exist`."""
+    found = _existing(targets)
     for target in found:
         if target.is_dir() and not _marker(target, kind).exists():
             raise ConfigError(f"{target} is a folder that no {kind} made, so it is left alone")
@@ -130,6 +196,5 @@ def _check_targets(kind: str, targets: Sequence[Path], source: Pass, overwrite: 
             raise ConfigError(f"{target} holds audio that no {kind} wrote, such as {clip!r}, so it is left alone")
         if any(Path(path).resolve().is_relative_to(target.resolve()) for path in source.outline.files):
             raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
-    is_half_written = resuming and len(found) < len(targets)
-    if found and not overwrite and not is_half_written:
-        raise ConfigError(f"{found[0]} exists; to replace it, use --overwrite or overwrite=True")
+    if found and not may_exist:
+        raise _exists(found[0])

@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cytoolz import interleave, partition_all
+from cytoolz import partition_all
 
 from asrdata.engine import Pass, disagreement
 from asrdata.jobs.workers import Workers
@@ -65,7 +65,8 @@ def parallel_load(
             shard.check_errors(total := total + report, finished=shard is shards[-1])
             with ExitStack() as files:
                 steps = [files.enter_context(closing(_read_once(part.file))) for part in parts]
-                yield itertools.chain.from_iterable(interleave(steps)), report
+                turns = itertools.zip_longest(*steps, fillvalue=())  # cytoolz's interleave drops an error's message
+                yield (batch for turn in turns for step in turn for batch in step), report
 
 
 def _read_once(path: Path) -> Generator[Any, None, None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import numpy as np
 from asrdata.engine import Loader, Pass, Pipeline, outline
 from asrdata.errors import DataError
 from asrdata.features.statistics import Statistics
+from asrdata.jobs.outputs import TMPDIR_ADVICE, temporary_folder
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Scope
@@ -22,6 +22,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.progress import tracked
 from asrdata.stages.frames import own_frames
+from asrdata.storage.atomic import write_errors
 
 _SAMPLES_AT_A_TIME = 16
 
@@ -39,7 +40,7 @@ def measure_all(pipeline: Pipeline, workers: int) -> tuple[Statistics, int, Repo
                 reports.append(report)
                 yield from itertools.chain.from_iterable(batches)
 
-    with tempfile.TemporaryDirectory(prefix="asrdata-") as folder, closing(clips(Path(folder))) as measured:
+    with temporary_folder() as folder, write_errors(folder, TMPDIR_ADVICE), closing(clips(folder)) as measured:
         return _total(measured, lambda: sum(reports, Report()))
 
 

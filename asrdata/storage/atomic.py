@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import sqlite3
 import threading
 import time
 import weakref
@@ -12,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from asrdata.errors import StorageError
 
 _thread_locks: weakref.WeakValueDictionary[object, threading.RLock] = weakref.WeakValueDictionary()
 _finding_lock = threading.Lock()
@@ -30,28 +33,62 @@ def locked(path: Path, flags: int = 0) -> Iterator[int]:
 
 
 @contextmanager
-def sole_writer(target: Path) -> Iterator[Path]:
-    """Wait for any other writer of `target`, and get a free path beside it. `publish` puts that in its place.
+def write_errors(target: object, advice: str = "", kind: type[Exception] = StorageError) -> Iterator[None]:
+    """Turn a failed write in the block into an error that names `target` and the cause."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        cause = str(error)
+        if cause == "disk I/O error":  # all that SQLite says of most causes
+            cause += " (a full disk, a quota, a limit on file size, or a failing device)"
+        raise kind(f"cannot write {target}: {cause}. {advice}".removesuffix(". ")) from error
+
+
+@contextmanager
+def replacing(target: Path, advice: str = "", kind: type[Exception] = StorageError) -> Iterator[Path]:
+    """Wait for any other writer of `target`, and get a free path beside it. A file written there takes its place.
+
+    If the block fails or writes no file, `target` stays as it is. The other arguments are those of `write_errors`.
+    """
+    part = target.with_name(f".{target.name}.part")
+    with write_errors(target, advice, kind), sole_writer(target):
+        try:
+            part.unlink(missing_ok=True)
+            yield part
+            if part.exists():
+                sync(part)
+                part.replace(target)
+        finally:
+            part.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(target: Path) -> Iterator[BinaryIO]:
+    """Wait for any other writer of `target`, and get the lock file, which is removed when the block ends.
+
+    A note written in that file outlasts a kill or an error, so the next writer can read it.
 
     The lock is a POSIX one, which forked workers do not inherit, and which NFS passes between nodes.
     It does not keep out the other threads of its own process, so they have a second one.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
-    lock, part = (target.with_name(f".{target.name}.{suffix}") for suffix in ("lock", "part"))
+    lock = target.with_name(f".{target.name}.lock")
     with _finding_lock:
         among_threads = _thread_locks.setdefault((os.getpid(), lock.absolute()), threading.RLock())
     while True:
-        with among_threads, open(lock, "ab") as file:
+        with among_threads, open(lock, "a+b") as file:
             _wait_for_lock(file)
             if not is_at(file.fileno(), lock):  # removed by the writer before us
                 continue
+            file.seek(0)
             try:
-                part.unlink(missing_ok=True)
-                yield part
-                return
-            finally:
-                part.unlink(missing_ok=True)
-                lock.unlink()
+                yield file
+            except BaseException:
+                if not os.fstat(file.fileno()).st_size:
+                    lock.unlink()
+                raise
+            lock.unlink()
+            return
 
 
 def _wait_for_lock(file: BinaryIO) -> None:
@@ -66,10 +103,10 @@ def _wait_for_lock(file: BinaryIO) -> None:
             time.sleep(0.01)
 
 
-def publish(part: Path, target: Path) -> None:
-    with open(part, "rb") as file:
+def sync(path: Path) -> None:
+    """Wait until a file is on the disk. Some file systems report only now that they are full."""
+    with open(path, "rb") as file:
         os.fsync(file.fileno())
-    part.replace(target)
 
 
 def is_at(descriptor: int, path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -44,10 +45,56 @@ class Described(NamedTuple):
     labels: int
 
 
+class _UnfailingFile(io.FileIO):
+    """A file that keeps its first write error for later, and from then on keeps what is written in memory.
+
+    HDF5 cannot close a file after a failed write, and crashes the process when it tries again at exit.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self.error: OSError | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any) -> int:
+        start, left = self.tell(), memoryview(data)
+        try:
+            while left and not self.error:
+                left = left[os.write(self.fileno(), left) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)  # the traceback would hold a view of HDF5's memory
+        if self.error:
+            self._unwritten.append((start, bytes(data)))
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        start, size = self.tell(), len(buffer)
+        content = bytearray(self.read(size).ljust(size, b"\0"))
+        for at, data in self._unwritten:
+            first, end = max(start, at), min(start + size, at + len(data))
+            if first < end:
+                content[first - start : end - start] = data[first - at : end - at]
+        memoryview(buffer).cast("B")[:] = content
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
 class FeatureWriter:
+    """Writes a cache. A failed write is an `OSError` from `append` or `close`."""
+
     def __init__(self, path: Path, context: int) -> None:
-        h5py = _h5py()
-        self._file, self._context = h5py.File(path, "w", locking=False), context
+        h5py, self._disk = _h5py(), _UnfailingFile(path)
+        self._file, self._context = h5py.File(self._disk, "w"), context
         self._dim: int | None = None
         types = {
             "features": h5py.vlen_dtype(np.float32), "features_len": np.int64,
@@ -79,6 +126,7 @@ class FeatureWriter:
         }
         for name, values in columns.items():
             self._datasets[name][start:] = values
+        self._disk.check()
 
     def finish(self, fingerprint: str, settings: dict[str, Any]) -> None:
         texts = {"fingerprint": fingerprint, "settings": json.dumps(settings)}
@@ -86,7 +134,9 @@ class FeatureWriter:
         self._file.attrs.update(dim=self._dim or 0, context=self._context, asrdata_version=VERSION)
 
     def close(self) -> None:
-        self._file.close()
+        with self._disk:
+            self._file.close()
+        self._disk.check()
 
 
 class FeatureFile:

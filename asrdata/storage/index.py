@@ -23,7 +23,7 @@ import msgspec
 from cytoolz import partition_all
 
 from asrdata.errors import StorageError
-from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.atomic import replacing
 from asrdata.storage.files import version_of
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.remote import status
@@ -75,14 +75,9 @@ class Slot:
         wanted = usual + of_urls() if _thorough.get() else usual
         if index := self._current(wanted):
             return index
-        try:
-            with sole_writer(self._path) as part:
-                if not (index := self._current(wanted)):
-                    index = Index(self._path, signature := usual + of_urls(), _write(part, signature, build))
-                    publish(part, self._path)
-        except (OSError, sqlite3.Error) as error:
-            message = f"cannot write the index {self._path}: {error}. ASRDATA_CACHE_DIR sets the folder"
-            raise CannotStore(message) from error
+        with replacing(self._path, "ASRDATA_CACHE_DIR sets the folder of indexes", CannotStore) as part:
+            if not (index := self._current(wanted)):
+                index = Index(self._path, signature := usual + of_urls(), _write(part, signature, build))
         return index
 
     def _current(self, start: str) -> Index | None:

@@ -43,7 +43,7 @@ def test_tars_and_counts_need_no_place_to_store(tmp_path, monkeypatch):
     monkeypatch.setenv("ASRDATA_CACHE_DIR", str(corpus.whole_manifest))  # a file
     assert ids(corpus.pipeline()) == corpus.names
     assert corpus.pipeline(window_rows=1).num_samples() == 7
-    with pytest.raises(ad.DataError, match=r"cannot write the index.*ASRDATA_CACHE_DIR"):
+    with pytest.raises(ad.DataError, match=r"cannot write .*sqlite: .*ASRDATA_CACHE_DIR"):
         list(ad.nemo_tarred(corpus.whole_manifest, corpus.tars))
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import sqlite3
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
-from asrdata.errors import StorageError
 from asrdata.jobs.check.shards import GoodSample
+from asrdata.jobs.outputs import TMPDIR_ADVICE, temporary_folder
 from asrdata.model.account import Finding
 from asrdata.model.sample import Origin
+from asrdata.storage.atomic import write_errors
 from asrdata.storage.index import scratch_database
 
 _SIGNED = 1 << 63
@@ -81,11 +81,16 @@ class Ledger:
 
 @contextmanager
 def open_ledger() -> Iterator[Ledger]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="asrdata-") as folder, scratch_database(Path(folder, "ledger")) as db:
-            yield Ledger(db)
-    except sqlite3.OperationalError as error:
-        raise StorageError(f"cannot keep the list of rows: {error}. TMPDIR sets its folder") from error
+    with temporary_folder() as folder, ExitStack() as stack:
+        reworded = functools.partial(write_errors, f"the list of rows in {folder}", TMPDIR_ADVICE)
+        with reworded():
+            ledger = Ledger(stack.enter_context(scratch_database(folder / "ledger")))
+        try:
+            yield ledger
+            stack.close()
+        except sqlite3.Error:  # not an OSError, which here may come from printing the result
+            with reworded():
+                raise
 
 
 def _bytes(text: str) -> bytes:

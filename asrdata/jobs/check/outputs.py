@@ -12,7 +12,7 @@ from typing import BinaryIO
 from asrdata.engine import Pipeline, outline
 from asrdata.errors import ConfigError
 from asrdata.jobs.outputs import check_writable
-from asrdata.storage.atomic import publish, sole_writer
+from asrdata.storage.atomic import replacing
 from asrdata.storage.endings import AUDIO_NAME
 
 _OTHER_FILES = re.compile(rf"{AUDIO_NAME.pattern}|\.(tar|ya?ml)$", re.I)
@@ -36,13 +36,8 @@ def check_targets(targets: Iterable[Path], pipeline: Pipeline, source: Path) -> 
 
 @contextmanager
 def writing(target: Path) -> Iterator[BinaryIO]:
-    try:
-        with sole_writer(target) as part:
-            with open(part, "wb") as file:
-                yield file
-            publish(part, target)
-    except OSError as error:
-        raise ConfigError(f"cannot write {target}: {error.strerror or error}") from error
+    with replacing(target, kind=ConfigError) as part, open(part, "wb") as file:
+        yield file
 
 
 def _identity(path: str | Path) -> object:

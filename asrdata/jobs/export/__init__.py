@@ -13,7 +13,7 @@ from asrdata.codec.yue import STEM_KEYS
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
-from asrdata.jobs.outputs import Piece, emptied, work_folder
+from asrdata.jobs.outputs import Piece, emptied, working
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
@@ -51,12 +51,13 @@ def export(
         logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
     vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
     writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
-    with work_folder("export", out, writer.targets, source, overwrite) as work:
-        shards = {Piece(work / f"{number:05}"): shard for number, shard in enumerate(source.shards())}
-        report = _export_shards(shards, writer, workers, emptied(work / "spare"))
+    with working("export", out, writer.targets, source, overwrite) as work:
+        shards = {Piece(work.folder / f"{number:05}"): shard for number, shard in enumerate(source.shards())}
+        report = _export_shards(shards, writer, workers, emptied(work.folder / "spare"))
         if not report.delivered:
             raise DataError(f"there is nothing to export: {report}")
-        writer.join(list(shards), emptied(work / "spare"))
+        pieces = list(shards)
+        work.publish(writer.join(pieces, emptied(work.folder / "spare")), pieces)
     return report
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import struct
 from collections.abc import Iterable, Sequence
@@ -12,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.jobs.outputs import Piece, concatenate, link, replacing_folder
-from asrdata.storage.atomic import publish
+from asrdata.jobs.outputs import Piece, concatenate, link, result_folder
 
 MANIFEST = "manifest.jsonl"
 _UINT16_VOCAB = 65_500
@@ -39,8 +39,8 @@ class Format:
         """Write one shard's records into `folder`, which will be called `name` in the result."""
         raise NotImplementedError
 
-    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
-        """Replace the targets. `spare` is an empty folder on their file system."""
+    def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
+        """Return a new file or folder for each target. `spare` is an empty folder on their file system."""
         raise NotImplementedError
 
 
@@ -53,16 +53,17 @@ class Npy(Format):
                 if (codes := record.codes) is None:
                     raise ConfigError("there are no codes to export: add CodecEncode, or start from codec_files")
                 narrow = not codes.size or (codes.min() >= 0 and codes.max() < 2**15)
-                np.save(folder / f"{number:06}.npy", codes.astype(np.int16) if narrow else codes)
+                _save(folder / f"{number:06}.npy", codes.astype(np.int16) if narrow else codes)
                 print(_json({"codes_filepath": f"{name}/{number:06}.npy"} | record.row), file=manifest)
 
-    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
-        with replacing_folder("export", self.targets[0], spare) as new:
-            concatenate([piece.files / MANIFEST for piece in pieces], new / MANIFEST)
-            for piece in pieces:
-                (folder := new / piece.folder.name).mkdir()
-                for file in piece.files.glob("*.npy"):
-                    link(file, folder / file.name)
+    def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
+        new = result_folder("export", spare)
+        concatenate([piece.files / MANIFEST for piece in pieces], new / MANIFEST)
+        for piece in pieces:
+            (folder := new / piece.folder.name).mkdir()
+            for file in piece.files.glob("*.npy"):
+                link(file, folder / file.name)
+        return [new]
 
 
 class JsonLines(Format):
@@ -73,9 +74,9 @@ class JsonLines(Format):
             for record in records:
                 print(_json({"text": _tokens(record).tolist(), "src": record.source, "codec": self._codec}), file=file)
 
-    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+    def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
         concatenate([piece.files / "rows" for piece in pieces], spare / "new")
-        publish(spare / "new", self.targets[0])
+        return [spare / "new"]
 
 
 class Megatron(Format):
@@ -96,10 +97,10 @@ class Megatron(Format):
                 file.write(stored.tobytes())
                 own = record.sequence_lengths
                 documents.append(own if own and sum(own) == len(tokens) else [len(tokens)])
-        np.save(folder / "lengths.npy", np.array([n for lengths in documents for n in lengths], "<i4"))
-        np.save(folder / "counts.npy", np.array(list(map(len, documents)), "<i8"))
+        _save(folder / "lengths.npy", np.array([n for lengths in documents for n in lengths], "<i4"))
+        _save(folder / "counts.npy", np.array(list(map(len, documents)), "<i8"))
 
-    def join(self, pieces: Sequence[Piece], spare: Path) -> None:
+    def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
         lengths, counts = (
             np.concatenate([np.load(p.files / f"{name}.npy") for p in pieces]) for name in ("lengths", "counts")
         )
@@ -110,12 +111,16 @@ class Megatron(Format):
         boundaries = np.cumsum(np.append(0, counts), dtype="<i8")
         (spare / "idx").write_bytes(b"".join([header, lengths.tobytes(), offsets.tobytes(), boundaries.tobytes()]))
         concatenate([piece.files / "bin" for piece in pieces], spare / "bin")
-        self.targets[1].unlink(missing_ok=True)  # an old index must never describe new data
-        for target in self.targets:
-            publish(spare / target.suffix[1:], target)
+        return [spare / "bin", spare / "idx"]
 
 
 FORMATS: dict[str, type[Format]] = {"npy": Npy, "jsonl": JsonLines, "megatron": Megatron}
+
+
+def _save(path: Path, array: NDArray[Any]) -> None:
+    """Write a `.npy` file. Given a path, NumPy loses the cause of a failed write, and may not notice it at all."""
+    np.save(content := io.BytesIO(), array)
+    path.write_bytes(content.getbuffer())
 
 
 def _tokens(record: Record) -> NDArray[Any]:

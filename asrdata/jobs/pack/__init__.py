@@ -14,7 +14,7 @@ import yaml
 
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.jobs.outputs import Piece, concatenate, emptied, link, replacing_folder, work_folder
+from asrdata.jobs.outputs import Piece, concatenate, emptied, link, result_folder, working
 from asrdata.jobs.pack.dealing import deal
 from asrdata.jobs.pack.encoding import Encoding
 from asrdata.jobs.pack.listing import list_shard
@@ -52,8 +52,8 @@ def pack(
     options, report = source.outline.options, Report()
     if out.is_file():
         raise ConfigError(f"{out} is a file, so it is left alone; a tarred set is a folder")
-    with work_folder("pack", out, [out], source, overwrite) as work:
-        lists = {Piece(work / "lists" / str(number)): shard for number, shard in enumerate(source.shards())}
+    with working("pack", out, [out], source, overwrite) as work:
+        lists = {Piece(work.folder / "lists" / str(number)): shard for number, shard in enumerate(source.shards())}
         for listed in workers.map(lambda job: list_shard(*job, encoding), lists.items(), "listing rows"):
             source.check_errors(report := report + listed, finished=False)
         source.check_errors(report, finished=True)
@@ -61,8 +61,8 @@ def pack(
             raise DataError(f"there is nothing to pack: {report}")
 
         folders = [piece.files for piece in lists]
-        plans = deal(folders, shards, seed if shuffle else None, emptied(work / "plans"))
-        tars = [Piece(work / "tars" / str(number)) for number in range(shards)]
+        plans = deal(folders, shards, seed if shuffle else None, emptied(work.folder / "plans"))
+        tars = [Piece(work.folder / "tars" / str(number)) for number in range(shards)]
         stored, counts = Report(), []
         for written in workers.map(
             lambda n: write_shard(tars[n], n, plans[n], folders, encoding, options), range(shards), "writing shards"
@@ -74,9 +74,10 @@ def pack(
         if not report.delivered:
             raise DataError(f"there is nothing to pack: {report}")
 
-        with replacing_folder("pack", out, emptied(work / "spare")) as new:
-            _gather(tars, new)
-            (new / "metadata.yaml").write_text(_metadata(counts, seed if shuffle else None, codec))
+        new = result_folder("pack", emptied(work.folder / "spare"))
+        _gather(tars, new)
+        (new / "metadata.yaml").write_text(_metadata(counts, seed if shuffle else None, codec))
+        work.publish([new], tars)
     return report
 
 

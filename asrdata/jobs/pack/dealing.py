@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from asrdata.errors import ConfigError, StorageError
+from asrdata.errors import ConfigError
 from asrdata.jobs.pack.listing import KEY, KEYS
 from asrdata.progress import tracked
 from asrdata.randomness import keyed
+from asrdata.storage.atomic import write_errors
 from asrdata.storage.index import scratch_database
 
 _START_BITS = 40
@@ -33,22 +33,21 @@ class Dealt(NamedTuple):
 
 def deal(lists: Sequence[Path], shards: int, seed: int | None, folder: Path) -> list[Path]:
     """Write a plan for each shard. The recordings keep the order of their first rows, unless a seed shuffles them."""
-    try:
-        with scratch_database(path := folder / "sorting") as database:
-            database.execute("CREATE TABLE listed (recording, name, line)")
-            rows = database.executemany("INSERT INTO listed VALUES (?, ?, ?)", _keys(lists)).rowcount
-            database.execute(_GROUP)
-            (recordings,) = database.execute("SELECT count(*) FROM recordings").fetchone()
-            if recordings < shards:
-                raise ConfigError(f"{recordings:,} recording(s) cannot fill {shards:,} shards, as each is stored once")
-            database.create_function("drawn", 1, lambda first: keyed(seed, first) >> 1)
-            ordered = database.execute(_ORDER.format("first" if seed is None else "drawn(first), first"))
-            cut = _cut(tracked(ordered, "dealing recordings", recordings), rows, recordings, shards)
-            for number, lines in itertools.groupby(cut, lambda each: each[0]):
-                with open(folder / str(number), "w") as plan:
-                    plan.writelines(line for _, line in lines)
-    except sqlite3.Error as error:
-        raise StorageError(f"cannot sort the rows in {folder} and the temporary folder (TMPDIR): {error}") from error
+    path = folder / "sorting"
+    advice = "Sorting needs room there and in the temporary folder (TMPDIR)"
+    with write_errors(path, advice), scratch_database(path) as database:
+        database.execute("CREATE TABLE listed (recording, name, line)")
+        rows = database.executemany("INSERT INTO listed VALUES (?, ?, ?)", _keys(lists)).rowcount
+        database.execute(_GROUP)
+        (recordings,) = database.execute("SELECT count(*) FROM recordings").fetchone()
+        if recordings < shards:
+            raise ConfigError(f"{recordings:,} recording(s) cannot fill {shards:,} shards, as each is stored once")
+        database.create_function("drawn", 1, lambda first: keyed(seed, first) >> 1)
+        ordered = database.execute(_ORDER.format("first" if seed is None else "drawn(first), first"))
+        cut = _cut(tracked(ordered, "dealing recordings", recordings), rows, recordings, shards)
+        for number, lines in itertools.groupby(cut, lambda each: each[0]):
+            with open(folder / str(number), "w") as plan:
+                plan.writelines(line for _, line in lines)
     path.unlink()
     return [folder / str(number) for number in range(shards)]
 

@@ -80,7 +80,7 @@ def test_a_full_disk(source, tmp_path, limit, codec, kept):
     def run():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
         with open(os.devnull, "w") as null, mock.patch("sys.stderr", null):
-            with pytest.raises(ad.DataError, match=r"cannot (write|sort)"):
+            with pytest.raises(ad.DataError, match="cannot write"):
                 pack(source.options(on_error="skip"), tmp_path / "out", 4, codec=codec, num_workers=1)
             os._exit(0)
 
