@@ -129,6 +129,10 @@ class Sample:
             copy.__post_init__()
         return copy
 
+    def _own_fields(self) -> dict[str, Any]:
+        """A copy of `fields`. Packed ones stay packed in the sample itself."""
+        return dict(self.fields)
+
     def _tensors(self) -> dict[str, torch.Tensor]:
         """The tensors that are in memory, by name. No stored one is loaded."""
         return {name: value for name, value in _present(self, TENSORS).items() if isinstance(value, torch.Tensor)}
@@ -192,4 +196,4 @@ def place(sample: Sample) -> str:
 
 def detached(sample: Sample) -> Sample:
     """A copy that a stage may change, `fields` included, without touching the original."""
-    return sample.replace(fields=dict(sample.fields))
+    return sample.replace(fields=sample._own_fields())

@@ -10,6 +10,7 @@ from typing import Any
 from asrdata.errors import ConfigError
 from asrdata.model.component import Trait
 from asrdata.model.context import current
+from asrdata.model.packing import Packed, PackedSample, call_and_repack
 from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
@@ -45,7 +46,8 @@ class Filter(_CallsFunction, in_recipes=True):
         return self.reason or self._with_function_name("Filter")
 
     def apply(self, sample: Sample) -> Sample | None:
-        return sample if self.fn(sample) else None
+        keep = call_and_repack(self.fn, sample) if type(sample) is PackedSample else self.fn(sample)
+        return sample if keep else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Map(_CallsFunction, in_recipes=True):
         return super().traits | Trait.ONE_TO_ONE
 
     def apply(self, sample: Sample) -> Sample:
-        result = self.fn(sample)
+        result = call_and_repack(self.fn, sample) if type(sample) is PackedSample else self.fn(sample)
         if not isinstance(result, Sample):
             raise ConfigError(f"the function of {self.label} must return a Sample, not {type(result).__name__}")
         return result
@@ -121,7 +123,7 @@ class SkipMarked(Stage, in_recipes=True):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         skipped = current().report.skipped
         for sample in items:
-            if is_marked(sample.fields):
+            if is_marked(sample.held if type(sample) is PackedSample else sample.fields):
                 skipped["_skipme"] += 1
             else:
                 yield sample
@@ -131,5 +133,8 @@ def is_marked(fields: Mapping[str, Any]) -> bool:
     """Whether `_skipme` is set, by Python's truthiness, at the top or under `custom`."""
     if fields.get("_skipme"):
         return True
-    custom = fields.get("custom")
+    if (custom := fields.get("custom")) is None:
+        return False
+    if isinstance(custom, Packed):
+        custom = custom.value()
     return isinstance(custom, dict) and bool(custom.get("_skipme"))

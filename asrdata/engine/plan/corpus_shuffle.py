@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import msgspec
+from cytoolz import partition_all
 
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.identity.slots import rows_slot
@@ -23,6 +25,7 @@ from asrdata.errors import ConfigError, encodable
 from asrdata.model.account import Account
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
+from asrdata.model.packing import pack
 from asrdata.model.report import Report
 from asrdata.model.sample import LazySample, Origin, Sample, place
 from asrdata.model.source import Survey
@@ -38,6 +41,8 @@ from asrdata.storage.watched import check_unchanged
 _SHUFFLE = 'Shuffle(reach="corpus")'
 _MESSAGES = 5
 """How many of a shard's errors keep their message."""
+_DECODED_ROWS = 500
+"""How many rows are decoded before their large fields are packed."""
 
 
 class _Home(NamedTuple):
@@ -84,7 +89,8 @@ class CorpusShuffle(Reader):
         if losses := self.index.summary["losses"].get(str(number)):  # each piece accounts for one shard
             report = Report.from_dict(losses["report"]) + Report(_failures=losses["failures"])
             context.account.add(Account(report=report, errors=losses["errors"], warnings=losses["warnings"]))
-        return list(map(_sample, self.index.blocks(rows), homes))
+        records = itertools.chain.from_iterable(map(self.index.blocks, partition_all(_DECODED_ROWS, rows)))
+        return list(map(_sample, records, homes))
 
     def _build(self, store: Store, work: Path) -> dict[str, Any]:
         if not self.source.counts_by_reading:
@@ -134,7 +140,8 @@ def _record(sample: Sample, home: _Home) -> bytes:
             f"{_SHUFFLE} needs audio files or uncompressed tars that can be read in any order, and cannot return to "
             f"{place(sample)}. Raise the option window_rows instead"
         )
-    values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, sample.fields
+    fields = sample._own_fields()
+    values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, fields
     try:
         record = msgspec.msgpack.encode(
             (values, origin.member, origin.line, origin.row, part, address, None if own == home else own)
@@ -142,7 +149,7 @@ def _record(sample: Sample, home: _Home) -> bytes:
     except (UnicodeError, OverflowError, TypeError) as error:
         raise ConfigError(f"{_SHUFFLE} cannot store {place(sample)}: {error}") from None
     for name, stored in msgspec.msgpack.decode(record)[0][-1].items():
-        if stored != (value := sample.fields[name]) and repr(stored) != repr(value):
+        if stored != (value := fields[name]) and repr(stored) != repr(value):
             raise ConfigError(f"{_SHUFFLE} cannot store {place(sample)}: its field {name!r} is {value!r:.80}")
     return record
 
@@ -151,4 +158,5 @@ def _sample(record: list[Any], home: _Home) -> Sample:
     values, member, line, row, part, address, own = record
     shard, manifest, file = own or home
     source: Blob | None = Slice(blob_at(file), *part) if part else address and blob_at(address)
-    return Sample(*values, Origin(shard, member, manifest, line, row), source)  # type: ignore[call-arg]
+    sample = Sample(*values, Origin(shard, member, manifest, line, row), source)  # type: ignore[call-arg]
+    return pack(sample) if sample.fields else sample

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from asrdata.formats.nemo.rows import RowReader, read_manifest
 from asrdata.model.component import FILES
+from asrdata.model.packing import held_fields
 from asrdata.model.sample import RowBlock
 from asrdata.model.source import Layout, Row
 from asrdata.stages.select import is_marked
@@ -52,7 +53,7 @@ class PlainManifests(Layout):
         samples = yield from reader.read(read_manifest(shard.path, shard.rows.start - shard.block.row, shard.block))
         folder = beside(shard.path)
         for sample in samples:
-            if sample.origin and (name := sample.origin.member) and not is_marked(sample.fields):
+            if sample.origin and (name := sample.origin.member) and not is_marked(held_fields(sample)):
                 sample.source = _audio_file(locate(folder, name, sample.origin), name)
         yield from samples
 

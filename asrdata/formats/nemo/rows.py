@@ -13,6 +13,7 @@ import msgspec
 
 from asrdata.errors import DataError, listing
 from asrdata.formats.shared.rows import as_float, as_text, numbered, parse_row, prefixed, respelt_keys, utf8_text
+from asrdata.model.packing import LARGE_BYTES, pack
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Remark
 from asrdata.stages.select import is_marked
@@ -78,7 +79,7 @@ class RowReader:
                 continue
             for row in self._one_by_one(lines):
                 if isinstance(row, Sample):
-                    samples.append(row)
+                    samples.append(pack(row))
                 else:
                     yield row
         if len({sample.id for sample in samples}) < len(samples):
@@ -103,7 +104,9 @@ class RowReader:
         are_ids = not self.id_prefix and offsets.count(None) == len(offsets)
         ids = names if are_ids else map(self._id, names, offsets, durations)
         origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
-        return list(map(Sample, ids, texts, languages, offsets, durations, rates, rows, origins))
+        fields = map(dict.copy, rows)  # a dict does not shrink when its keys are taken out
+        samples = map(Sample, ids, texts, languages, offsets, durations, rates, fields, origins)
+        return list(map(pack, samples) if max(map(len, lines.contents), default=0) >= LARGE_BYTES else samples)
 
     def _one_by_one(self, lines: Lines) -> Iterator[Sample | Remark]:
         for row_number, line_number, line in zip(*lines, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,13 +17,14 @@ from asrdata.formats.shared.join import Matcher, NoMember, Rule
 from asrdata.formats.shared.rows import Described, numbered, parse_row
 from asrdata.formats.shared.tars import Group, Tar, at_last_dot
 from asrdata.model.component import StoredRepr
+from asrdata.model.packing import pack
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.duration import probe
 from asrdata.storage.blob import Blob, BytesBlob
 from asrdata.storage.endings import RARE_AUDIO_NAME, likely_audio
 from asrdata.storage.folders import short_names
-from asrdata.storage.index import Store, open_index
+from asrdata.storage.index import Slot, Store, cheap_versions, open_index
 from asrdata.storage.lines import MAX_LINE_BYTES
 from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.ranges import fetch, remote_range
@@ -31,6 +33,9 @@ from asrdata.storage.table import malformed
 from asrdata.storage.tar_format import TarError
 
 _FETCHED_GROUPS = 64
+_BLOCK_GROUPS = 500
+_INDEX_VERSION = 2
+"""Version 1 has all the groups in its summary, so they can only be decoded at once."""
 _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls|id|lang|language|speaker)$")
 
 
@@ -110,7 +115,7 @@ class _KeyedMatcher(Matcher):
                 yield Note("audio without text", origin)
             seen[key] += 1
             sample_id = numbered(self._rule.identify(self._names[tar.path], key, fields), seen[key])
-            yield Sample(sample_id, text, language, None, duration, rate, fields, origin, content)
+            yield pack(Sample(sample_id, text, language, None, duration, rate, fields, origin, content))
 
     def describe_loss(self, lost: list[Sample]) -> str:
         return f"The sample {lost[0].id!r} is lost, with any after it"
@@ -130,14 +135,17 @@ class _KeyedMatcher(Matcher):
             return map(self._parse_or_error, groups)
 
         def build(store: Store, work: Path) -> dict[str, Any]:
-            return {"readings": list(map(self._parse_or_error, _fetched(groups) if by_ranges else groups))}
+            readings = map(self._parse_or_error, _fetched(groups) if by_ranges else groups)
+            return {"blocks": list(map(store, partition_all(_BLOCK_GROUPS, readings)))}
 
         sizes = sum(member.content.size for group in groups for member in group.members)
         fields = {member.field for group in groups for member in group.members}
         rare = sorted(field for field in fields if RARE_AUDIO_NAME.search(f".{field}"))  # an older index ignored them
         key = StoredRepr(self._rule), len(groups), sizes, *rare
-        readings: list[Any] = open_index(key, (), [tar], build).summary["readings"]
-        return readings
+        if first_version := Slot(key, [tar], lambda: cheap_versions([tar])).find():
+            return list(first_version.summary["readings"])
+        index = open_index((key, _INDEX_VERSION), (), [tar], build)
+        return itertools.chain.from_iterable(map(index.block, index.summary["blocks"]))
 
     def _parse_or_error(self, group: Group) -> Any:
         """A `_Parsed`, or an error's message and reason."""

@@ -1,0 +1,152 @@
+"""Keeping large nested fields, such as word timings, encoded while their samples wait in a window.
+
+As lists and dicts they take some six times the memory of their text. It is the sample that is lazy, not its dict:
+whoever reads `fields` gets a plain dict of plain values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import operator
+import pickle
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from asrdata.model.sample import Sample
+
+LARGE_BYTES = 1024
+"""A value is packed if its encoding is at least this long."""
+
+_T = TypeVar("_T")
+_slot = vars(Sample)["fields"]
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """An encoded value. It is a pickle, which keeps every type as it is, and it never leaves its process."""
+
+    data: bytes
+
+    def value(self) -> Any:
+        return pickle.loads(self.data)
+
+
+_NESTED = frozenset((list, dict, Packed))
+
+
+class PackedSample(Sample):
+    """A sample that holds `Packed` values. It turns into a plain `Sample` when its `fields` are read or set."""
+
+    __slots__ = ()
+
+    held = _slot
+    """The fields as they are held."""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        held: dict[str, Any] = _slot.__get__(self)
+        held.update(_unpacked(held))  # in place, since the copies that `replace` makes share the dict
+        self.fields = held
+        return held
+
+    @fields.setter
+    def fields(self, fields: dict[str, Any]) -> None:
+        _slot.__set__(self, fields)
+        _set_class(self, Sample)
+
+    def replace(self, **changes: Any) -> Sample:
+        copy = Sample(*_held_values(self)).replace(**changes)
+        if "fields" not in changes:
+            _set_class(copy, PackedSample)
+        return copy
+
+    def _own_fields(self) -> dict[str, Any]:
+        return _unpacked(held_fields(self))
+
+    def _as_plain(self) -> Sample:
+        self.fields  # noqa: B018
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return self._as_plain() == other
+
+    def __repr__(self) -> str:
+        return repr(self._as_plain())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._as_plain().__reduce_ex__(protocol)
+
+
+_held_values = operator.attrgetter(*("held" if f.name == "fields" else f.name for f in dataclasses.fields(Sample)))
+
+
+def pack(sample: Sample) -> Sample:
+    """Pack the large nested fields of a sample that has just been read, and return it."""
+    if not _NESTED.isdisjoint(map(type, sample.fields.values())):
+        _hold(sample, pack_values(sample.fields))
+    return sample
+
+
+def pack_values(fields: dict[str, Any]) -> dict[str, Any]:
+    """A copy with the large nested values packed. A sample that is given any of them must go through `pack`."""
+    return {name: _packed(value) if type(value) in (list, dict) else value for name, value in fields.items()}
+
+
+def held_fields(sample: Sample) -> dict[str, Any]:
+    """The fields, without unpacking any."""
+    fields: dict[str, Any] = sample.held if type(sample) is PackedSample else sample.fields
+    return fields
+
+
+def call_and_repack(fn: Callable[[Sample], _T], sample: Sample) -> _T:
+    """Call a function on a packed sample. What it unpacks is packed again, with any changes, also in its result."""
+    names = [name for name, value in held_fields(sample).items() if type(value) is Packed]
+    result = fn(sample)
+    _repack(sample, names)
+    _repack(result, names)
+    return result
+
+
+class _PlainPickler(pickle.Pickler):
+    """Refuses all but the built-in types, since a copy of another object may not stand in for it."""
+
+    def reducer_override(self, value: object) -> NoReturn:
+        raise pickle.PicklingError
+
+
+def _repack(sample: object, names: Collection[str]) -> None:
+    if type(sample) is not Sample or type(sample.fields) is not dict:
+        return
+    fields = sample.fields.copy()
+    for name in names:
+        if type(fields.get(name)) in (list, dict):
+            with suppress(pickle.PicklingError, RecursionError):
+                _PlainPickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(fields[name])
+                fields[name] = Packed(file.getvalue())
+    _hold(sample, fields)
+
+
+def _hold(sample: Sample, fields: dict[str, Any]) -> None:
+    if Packed in map(type, fields.values()):
+        sample.fields = fields
+        _set_class(sample, PackedSample)
+
+
+def _set_class(sample: Sample, kind: type[Sample]) -> None:
+    """A property on `Sample` itself would slow down every row, large or not."""
+    sample.__class__ = kind
+
+
+def _packed(value: object) -> object:
+    try:
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except RecursionError:
+        return value
+    return Packed(data) if len(data) >= LARGE_BYTES else value
+
+
+def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.value() if type(value) is Packed else value for name, value in fields.items()}
