@@ -6,18 +6,26 @@ one from the first frame's bit rate and reads no further.
 
 from __future__ import annotations
 
+import functools
+import os
 import re
+import zlib
 from array import array
-from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import miniaudio
 import numpy as np
 
 from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
-from asrdata.storage.blob import Blob
+from asrdata.storage.blob import Blob, FileBlob, Slice
+from asrdata.storage.drivers.signatures import unsigned
+from asrdata.storage.index import CannotStore, Slot, Store
+from asrdata.storage.ranges import Ranges
 
 _KBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
@@ -31,16 +39,28 @@ _RESERVOIR_BYTES = 2048
 _ORPHAN_FRAMES = 12
 _SLACK = 4 * 1152
 """Samples by which a sound file's stated length may be off."""
-_INDEX_ENTRIES = 4_000_000
-"""Over all the files that a process remembers: 40 MB, or some 30 hours."""
+_INDEX_VERSION = 1
+_BLOCK_FRAMES = 1024
+_BEHIND = 128
+"""More frames than a read ever goes back: the reservoir, in the shortest frames there are, and the overlap."""
+_STORED_SECONDS = 60
+"""A shorter file is scanned in about a millisecond, and a corpus may have millions of them."""
+_REMEMBERED_FILES = 256
 
 
 class _Index(NamedTuple):
-    starts: array[int]
-    lengths: array[int]
+    """Where the whole frames are, in compressed blocks, of which a read takes only its own."""
 
+    frames: int
+    gapless: bool
+    blocks: Callable[[Sequence[int]], list[bytes]]
 
-_indexes: OrderedDict[object, _Index] = OrderedDict()
+    def places(self, first: int, last: int) -> dict[int, tuple[int, int]]:
+        """The start and the end of each of these frames, by its number."""
+        numbers = range(first // _BLOCK_FRAMES, -(-last // _BLOCK_FRAMES))
+        steps = (np.frombuffer(zlib.decompress(block), "<i8") for block in self.blocks(numbers))
+        places = np.concatenate(list(map(np.cumsum, steps))).reshape(-1, 2)[first % _BLOCK_FRAMES :][: last - first]
+        return dict(enumerate(places.tolist(), first))
 
 
 @dataclass
@@ -57,18 +77,19 @@ class Mp3:
     def read(self, start: int, count: int) -> Floats:
         if start == 0 and self.regular:
             return self.file.read(start, count)
-        (starts, lengths), size = _index(self.file), _frame_samples(self.sample_rate)
+        index, size = _index(self.file), _frame_samples(self.sample_rate)
         begin, end = start + self.lead, start + self.lead + count
-        last = min(-(-end // size), len(starts))
+        last = min(-(-end // size), index.frames)
         if end - last * size > _SLACK or begin >= last * size:
             raise damaged(f"the MP3 is cut: it ends at {(last * size - self.lead) / self.sample_rate:g} s")
         first = needed = max(begin // size - 2, 0)  # frames overlap
-        while first and starts[needed] - starts[first] < _RESERVOIR_BYTES:
+        places = index.places(max(needed - _BEHIND, 0), last)
+        while first and places[needed][0] - places[first][0] < _RESERVOIR_BYTES:
             first -= 1
         first = max(min(first, last - 12), 0)  # the decoder wants a run of frames to lock on to
-        base = starts[first]
-        data = self.file.blob.read(base, starts[last - 1] + lengths[last - 1] - base)
-        frames = b"".join(data[starts[n] - base : starts[n] - base + lengths[n]] for n in range(first, last))
+        base = places[first][0]
+        data = self.file.blob.read(base, places[last - 1][1] - base)
+        frames = b"".join(data[places[n][0] - base : places[n][1] - base] for n in range(first, last))
         try:  # without a tag, by which the decoder would trim its output
             decoded = miniaudio.mp3_read_f32(_TAG.sub(bytes(4), frames[:_TAG_END]) + frames[_TAG_END:])
         except miniaudio.DecodeError as error:
@@ -103,10 +124,9 @@ def open_mp3(file: SndFile) -> Recording:
 
 
 def _counted(file: SndFile, lead: int) -> Mp3:
-    starts, lengths = _index(file)
-    frames = max(len(starts) * _frame_samples(file.sample_rate) - lead, 0)
-    gapless = bool(starts) and starts[-1] + lengths[-1] == sum(lengths)
-    return Mp3(file, file.sample_rate, file.channels, frames, lead, regular=gapless and frames <= file.frames)
+    index = _index(file)
+    frames = max(index.frames * _frame_samples(file.sample_rate) - lead, 0)
+    return Mp3(file, file.sample_rate, file.channels, frames, lead, regular=index.gapless and frames <= file.frames)
 
 
 def _frame_samples(sample_rate: int) -> int:
@@ -114,19 +134,53 @@ def _frame_samples(sample_rate: int) -> int:
 
 
 def _index(file: SndFile) -> _Index:
-    """Where the whole frames are. A file is known again by samples of its bytes."""
+    """The index of a long file is stored. That of a short one, or one that cannot be stored, is remembered."""
     blob, size = file.blob, file.blob.size
-    key = size, *(hash(blob.read(max(start, 0), 4096)) for start in (0, size // 2, size - 4096))
-    index = _indexes[key] = _indexes.pop(key) if key in _indexes else _scan(blob, file.sample_rate)
-    while len(_indexes) > 1 and (
-        len(_indexes) > 256 or sum(len(each.starts) for each in _indexes.values()) > _INDEX_ENTRIES
-    ):
-        _indexes.popitem(last=False)
-    return index
+    samples = [zlib.crc32(blob.read(max(start, 0), 4096)) for start in (0, size // 2, size - 4096)]
+    place, version = _whereabouts(blob)
+    remembered = _remembered((size, *samples, place, version))
+    if remembered:
+        return remembered[0]
+    scanned = functools.cache(lambda: _scan(blob, file.sample_rate))
+
+    def build(store: Store, work: Path) -> dict[str, Any]:
+        index = scanned()
+        for block in index.blocks(range(-(-index.frames // _BLOCK_FRAMES))):
+            store(block)
+        return {"frames": index.frames, "gapless": index.gapless}
+
+    if file.frames > _STORED_SECONDS * file.sample_rate:
+        with suppress(CannotStore):
+            slot = Slot(("mp3 frames", _INDEX_VERSION, place, size, samples), (), lambda: version)
+            stored = slot.open(build)
+            if version or stored.summary["gapless"]:  # else it may be of a damaged copy, which has since been mended
+                return _Index(stored.summary["frames"], stored.summary["gapless"], stored.blocks)
+    remembered.append(scanned())
+    return remembered[0]
+
+
+@functools.lru_cache(_REMEMBERED_FILES)
+def _remembered(key: object) -> list[_Index]:
+    """A list for the index of one file. Threads can share it without a lock, which a fork could leave held."""
+    return []
+
+
+def _whereabouts(blob: Blob) -> tuple[object, object]:
+    """Where some bytes lie, and what changes when they do. Bytes that do not tell are known by samples alone."""
+    if isinstance(blob, Slice):
+        place, version = _whereabouts(blob.whole)
+        return place and (place, blob.start), version
+    if isinstance(blob, Ranges):
+        return unsigned(blob.url), tuple(blob.status)
+    if isinstance(blob, FileBlob):
+        for path in filter(None, (blob.path, blob.fallback)):
+            with suppress(OSError):
+                return os.path.abspath(path), ((found := os.stat(path)).st_mtime_ns, found.st_ctime_ns)
+    return None, None
 
 
 def _scan(blob: Blob, sample_rate: int) -> _Index:
-    data, index = blob.read(), _Index(array("q"), array("H"))
+    data, edges = blob.read(), array("q")
     kbits, bytes_per_kbit = _KBITS[sample_rate >= 32_000], 125 * _frame_samples(sample_rate)
     lengths = {  # of the frames that can follow this file's first, by their first three bytes
         bytes((0xFF, data[1] & 0xFE | protected, rate << 4 | data[2] & 0x0C | padded << 1 | private)): (
@@ -143,9 +197,17 @@ def _scan(blob: Blob, sample_rate: int) -> _Index:
         following = position + length
         # After junk, a header counts only if another follows it.
         if length and following <= len(data) and (position == end or data[following : following + 3] in lengths):
-            index.starts.append(position)
-            index.lengths.append(length)
+            edges.append(position)
+            edges.append(following)
             position = end = following
         else:
             position = data.find(b"\xff", position + 1)
-    return index
+    return _compressed(edges)
+
+
+def _compressed(edges: array[int]) -> _Index:
+    """The index of frames, from the start and the end of each. A block holds the steps between those."""
+    parts = (edges[start : start + 2 * _BLOCK_FRAMES] for start in range(0, len(edges), 2 * _BLOCK_FRAMES))
+    blocks = [zlib.compress(np.diff(part, prepend=0).astype("<i8").tobytes(), 1) for part in parts]
+    gapless = bool(edges) and edges[0] == 0 and edges[1:-1:2] == edges[2::2]
+    return _Index(len(edges) // 2, gapless, lambda numbers: [blocks[number] for number in numbers])
