@@ -6,16 +6,14 @@ whoever reads `fields` gets a plain dict of plain values.
 
 from __future__ import annotations
 
-import dataclasses
 import io
-import operator
 import pickle
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
-from asrdata.model.sample import Sample
+from asrdata.model.sample import _NAMES, Sample
 
 LARGE_BYTES = 1024
 """A value is packed if its encoding is at least this long."""
@@ -42,9 +40,6 @@ class PackedSample(Sample):
 
     __slots__ = ()
 
-    held = _slot
-    """The fields as they are held."""
-
     @property
     def fields(self) -> dict[str, Any]:
         held: dict[str, Any] = _slot.__get__(self)
@@ -58,7 +53,8 @@ class PackedSample(Sample):
         _set_class(self, Sample)
 
     def replace(self, **changes: Any) -> Sample:
-        copy = Sample(*_held_values(self)).replace(**changes)
+        values: list[Any] = [held_fields(self) if name == "fields" else getattr(self, name) for name in _NAMES]
+        copy = Sample(*values).replace(**changes)
         if "fields" not in changes:
             _set_class(copy, PackedSample)
         return copy
@@ -80,9 +76,6 @@ class PackedSample(Sample):
         return self._as_plain().__reduce_ex__(protocol)
 
 
-_held_values = operator.attrgetter(*("held" if f.name == "fields" else f.name for f in dataclasses.fields(Sample)))
-
-
 def pack(sample: Sample) -> Sample:
     """Pack the large nested fields of a sample that has just been read, and return it."""
     if not _NESTED.isdisjoint(map(type, sample.fields.values())):
@@ -97,7 +90,7 @@ def pack_values(fields: dict[str, Any]) -> dict[str, Any]:
 
 def held_fields(sample: Sample) -> dict[str, Any]:
     """The fields, without unpacking any."""
-    fields: dict[str, Any] = sample.held if type(sample) is PackedSample else sample.fields
+    fields: dict[str, Any] = _slot.__get__(sample) if type(sample) is PackedSample else sample.fields
     return fields
 
 
@@ -105,8 +98,12 @@ def call_and_repack(fn: Callable[[Sample], _T], sample: Sample) -> _T:
     """Call a function on a packed sample. What it unpacks is packed again, with any changes, also in its result."""
     names = [name for name, value in held_fields(sample).items() if type(value) is Packed]
     result = fn(sample)
-    _repack(sample, names)
-    _repack(result, names)
+    unpacked = held_fields(sample)
+    repacked = _repacked(unpacked, names)
+    if result is not sample and isinstance(result, Sample):
+        own = held_fields(result)
+        _hold(result, repacked if own is unpacked else _repacked(own, names))
+    _hold(sample, repacked)
     return result
 
 
@@ -117,20 +114,20 @@ class _PlainPickler(pickle.Pickler):
         raise pickle.PicklingError
 
 
-def _repack(sample: object, names: Collection[str]) -> None:
-    if type(sample) is not Sample or type(sample.fields) is not dict:
-        return
-    fields = sample.fields.copy()
+def _repacked(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    if type(fields) is not dict:  # a function has set a mapping of its own
+        return fields
+    fields = fields.copy()
     for name in names:
         if type(fields.get(name)) in (list, dict):
             with suppress(pickle.PicklingError, RecursionError):
                 _PlainPickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(fields[name])
                 fields[name] = Packed(file.getvalue())
-    _hold(sample, fields)
+    return fields
 
 
 def _hold(sample: Sample, fields: dict[str, Any]) -> None:
-    if Packed in map(type, fields.values()):
+    if type(sample) in (Sample, PackedSample) and Packed in map(type, fields.values()):
         sample.fields = fields
         _set_class(sample, PackedSample)
 

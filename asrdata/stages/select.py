@@ -10,7 +10,7 @@ from typing import Any
 from asrdata.errors import ConfigError
 from asrdata.model.component import Trait
 from asrdata.model.context import current
-from asrdata.model.packing import Packed, PackedSample, call_and_repack
+from asrdata.model.packing import Packed, PackedSample, call_and_repack, held_fields
 from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
@@ -123,7 +123,7 @@ class SkipMarked(Stage, in_recipes=True):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         skipped = current().report.skipped
         for sample in items:
-            if is_marked(sample.held if type(sample) is PackedSample else sample.fields):
+            if is_marked(held_fields(sample) if type(sample) is PackedSample else sample.fields):
                 skipped["_skipme"] += 1
             else:
                 yield sample
