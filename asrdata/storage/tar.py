@@ -87,12 +87,12 @@ def _indexed(whole: Blob, slot: Slot, scan_now: Callable[[], Members]) -> Member
 
 def _listing(scan_now: Callable[[], Iterable[tuple[str, Blob]]]) -> Build:
     def build(store: Store, work: Path) -> dict[str, Any]:
-        members = cast("list[tuple[str, Slice]]", list(scan_now()))
-        return {
-            "names": [name.encode(errors="surrogateescape") for name, _ in members],
-            "starts": [member.start for _, member in members],
-            "sizes": [member.length for _, member in members],
-        }
+        names, starts, sizes = [], [], []
+        for name, member in cast("Iterable[tuple[str, Slice]]", scan_now()):
+            names.append(name.encode(errors="surrogateescape"))
+            starts.append(member.start)
+            sizes.append(member.length)
+        return {"names": names, "starts": starts, "sizes": sizes}
 
     return build
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import cast
 
-from cytoolz import get_in, groupby, isdistinct
+from cytoolz import get_in, groupby
 from msgspec.structs import replace
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
@@ -19,8 +19,10 @@ from asrdata.formats.nemo.members import Members, in_another_folder
 from asrdata.formats.nemo.pairing import Pairing, UnpairedError
 from asrdata.formats.nemo.rows import RowReader
 from asrdata.formats.shared.join import JoinStage, Matcher, NoMember
+from asrdata.formats.shared.rows import all_differ
 from asrdata.formats.shared.tars import Tar, name_of
 from asrdata.model.component import FILES
+from asrdata.model.packing import held_fields
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.select import is_marked
@@ -82,22 +84,21 @@ class ManifestMatcher(Matcher):
         prefix = self.pairing.id_prefixes[tar.path]
         reader = RowReader(manifest, rule.text_field, rule.lang_field, tar.path or None, prefix)
         with closing(self.pairing.lines_of(tar.path)) as lines:
-            rows = yield from reader.read(lines)
-        names = [name for name, _ in tar.members]
-        is_one_for_one = names == [row.origin and row.origin.member for row in rows] and isdistinct(names)
+            rows = yield from reader.read(lines, tar.names)
+        is_one_for_one = tar.names == [row.origin and row.origin.member for row in rows] and all_differ(tar.names)
         if is_one_for_one and tar.staged is None:  # as it mostly is, and then nothing needs looking up
-            for row, (_, content) in zip(rows, tar.members, strict=True):
+            for row, content in zip(rows, tar.contents, strict=True):
                 row.source = content
             yield from rows
         else:
             yield from self._looked_up(tar, rows, manifest)
 
     def _looked_up(self, tar: Tar, rows: list[Sample], manifest: str) -> Iterator[Row]:
-        names, members = [name for name, _ in tar.members], tar.samples()
+        names = tar.names.copy()
         if isinstance(tar.damage, TarError) and tar.damage.member:
             names.append(tar.damage.member)  # so that its rows do not fall back on another member
         index = Members(names, map(name_of, rows))
-        rows_of: list[list[Sample]] = [[] for _ in range(len(members) + 1)]
+        rows_of: list[list[Sample]] = [[] for _ in range(len(tar.names) + 1)]
         unmatched = []
         for row in rows:
             try:
@@ -108,9 +109,9 @@ class ManifestMatcher(Matcher):
                 if in_another_folder(name_of(row), names[number]):
                     yield Note("row matched to a member in another folder", row)
         unmatched = [NoMember(DataError("its member is cut"), row) for row in rows_of.pop()] + unmatched
-        yield from (each for each in unmatched if not is_marked(each.where.fields))
+        yield from (each for each in unmatched if not is_marked(held_fields(each.where)))
 
-        for member, own in zip(members, rows_of, strict=True):
+        for member, own in zip(tar.samples(), rows_of, strict=True):
             if not own and self._rule.strict:
                 yield Fault(DataError(f"no row of {manifest} names it", reason="member without a row"), member, rows=0)
             elif not own:
@@ -118,7 +119,7 @@ class ManifestMatcher(Matcher):
             elif len(own) > 1 and _disagree_on_length(own):
                 yield Note("member whose rows disagree on its length", member)
             yield from (_with_member(row, member) for row in own)
-        yield from (each.where for each in unmatched if is_marked(each.where.fields))  # for `SkipMarked` to count
+        yield from (each.where for each in unmatched if is_marked(held_fields(each.where)))  # `SkipMarked` counts them
 
 
 def _pair_what_is_there(manifests: list[str], tars: list[str], survey: Survey) -> Pairing:

@@ -7,8 +7,6 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 
-from cytoolz import groupby
-
 from asrdata.errors import DataError, listing
 from asrdata.storage.tar_format import member_name
 
@@ -27,12 +25,26 @@ def in_another_folder(row_name: str, member: str) -> bool:
     return not longer.endswith(shorter)
 
 
+class _Places:
+    """Where each name is among some. Only a name that comes again has a list."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._first: dict[str, int] = {}
+        self._later: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            if self._first.setdefault(name, index) != index:
+                self._later.setdefault(name, []).append(index)
+
+    def of(self, name: str) -> list[int]:
+        return [self._first[name], *self._later.get(name, ())] if name in self._first else []
+
+
 class Members:
     """The member names of one tar, to be looked up by the names in its rows."""
 
     def __init__(self, names: Sequence[str], row_names: Iterable[str]) -> None:
         self._names, self._row_names = names, row_names
-        self._by_name: dict[str, list[int]] = groupby(names.__getitem__, range(len(names)))
+        self._by_name = _Places(names)
 
     def find(self, name: str) -> int:
         """The member's index: by exact name, then without `-subN`, then by base name without extension."""
@@ -48,16 +60,16 @@ class Members:
         return found[0]
 
     def _exactly(self, name: str) -> list[int]:
-        return self._by_name.get(name) or self._by_name.get(without_sub(name), [])
+        return self._by_name.of(name) or self._by_name.of(without_sub(name))
 
     def _loosely(self, name: str) -> list[int]:
-        found = self._by_stem.get(_stem(name)) or self._by_stem.get(_stem(without_sub(name)), [])
+        found = self._by_stem.of(_stem(name)) or self._by_stem.of(_stem(without_sub(name)))
         beside = [i for i in found if posixpath.dirname(self._names[i]) == posixpath.dirname(name)]
         return beside or found
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[int]]:
-        return dict(groupby(lambda index: _stem(self._names[index]), range(len(self._names))))
+    def _by_stem(self) -> _Places:
+        return _Places(map(_stem, self._names))
 
     @functools.cached_property
     def _claims(self) -> list[set[str]]:

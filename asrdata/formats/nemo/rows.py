@@ -6,13 +6,22 @@ import math
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from asrdata.errors import DataError, listing
-from asrdata.formats.shared.rows import as_float, as_text, numbered, parse_row, prefixed, respelt_keys, utf8_text
+from asrdata.formats.shared.rows import (
+    all_differ,
+    as_float,
+    as_text,
+    numbered,
+    parse_row,
+    prefixed,
+    respelt_keys,
+    utf8_text,
+)
 from asrdata.model.packing import LARGE_BYTES, pack
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Remark
@@ -25,6 +34,7 @@ from asrdata.storage.table import malformed
 JsonRow = dict[str, Any]
 
 MAX_NUMBER = 1e9
+_DECODED_ROWS = 1000
 _decode_object = msgspec.json.Decoder(dict).decode
 
 _Names = list[Annotated[str, msgspec.Meta(min_length=1)]]
@@ -70,11 +80,14 @@ class RowReader:
     id_prefix: str = ""
     """Sets apart the names of this manifest from those of manifests in other folders."""
 
-    def read(self, runs: Iterable[Lines]) -> Generator[Remark, None, list[Sample]]:
-        """Yield the faults and notes as they are met, and return the samples."""
+    def read(self, runs: Iterable[Lines], members: Sequence[str] = ()) -> Generator[Remark, None, list[Sample]]:
+        """Yield the faults and notes as they are met, and return the samples.
+
+        Rows that name the `members` of a tar in order share those strings, and hold no copies.
+        """
         samples: list[Sample] = []
-        for lines in runs:
-            if quickly := self._all_at_once(lines):
+        for lines in chain.from_iterable(map(_in_pieces, runs)):
+            if quickly := self._all_at_once(lines, members[len(samples) : len(samples) + len(lines.contents)]):
                 samples += quickly
                 continue
             for row in self._one_by_one(lines):
@@ -82,11 +95,11 @@ class RowReader:
                     samples.append(pack(row))
                 else:
                     yield row
-        if len({sample.id for sample in samples}) < len(samples):
+        if not all_differ([sample.id for sample in samples]):
             _number_repeats(samples)
         return samples
 
-    def _all_at_once(self, lines: Lines) -> list[Sample] | None:
+    def _all_at_once(self, lines: Lines, members: Sequence[str] = ()) -> list[Sample] | None:
         """The fast path: convert the rows column by column. None if any key or value needs `_one_by_one`."""
 
         def column(key: str, kind: Any) -> Any:
@@ -101,12 +114,13 @@ class RowReader:
             texts, languages = column(self.text_field, list[str]), column(self.lang_field, list[str | None])
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
+        names = members if names == members else names
         are_ids = not self.id_prefix and offsets.count(None) == len(offsets)
         ids = names if are_ids else map(self._id, names, offsets, durations)
         origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
         fields = map(dict.copy, rows)  # a dict does not shrink when its keys are taken out
         samples = map(Sample, ids, texts, languages, offsets, durations, rates, fields, origins)
-        return list(map(pack, samples) if max(map(len, lines.contents), default=0) >= LARGE_BYTES else samples)
+        return list(map(pack, samples) if max(map(len, lines.contents)) >= LARGE_BYTES else samples)
 
     def _one_by_one(self, lines: Lines) -> Iterator[Sample | Remark]:
         for row_number, line_number, line in zip(*lines, strict=True):
@@ -147,6 +161,13 @@ class RowReader:
         if offset is None:
             return name
         return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
+
+
+def _in_pieces(lines: Lines) -> Iterator[Lines]:
+    """Few rows at a time, since a row takes more memory while it is converted than afterwards."""
+    for start in range(0, len(lines.contents), _DECODED_ROWS):
+        piece = slice(start, start + _DECODED_ROWS)
+        yield Lines(lines.rows[piece], lines.numbers[piece], lines.contents[piece])
 
 
 def _number_repeats(samples: list[Sample]) -> None:

@@ -6,11 +6,12 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from asrdata.errors import DataError, listing
 from asrdata.formats.shared.header import TEXT_HEADINGS, heading
@@ -112,6 +113,13 @@ def prefixed(prefix: str, name: str) -> str:
 def numbered(name: str, occurrence: int) -> str:
     """The id of a row whose name has now been seen that many times."""
     return name if occurrence == 1 else f"{name}#{occurrence}"
+
+
+def all_differ(names: Sequence[str]) -> bool:
+    """Whether no name comes twice. Sorted hashes take a fifth of the memory of a set."""
+    hashes = np.fromiter(map(hash, names), np.int64, len(names))
+    hashes.sort()
+    return bool(np.all(hashes[1:] != hashes[:-1])) or len(set(names)) == len(names)
 
 
 def _parse_leniently(line: bytes) -> Any:

@@ -68,7 +68,8 @@ class Tar(NamedTuple):
     """The members of a tar, up to any damage."""
 
     path: str
-    members: list[tuple[str, Blob]]
+    names: list[str]
+    contents: list[Blob]
     damage: DataError | None = None
     """Why it ended early."""
     staged: list[Sample] | None = None
@@ -77,34 +78,38 @@ class Tar(NamedTuple):
     @classmethod
     def read(cls, path: str, *, checking: bool = False) -> Tar:
         """List the members. A check treats any error as damage, so that it can name the rows that are lost."""
-        members: list[tuple[str, Blob]] = []
+        names: list[str] = []
+        contents: list[Blob] = []
         try:
-            members.extend(read_members(path, whole=checking))
+            for name, content in read_members(path, whole=checking):
+                names.append(name)
+                contents.append(content)
         except TarError as error:
             error.args = (f"shard {path}: {error}",)
-            return cls(path, members, error)
+            return cls(path, names, contents, error)
         except DataError as error:
             if not checking:
                 raise
             error.reason = error.reason or "unreadable shard"
-            return cls(path, [], error)
-        return cls(path, members)
+            return cls(path, [], [], error)
+        return cls(path, names, contents)
 
     @classmethod
     def of(cls, path: str, samples: list[Sample], damage: DataError | None = None) -> Tar:
-        members: list[Any] = [(name_of(each), each.source) for each in samples]
-        return cls(path, members, damage, samples)
+        contents: list[Any] = [each.source for each in samples]
+        return cls(path, list(map(name_of, samples)), contents, damage, samples)
 
-    def samples(self) -> list[Sample]:
+    def samples(self) -> Iterable[Sample]:
         if self.staged is not None:
             return self.staged
-        return [Sample(name, origin=Origin(self.path, name), source=content) for name, content in self.members]
+        members = zip(self.names, self.contents, strict=True)
+        return (Sample(name, origin=Origin(self.path, name), source=content) for name, content in members)
 
     def groups(self, split: Callable[[str], tuple[str, str] | None] = at_last_dot) -> tuple[list[Group], list[Note]]:
         """The runs of members that have one key, and a note for each member that has none."""
         groups: list[Group] = []
         strays = []
-        for name, content in self.members:
+        for name, content in zip(self.names, self.contents, strict=True):
             if (parts := split(name)) is None:
                 strays.append(Note("member without a key", Origin(self.path, name)))
                 continue
