@@ -120,7 +120,7 @@ class RowReader:
         origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
         fields = map(dict.copy, rows)  # a dict does not shrink when its keys are taken out
         samples = map(Sample, ids, texts, languages, offsets, durations, rates, fields, origins)
-        return list(map(pack, samples) if max(map(len, lines.contents)) >= LARGE_BYTES else samples)
+        return list(map(pack, samples) if max(map(len, lines.contents), default=0) >= LARGE_BYTES else samples)
 
     def _one_by_one(self, lines: Lines) -> Iterator[Sample | Remark]:
         for row_number, line_number, line in zip(*lines, strict=True):
