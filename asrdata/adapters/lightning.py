@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
+import operator
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +13,18 @@ from typing import Any
 from asrdata.engine import Loader, Pipeline, Position
 from asrdata.errors import ConfigError
 from asrdata.model.batch import Batch
+
+_MEMBERS = (
+    "fit_loop._combined_loader_states_to_load",
+    "fit_loop.on_save_checkpoint",
+    "fit_loop.on_load_checkpoint",
+    "fit_loop.restarting",
+    "fit_loop.epoch_progress.current.processed",
+    "fit_loop.epoch_loop.batch_progress.current.processed",
+    "fit_loop.epoch_loop.batch_progress.total.processed",
+    "fit_loop.epoch_loop.val_loop._combined_loader",
+)
+"""What is used of a trainer beyond its documented interface."""
 
 
 class LightningLoader(Loader):
@@ -19,18 +34,24 @@ class LightningLoader(Loader):
     """
 
     def __init__(self, trainer: Any, pipeline: Pipeline, num_workers: int = 0, **options: Any) -> None:
-        if not hasattr(trainer, "fit_loop"):
+        if not hasattr(trainer, "fit"):
             raise ConfigError(
                 f"LightningLoader takes the Trainer first, not {type(trainer).__name__}. "
                 "In a hook such as train_dataloader, that is self.trainer"
             )
+        for member in _MEMBERS:
+            try:
+                operator.attrgetter(member)(trainer)
+            except AttributeError:
+                raise _unsupported(trainer, f"has no Trainer.{member}") from None
         super().__init__(pipeline, num_workers, **options)
         self._trainer = trainer
         self._tracker: _Tracker | None = None
-        self._is_loaded = False
+        self._is_loaded = self._is_saved = False
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         """The position after the last optimiser step. A checkpoint holds no gradients of the batches since."""
+        self._is_saved = True
         if after is None and self._tracker:
             return self._state_at(self._tracker.caught_up().stepped)
         return super().state_dict(after)
@@ -56,6 +77,8 @@ class LightningLoader(Loader):
             raise ConfigError(
                 "a LightningLoader must be the only training loader: join several corpora with + or asrdata.mix"
             )
+        if not self._tracker:
+            self._try_a_checkpoint(trainer.fit_loop)
         if self._tracker and self._tracker.is_undone():
             self._restart()
             self._start_where_trainer_is(trainer.fit_loop)
@@ -66,9 +89,21 @@ class LightningLoader(Loader):
         self._tracker = tracker = _Tracker(trainer, self._position())
         is_new_epoch = not trainer.fit_loop.epoch_loop.batch_progress.current.processed
         for item in self._rest_or_next_epoch() if is_new_epoch else self._rest_of_epoch():
-            tracker.caught_up().ahead.append(self._position())
+            tracker.hand_out(self._position())
             yield _without_position(item)
         tracker.end_at(self._position())
+
+    def _try_a_checkpoint(self, loop: Any) -> None:
+        """Raise unless Lightning asks for the state when it saves, and keeps it for us when it loads."""
+        self._is_saved = False
+        saved = loop.on_save_checkpoint()
+        if not self._is_saved:
+            raise _unsupported(self._trainer, "does not call the loader's state_dict in fit_loop.on_save_checkpoint")
+        trial = copy.copy(loop)
+        trial._combined_loader_states_to_load = []
+        trial.on_load_checkpoint(saved)
+        if not trial._combined_loader_states_to_load:
+            raise _unsupported(self._trainer, "does not fill fit_loop._combined_loader_states_to_load on loading")
 
     def _start_where_trainer_is(self, loop: Any) -> None:
         """Take the trainer's epoch, or the state that it left unloaded.
@@ -77,6 +112,12 @@ class LightningLoader(Loader):
         """
         if loop._combined_loader_states_to_load and not self._trainer.reload_dataloaders_every_n_epochs:
             self.load_state_dict(loop._combined_loader_states_to_load.pop())
+        elif loop.restarting and loop.epoch_loop.batch_progress.total.processed:
+            raise ConfigError(
+                f"{_release(self._trainer)} resumed without calling the loader's load_state_dict: either the "
+                "checkpoint was made with another kind of loader, or asrdata does not support this release. "
+                "To start the data afresh, call loader.load_state_dict(loader.state_dict()) before fit"
+            )
         elif epoch := loop.epoch_progress.current.processed:
             self.set_epoch(epoch)
 
@@ -102,6 +143,12 @@ class _Tracker:
             self._batches, self._steps = batches, steps
         return self
 
+    def hand_out(self, after: Position) -> None:
+        """Note the position after a batch that Lightning has fetched."""
+        self.caught_up().ahead.append(after)
+        if self._trainer.global_step > self._steps and not self._step_fetches:
+            raise _unsupported(self._trainer, "does not count steps in fit_loop.epoch_loop.batch_progress.total")
+
     def is_undone(self) -> bool:
         """Whether the trainer has been wound back, as after a search for a learning rate."""
         return self._counts()[0] < self._batches
@@ -115,6 +162,20 @@ class _Tracker:
 
     def _counts(self) -> tuple[int, int]:
         return self._trainer.fit_loop.epoch_loop.batch_progress.total.processed, self._trainer.global_step
+
+
+def _unsupported(trainer: Any, fault: str) -> ConfigError:
+    return ConfigError(
+        f"{_release(trainer)} {fault}, which LightningLoader needs to save and load its position. "
+        "Install a release that this version of asrdata is tested with, or a newer asrdata"
+    )
+
+
+def _release(trainer: Any) -> str:
+    """The name and version of the package that the trainer's class derives from."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(trainer).__mro__]
+    name = next((name for name in packages if name in ("lightning", "pytorch_lightning")), None)
+    return f"{name} {sys.modules[name].__version__}" if name else type(trainer).__name__
 
 
 def _without_position(item: Any) -> Any:

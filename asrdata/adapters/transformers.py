@@ -23,6 +23,15 @@ else:
     _Trainer = object
 
 _STATE_FILE = "asrdata_state.json"
+_TRAINING_MEMBERS = (
+    "get_train_dataloader",
+    "get_resumed_dataloader",
+    "get_batch_samples",
+    "training_step",
+    "compute_loss",
+    "_save_rng_state",
+    "_load_optimizer_and_scheduler",
+)
 
 
 class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
@@ -41,6 +50,18 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
         if any(base.__module__.startswith("transformers.") for base in earlier):
             raise ConfigError(f"HuggingFaceMixin must come first among the bases of {cls.__name__}")
 
+    def train(self, *args: Any, **options: Any) -> Any:
+        """Train, and stop if the trainer lacks or passes over a method that the loader's state depends on."""
+        if not isinstance(self.train_dataset, Pipeline):
+            return super().train(*args, **options)
+        self._require_members(*_TRAINING_MEMBERS)
+        self._training = None
+        self.add_callback(watcher := _watcher(self))
+        try:
+            return super().train(*args, **options)
+        finally:
+            self.remove_callback(watcher)
+
     def get_train_dataloader(self) -> Any:
         self._training = self._batches(self.train_dataset, self.args.train_batch_size, is_training=True)
         self._before_step = None
@@ -58,14 +79,20 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Skip no batches: the loader has its state. The trainer would decode and discard all since the first step."""
-        return dataloader if self._training else super().get_resumed_dataloader(dataloader, num_batches)
+        if not self._training:
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        self._training.called.add("get_resumed_dataloader")
+        return dataloader
 
     def get_batch_samples(self, *args: Any, **options: Any) -> Any:
         if self._training:
+            self._training.called.add("get_batch_samples")
             self._before_step = self.state.global_step, self._training.loader._position()
         return super().get_batch_samples(*args, **options)
 
     def training_step(self, *args: Any, **options: Any) -> Any:
+        if self._training:
+            self._training.called.add("training_step")
         if not (self._training and self._training.fillers.popleft()):
             return super().training_step(*args, **options)
         # On the instance, so that it also covers a subclass's own loss.
@@ -77,15 +104,21 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
             del self.compute_loss
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
-        if isinstance(dataloader, _Batches):
-            if self.args.batch_eval_metrics:
-                raise ConfigError("batch_eval_metrics would never learn which batch of a pipeline is the last")
-            self.gather_function = functools.partial(_gather, self.accelerator, dataloader)
-        return super().evaluation_loop(dataloader, *args, **options)
+        if not isinstance(dataloader, _Batches):
+            return super().evaluation_loop(dataloader, *args, **options)
+        if self.args.batch_eval_metrics:
+            raise ConfigError("batch_eval_metrics would never learn which batch of a pipeline is the last")
+        self.gather_function = functools.partial(_gather, self.accelerator, dataloader)
+        output = super().evaluation_loop(dataloader, *args, **options)
+        if output.predictions is not None:
+            dataloader.expect("gather_function")
+        return output
 
     def _save_rng_state(self, output_dir: str) -> None:
         """Also save the loader's state. The trainer calls this last before `trainer_state.json`, if it can resume."""
         super()._save_rng_state(output_dir)
+        if self._training:
+            self._training.called.add("_save_rng_state")
         if self._training and self.args.should_save:
             loader = self._training.loader
             # A checkpoint on SIGTERM comes between fetching a step's batches and the optimiser.
@@ -100,6 +133,12 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
         if not (path := Path(checkpoint, _STATE_FILE)).exists():
             raise ConfigError(f"{path} is missing, so the data cannot resume. ignore_data_skip=True starts it afresh")
         self._training.loader.load_state_dict(json.loads(path.read_text()))
+        self._training.called.add("_load_optimizer_and_scheduler")
+
+    def _require_members(self, *names: str) -> None:
+        for name in names:
+            if not hasattr(super(), name):
+                raise _unsupported(f"has no Trainer.{name}")
 
     def _batches(self, dataset: Any, batch_size: int, is_training: bool = False) -> _Batches | None:
         if isinstance(dataset, Loader):
@@ -115,6 +154,8 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
             raise ConfigError(
                 "give the trainer a data_collator that turns a Batch, or samples, into the model's arguments"
             )
+        if not is_training:
+            self._require_members("evaluation_loop")
         args = self.args
         loader = Loader(
             dataset.options(even=True),  # the trainer's ranks meet at every step, also in evaluation
@@ -138,6 +179,14 @@ class _Batches:
         self.loader = loader
         self.fillers: deque[bool] = deque()
         """For each batch that has been fetched and not trained on, whether it is a filler."""
+        self.called: set[str] = set()
+        """The mixin's methods that the trainer has called."""
+
+    def expect(self, name: str) -> None:
+        """Raise unless the trainer has called this method since it was last expected."""
+        if name not in self.called:
+            raise _unsupported(f"(or a subclass of its trainer) did not call Trainer.{name}")
+        self.called.remove(name)
 
     def __iter__(self) -> Iterator[Any]:
         self.fillers.clear()
@@ -146,12 +195,52 @@ class _Batches:
             yield inputs
 
 
+def _watcher(trainer: HuggingFaceMixin) -> Any:
+    """A callback, which is public interface, that checks the trainer's calls to the mixin."""
+
+    def batches() -> _Batches:
+        if trainer._training is None:
+            raise _unsupported("(or a subclass of its trainer) did not call Trainer.get_train_dataloader")
+        return trainer._training
+
+    class Watcher(require("transformers", "accelerate", "HuggingFaceMixin").TrainerCallback):  # type: ignore[misc]
+        def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            training = batches()
+            self.resumed_at = 0 if args.ignore_data_skip else state.global_step
+            if self.resumed_at:
+                training.expect("_load_optimizer_and_scheduler")
+
+        def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            batches().expect("get_batch_samples")
+            if 0 < self.resumed_at == state.global_step < args.max_steps:
+                batches().expect("get_resumed_dataloader")
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if type(trainer).training_step is HuggingFaceMixin.training_step:  # a subclass may have its own step
+                batches().expect("training_step")
+
+        def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if not args.save_only_model:
+                batches().expect("_save_rng_state")
+
+    return Watcher()
+
+
+def _unsupported(fault: str) -> ConfigError:
+    version = require("transformers", "accelerate", "HuggingFaceMixin").__version__
+    return ConfigError(
+        f"transformers {version} {fault}, which HuggingFaceMixin needs to deliver every sample once and to resume. "
+        "Install a release that this version of asrdata is tested with, or a newer asrdata"
+    )
+
+
 def _collate(collator: Callable[[Any], Any], batch: Batch | list[Sample]) -> tuple[Any, bool]:
     return collator(batch), batch.is_filler if isinstance(batch, Batch) else batch[0].is_filler
 
 
 def _gather(accelerator: Any, batches: _Batches, tensors: Any) -> Any:
     """Gather the ranks' rows, without fillers. Accelerate's own gather needs equally many from each rank."""
+    batches.called.add("gather_function")
 
     def gather(tensor: torch.Tensor) -> torch.Tensor:
         counts = accelerator.gather(torch.tensor([0 if batches.fillers[-1] else len(tensor)], device=tensor.device))
