@@ -23,6 +23,7 @@ LAYERS = [
     ["model"],
     ["features", "text", "codec"],
     ["audio"],
+    ["native"],
     ["storage"],
     ["extras", "garbage", "pickling", "progress", "randomness", "validation"],
     ["errors"],

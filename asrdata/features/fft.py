@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.features.simd import inline, load, splat, store
+from asrdata.native.compiling import inline
+from asrdata.native.simd import load, splat, store
 
 _COS_72, _SIN_72 = math.cos(2 * math.pi / 5), math.sin(2 * math.pi / 5)
 _COS_144, _SIN_144 = math.cos(4 * math.pi / 5), math.sin(4 * math.pi / 5)

@@ -6,17 +6,14 @@ workers forked afterwards inherit it. It starts no thread.
 
 from __future__ import annotations
 
-import zlib
-from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 
-from asrdata.features import fft, framing, simd
 from asrdata.features.fft import power_spectrum
 from asrdata.features.framing import Ends
-from asrdata.features.simd import LANES, aligned, inline, load, log, splat, store, transpose, where_below
+from asrdata.native.compiling import inline, kernel
+from asrdata.native.simd import LANES, aligned, load, log, splat, store, transpose, where_below
 
 _SPARSE = "Tuple((u8[::1], i8[::1], f4[::1]))"
 _SIGNATURE = f"""f4[:, ::1](
@@ -92,43 +89,33 @@ def _dot(matrix: Any, row: int, work: Any, source: int) -> Any:
     return total
 
 
-def _compile(sources: int) -> Any:
-    def features(
-        clip: Any, frames: int, step: int, lead: int, pad_to: int, ends: int, clip_emphasis: float, window: Any,
-        center: bool, emphasis: float, frame_energy: bool, transform: Any, filters: Any, floor: float, silence: float,
-        cepstrum: Any,
-    ) -> Any:  # fmt: skip
-        """The arguments are those of `Spectrum` and its `Framing`, with tables for the FFT and the matrices."""
-        _ = sources  # in the closure, and so in the key of the cache
-        fft_size, bins, orders = len(transform[0]), len(filters[0]) - 1, len(cepstrum[0]) - 1
-        logs, width = fft_size + 2, orders or bins  # the slot after the FFT's holds the energy
-        work = aligned(logs + max(bins + orders, fft_size) + LANES)
-        stretch = np.zeros((LANES - 1) * step + len(window) + LANES, np.float32)
-        out = np.empty((frames + LANES) * width + LANES, np.float32)
-        for first in range(0, frames, LANES):
-            count = (min(frames - first, LANES) - 1) * step + len(window)
-            _fetch(clip, first * step - lead, count, max(len(clip), pad_to), ends, clip_emphasis, stretch)
-            _cut_frames(stretch, step, len(window), fft_size, work)
-            mean = _mean(work, len(window)) if center else splat(0)
-            if frame_energy:
-                store(work, fft_size, _energy(work, len(window), mean))
-            _shape_frames(work, mean, emphasis, window)
-            power_spectrum(work, transform[0], transform[1], transform[2])
-            for row in range(bins):
-                energy = _dot(filters, row, work, 0)
-                store(work, logs + row, where_below(energy, splat(floor), splat(silence), log(energy)))
-            for row in range(orders):
-                store(work, logs + bins + row, _dot(cepstrum, row, work, logs))
-            result = logs + bins if orders else logs
-            for n in range((width - 1) // LANES * LANES, -1, -LANES):  # backwards, over what the last tile spills
-                transpose(work, (result + n) * LANES, LANES, out, first * width + n, width)
-        return out[: frames * width].reshape(frames, width)
-
-    try:
-        return numba.njit(_SIGNATURE, cache=True, nogil=True, error_model="numpy")(features)
-    except RuntimeError:  # a read-only container has nowhere to cache it
-        return numba.njit(_SIGNATURE, nogil=True, error_model="numpy")(features)
-
-
-# Numba's cache notices a change to this file, to the target processor and to a closure, but not to an import.
-features = _compile(zlib.crc32(b"".join(Path(str(each.__file__)).read_bytes() for each in (fft, framing, simd))))
+@kernel(_SIGNATURE)
+def features(
+    clip: Any, frames: int, step: int, lead: int, pad_to: int, ends: int, clip_emphasis: float, window: Any,
+    center: bool, emphasis: float, frame_energy: bool, transform: Any, filters: Any, floor: float, silence: float,
+    cepstrum: Any,
+) -> Any:  # fmt: skip
+    """The arguments are those of `Spectrum` and its `Framing`, with tables for the FFT and the matrices."""
+    fft_size, bins, orders = len(transform[0]), len(filters[0]) - 1, len(cepstrum[0]) - 1
+    logs, width = fft_size + 2, orders or bins  # the slot after the FFT's holds the energy
+    work = aligned(logs + max(bins + orders, fft_size) + LANES, np.float32)
+    stretch = np.zeros((LANES - 1) * step + len(window) + LANES, np.float32)
+    out = np.empty((frames + LANES) * width + LANES, np.float32)
+    for first in range(0, frames, LANES):
+        count = (min(frames - first, LANES) - 1) * step + len(window)
+        _fetch(clip, first * step - lead, count, max(len(clip), pad_to), ends, clip_emphasis, stretch)
+        _cut_frames(stretch, step, len(window), fft_size, work)
+        mean = _mean(work, len(window)) if center else splat(0)
+        if frame_energy:
+            store(work, fft_size, _energy(work, len(window), mean))
+        _shape_frames(work, mean, emphasis, window)
+        power_spectrum(work, transform[0], transform[1], transform[2])
+        for row in range(bins):
+            energy = _dot(filters, row, work, 0)
+            store(work, logs + row, where_below(energy, splat(floor), splat(silence), log(energy)))
+        for row in range(orders):
+            store(work, logs + bins + row, _dot(cepstrum, row, work, logs))
+        result = logs + bins if orders else logs
+        for n in range((width - 1) // LANES * LANES, -1, -LANES):  # backwards, over what the last tile spills
+            transpose(work, (result + n) * LANES, LANES, out, first * width + n, width)
+    return out[: frames * width].reshape(frames, width)

@@ -50,7 +50,7 @@ def test_the_floor_and_what_is_not_a_number():
 def test_the_lanes_follow_the_processor_that_numba_compiles_for():
     """A generic processor gets 8 lanes, which a machine with AVX-512 would otherwise never test."""
     code = (
-        "from asrdata.features.simd import LANES; assert LANES == 8; import tests.conftest;"
+        "from asrdata.native.simd import LANES; assert LANES == 8; import tests.conftest;"
         "from tests.features.test_spectrum import test_agrees_with_numpys_fft_at_any_size as test; test()"
     )
     root = Path(__file__).parents[2]

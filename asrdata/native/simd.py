@@ -1,7 +1,7 @@
-"""A vector of floats for Numba, with `+`, `-`, `*` and `/`.
+"""Vectors for Numba, of floats or of 32-bit integers that wrap around, with the usual operators.
 
 LLVM does not vectorise an FFT's butterflies by itself, as it cannot tell that their rows do not overlap.
-Written out, vectors compile to whatever the processor has. Nothing here checks bounds.
+Written out, vectors compile to whatever the processor has. Bounds are checked only under `NUMBA_BOUNDSCHECK=1`.
 """
 
 from __future__ import annotations
@@ -10,34 +10,37 @@ import math
 import operator
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.registry import cpu_target
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # which only slow compiling
-inline = numba.njit(forceinline=True, error_model="numpy", **_NO_WRAPPERS)
+from asrdata.native.compiling import CHECKS_BOUNDS, NO_REFERENCES, TARGET, inline
 
-# The processor that Numba compiles for, which need not be this one. The same tuple is the key of its disk cache.
-_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
+LANES = 16 if "+avx512f" in TARGET[2].split(",") else 8
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Vector(types.Type):
     pass
 
 
-_vector = _Vector("Vector")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_vector, _integers = _Vector("Vector"), _Vector("Integers")
+_VECTOR_OF = {types.float32: _vector, types.int32: _integers}
+register_model(_Vector)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS if kind == _vector else _INTEGERS)
+)
 
 
-def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return builder.bitcast(first, _VECTOR.as_pointer())
+def _at(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
+    """A pointer to the vector that starts at an index of a contiguous array, as if that were flat."""
+    array = context.make_array(kind)(context, builder, value)
+    if CHECKS_BOUNDS:
+        cgutils.do_boundscheck(context, builder, index, builder.sub(array.nitems, index.type(LANES - 1)))
+    vector = context.get_value_type(_VECTOR_OF[kind.dtype])
+    return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
 
 
 def _slot(context: Any, builder: Any, kind: Any, array: Any, slot: Any) -> Any:
@@ -45,9 +48,9 @@ def _slot(context: Any, builder: Any, kind: Any, array: Any, slot: Any) -> Any:
 
 
 @inline
-def aligned(slots: int) -> Any:
+def aligned(slots: int, dtype: Any) -> Any:
     """An array of vectors, none of which spans two cache lines."""
-    array = np.empty((slots + 1) * LANES, np.float32)
+    array = np.empty((slots + 1) * LANES, dtype)
     return array[-np.int64(array.ctypes.data) // 4 % LANES :]
 
 
@@ -58,7 +61,7 @@ def load(typing: Any, array: Any, slot: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_slot(context, builder, array, *arguments), align=4)
 
-    return _vector(array, types.intp), emit
+    return _VECTOR_OF[array.dtype](array, types.intp), emit
 
 
 @intrinsic
@@ -67,7 +70,7 @@ def store(typing: Any, array: Any, slot: Any, value: Any) -> Any:
         builder.store(arguments[2], _slot(context, builder, array, *arguments[:2]), align=4)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, _vector), emit
+    return types.void(array, types.intp, _VECTOR_OF[array.dtype]), emit
 
 
 @intrinsic
@@ -94,15 +97,21 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
 
 
+def _emit_splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    empty = context.get_value_type(signature.return_type)(ir.Undefined)
+    first = builder.insert_element(empty, arguments[0], ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
+
+
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    """A number in every lane."""
+    """A number in every lane, as a float."""
+    return _vector(types.float32), _emit_splat
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
 
-    return _vector(types.float32), emit
+@intrinsic
+def splat_integer(typing: Any, value: Any) -> Any:
+    return _integers(types.int32), _emit_splat
 
 
 @intrinsic
@@ -121,8 +130,8 @@ def _split(typing: Any, value: Any) -> Any:
         bits, shift = builder.bitcast(arguments[0], _INTEGERS), _INTEGERS([23] * LANES)
         root_half = _INTEGERS([int(np.float32(0.5**0.5).view(np.int32))] * LANES)
         exponent = builder.ashr(builder.sub(bits, root_half), shift)
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _VECTOR)
-        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, _VECTOR)])
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _FLOATS)
+        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, _FLOATS)])
 
     return types.UniTuple(_vector, 2)(_vector), emit
 
@@ -137,18 +146,27 @@ def log(value: Any) -> Any:
     return s * series + exponent * splat(math.log(2)) + value * splat(0)
 
 
-def _define(function: Any, instruction: str) -> None:
+def _define(function: Any, for_floats: str | None, for_integers: str | None) -> None:
+    """Give vectors an operator, by the names of LLVM's instructions."""
+
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=("contract",))
+            if a == _vector:
+                return getattr(builder, str(for_floats))(*arguments, flags=("contract",))
+            return getattr(builder, str(for_integers))(*arguments)
 
-        return _vector(_vector, _vector), emit
+        return a(a, a), emit
 
-    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _vector else None)
+    overload(function, jit_options=NO_REFERENCES)(
+        lambda a, b: (lambda a, b: apply(a, b)) if a == b and isinstance(a, _Vector) else None
+    )
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", None)
+_define(operator.and_, None, "and_")
+_define(operator.xor, None, "xor")
+_define(operator.rshift, None, "ashr")

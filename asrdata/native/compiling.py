@@ -1,0 +1,76 @@
+"""Compiling a kernel once for a machine, and loading it from the disk ever after."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import tempfile
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.registry import cpu_target
+
+from asrdata.storage.atomic import sole_writer
+
+TARGET = cpu_target.target_context.codegen().magic_tuple()
+"""The system, processor and features that Numba compiles for, which need not be those of this machine."""
+
+_CONFIG: Any = numba.config
+CHECKS_BOUNDS = bool(_CONFIG.BOUNDSCHECK)
+"""`NUMBA_BOUNDSCHECK=1` makes every access outside an array an `IndexError`. The fuzz tests run with it."""
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # which only slow compiling
+NO_REFERENCES: Any = {"_nrt": False}
+
+inline = numba.njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)
+"""For a small part of a kernel."""
+routine = numba.njit(**NO_REFERENCES, **_OPTIONS, **_NO_WRAPPERS)
+"""For a part of a kernel that makes no array. It counts no references, so it is cheap to call and quick to compile."""
+
+
+class Unsupported(Exception):
+    """A decoding kernel met a rare shape or damage. The file goes to a library, which decodes it or names the fault."""
+
+
+def kernel(signature: str) -> Callable[[Any], Any]:
+    """Compile the function now, or load it. Of several processes that start together, only one compiles it."""
+
+    def compile(function: Any) -> Any:
+        function.__qualname__ += f"_{_version(function):08x}"  # which names its files in the cache
+        options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+        with suppress(OSError, RuntimeError):
+            compiled = _cached(function, options)
+            folder = Path(compiled.stats.cache_path)
+            is_stored = any(folder.glob(f"*{function.__qualname__}*.nbc"))
+            with nullcontext() if is_stored else sole_writer(folder / function.__qualname__):
+                compiled.compile(signature)
+            compiled.disable_compile()
+            return compiled
+        return numba.njit(signature, **options)(function)  # no folder can take it
+
+    return compile
+
+
+def _version(function: Any) -> int:
+    """Numba notices a change to the kernel's own file, but not to the files beside it or to those here."""
+    folders = Path(inspect.getfile(function)).parent, Path(__file__).parent
+    sources = b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
+    return zlib.crc32(sources + repr((TARGET, numba.__version__, CHECKS_BOUNDS)).encode())
+
+
+def _cached(function: Any, options: dict[str, Any]) -> Any:
+    """In a read-only container, Numba finds no folder for its cache. It then gets a private temporary one."""
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        folder = Path(tempfile.gettempdir(), f"asrdata-kernels-{os.getuid()}")
+        folder.mkdir(0o700, exist_ok=True)
+        if (status := folder.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:  # a cache holds code
+            raise
+        _CONFIG.CACHE_DIR = str(folder)
+        return numba.njit(cache=True, **options)(function)
