@@ -11,7 +11,7 @@ import soxr
 
 from asrdata.audio.ffmpeg import Ffmpeg, ffmpeg_format
 from asrdata.audio.flac import is_flac, open_flac
-from asrdata.audio.mp3 import open_mp3
+from asrdata.audio.mp3 import Mp3, open_mp3
 from asrdata.audio.opus import open_opus
 from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
@@ -104,6 +104,15 @@ def read_frames(recording: Recording, frames: Frames) -> Floats:
     if not len(samples):
         raise empty("no sample decodes")
     return samples
+
+
+def read_resampled(recording: Recording, frames: Frames, channel: int | None, rate: int) -> Floats | None:
+    """`read_frames`, `select_channel` and `resample` in one, where that is faster. Otherwise None."""
+    if not isinstance(recording, Mp3):
+        return None
+    check_size(frames.length * recording.channels)
+    to_mono = functools.partial(select_channel, channel=channel)
+    return recording.read_resampled(frames.start, frames.length, rate, to_mono)
 
 
 def select_channel(samples: Floats, channel: int | None) -> Floats:

@@ -54,6 +54,14 @@ def aligned(slots: int, dtype: Any) -> Any:
     return array[-np.int64(array.ctypes.data) // 4 % LANES :]
 
 
+def aligned_copy(values: Any) -> Any:
+    """The same outside a kernel, for a table of floats."""
+    array = np.empty(len(values) + LANES, np.float32)
+    array = array[-array.ctypes.data // 4 % LANES :][: len(values)]
+    array[:] = values
+    return array
+
+
 @intrinsic
 def load(typing: Any, array: Any, slot: Any) -> Any:
     """`array[slot * LANES : (slot + 1) * LANES]`."""

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import torch
 from msgspec import Meta
 
-from asrdata.audio.decode import locate, open_recording, read_frames, select_channel
-from asrdata.audio.recording import check_size
+from asrdata.audio.decode import Frames, locate, open_recording, read_frames, read_resampled, select_channel
+from asrdata.audio.recording import Recording, check_size
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Component, Scope, Trait
@@ -113,10 +113,7 @@ class Decode(SampleStage, in_recipes=True):
             check_size(frames.length)
             audio: Any = recording.unconverted(frames.start, frames.length)
         else:
-            samples = read_frames(recording, frames)
-            if channel != "all":
-                samples = select_channel(samples, channel if isinstance(channel, int) else None)
-            audio = resampled(samples, recording.sample_rate, rate, speed)
+            audio = _audio(recording, frames, channel, rate, speed)
         if frames.clamped:
             current().report.notes["clamped segment"] += 1
         return audio, rate, offset and offset / speed
@@ -147,6 +144,15 @@ class Decode(SampleStage, in_recipes=True):
             f'a channel is "mean", "all", an index or a field, and the field {self.channel!r} {found}',
             reason="no such channel",
         )
+
+
+def _audio(recording: Recording, frames: Frames, channel: int | str, rate: int, speed: float) -> torch.Tensor:
+    if channel == "all":
+        return resampled(read_frames(recording, frames), recording.sample_rate, rate, speed)
+    index = channel if isinstance(channel, int) else None
+    if speed == 1 and (samples := read_resampled(recording, frames, index, rate)) is not None:
+        return torch.from_numpy(samples)
+    return resampled(select_channel(read_frames(recording, frames), index), recording.sample_rate, rate, speed)
 
 
 def source_reads(clip: Sample, decode: Callable[[Sample], object] | None = None) -> list[Range | Read]:

@@ -54,13 +54,18 @@ def test_identical_to_soundfile(tmp_path, format, subtype, channels):
 @pytest.mark.parametrize(("format", "subtype"), LOSSY)
 def test_lossy_formats(format, subtype):
     source = encode(noise(32000), format, subtype)
-    assert np.array_equal(decode(source), reference(source))
+    np.testing.assert_allclose(decode(source), reference(source), rtol=0, atol=1e-5 if format == "MP3" else 0)
 
 
 def test_real_files_are_identical_to_soundfile(data, speech_files):
     others = [*data.glob("generated/*.wav"), *data.glob("generated/*.sph"), *data.glob("common_voice/tw/clips/*")]
     for path in speech_files + others:
-        assert np.array_equal(decode(path), reference(path)), path
+        (
+            np.testing.assert_allclose(
+                decode(path), reference(path), rtol=0, atol=1e-5 if path.suffix == ".mp3" else 0
+            ),
+            path,
+        )
     assert {len(decode(path)) for path in data.glob("generated/piped_*.wav")} == {28960}
 
 

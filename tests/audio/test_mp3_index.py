@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import asrdata as ad
-from asrdata.audio import mp3
+from asrdata.audio.mp3 import index
 from tests.corpus import RATE, encode, noise
 
 
@@ -19,8 +19,8 @@ def recording():
 @pytest.fixture
 def scans(tmp_path, monkeypatch):
     monkeypatch.setenv("ASRDATA_CACHE_DIR", str(tmp_path / "indexes"))
-    mp3._remembered.cache_clear()
-    with mock.patch.object(mp3, "_scan", wraps=mp3._scan) as scan:
+    index._remembered.cache_clear()
+    with mock.patch.object(index, "_scan", wraps=index._scan) as scan:
         yield scan
 
 
@@ -32,7 +32,7 @@ def test_a_file_is_not_scanned_again_when_it_is_forgotten(tmp_path, recording, s
     (path := tmp_path / "a.mp3").write_bytes(recording)
     whole = segment(path, None, None)
     for offset in 0.1, 36.0, 36.9, 37.5, 73.5, 78.0:  # a block ends at 36.9 s
-        mp3._remembered.cache_clear()
+        index._remembered.cache_clear()
         np.testing.assert_allclose(segment(path, offset), whole[round(offset * RATE) :][: 2 * RATE], atol=1e-4)
     assert scans.call_count == 1
 
@@ -50,7 +50,7 @@ def test_a_mended_file_gets_a_new_index(tmp_path, recording, scans, in_memory):
     path, at, segments = tmp_path / "a.mp3", len(recording) // 8, []
     for content in recording[:at] + bytes(3000) + recording[at + 3000 :], recording:
         path.write_bytes(content)
-        mp3._remembered.cache_clear()
+        index._remembered.cache_clear()
         segments.append(segment(content if in_memory else path))
     assert not np.array_equal(*segments)
     np.testing.assert_allclose(segments[1], segment(path, None, None)[36 * RATE : 38 * RATE], atol=1e-4)

@@ -1,0 +1,154 @@
+"""MP3. Our kernel decodes the common shapes. libsndfile decodes the rest, or dr_mp3 where libsndfile falls short.
+
+libsndfile finds an offset by scanning up to it. And unless a Xing or Info frame states the length, it guesses
+one from the first frame's bit rate and reads no further. An index of the frames makes up for both.
+
+The modules with kernels are imported on use, since they import Numba.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import miniaudio
+import numpy as np
+
+from asrdata.audio.mp3.index import frame_bytes, frame_index, frame_samples
+from asrdata.audio.recording import Floats, Recording, damaged
+from asrdata.audio.sndfile import SndFile
+
+_LAYER_3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")
+_TAG, _TAG_END = re.compile(rb"Xing|Info"), 44
+_DECODER_DELAY = 529
+_RESERVOIR_BYTES = 2048
+"""A frame may keep its data in those before it. This is well beyond the 511 bytes allowed, which exclude headers."""
+_ORPHAN_FRAMES = 12
+_LONGEST_FRAME = 1441
+_SLACK = 4 * 1152
+"""Samples by which a sound file's stated length may be off."""
+_BEHIND = 128
+"""More frames than a read ever goes back: the reservoir, in the shortest frames there are, and the overlap."""
+
+
+class _Run(NamedTuple):
+    """Whole frames, end to end, that hold a stretch of audio."""
+
+    data: bytes
+    first: int
+    """The number of the first frame."""
+    needed: int
+    """Frames before this one only lend it their bytes."""
+    last: int
+    """The number of the frame after them."""
+
+
+@dataclass
+class Mp3:
+    file: SndFile
+    sample_rate: int
+    channels: int
+    frames: int
+    lead: int
+    """Samples at the start of the MP3 frames that are not audio."""
+    regular: bool = True
+    """libsndfile can read it whole."""
+
+    def read(self, start: int, count: int) -> Floats:
+        from asrdata.audio.mp3.synthesis import synthesise
+
+        run = self._run(start, count)
+        if (subbands := self._subbands(run)) is None:
+            return self.file.read(start, count) if self._is_plain(start) else self._by_dr_mp3(run, start, count)
+        for channel in subbands:
+            synthesise(channel)
+        return subbands.T[self._place(run, start) :][:count]
+
+    def read_resampled(self, start: int, count: int, rate: int, to_mono: Callable[[Floats], Floats]) -> Floats | None:
+        """One channel at a lower rate, sooner than by `read` and soxr. None if there is no such short cut."""
+        from asrdata.audio.mp3 import resampling
+
+        if not resampling.suits(count, self.sample_rate, rate):
+            return None
+        run = self._run(start, count)
+        begin, subbands = self._place(run, start), self._subbands(run)
+        if subbands is None or begin + count > subbands.shape[1]:
+            return None
+        return resampling.resample(to_mono(subbands.T), begin, count, self.sample_rate, rate)
+
+    def _is_plain(self, start: int) -> bool:
+        return start == 0 and self.regular
+
+    def _place(self, run: _Run, start: int) -> int:
+        """Where a sample is among those of the run's needed frames."""
+        return start + self.lead - run.needed * frame_samples(self.sample_rate)
+
+    def _subbands(self, run: _Run) -> Floats | None:
+        from asrdata.audio.mp3.kernel import decode
+
+        out = np.empty((self.channels, (run.last - run.needed) * frame_samples(self.sample_rate)), np.float32)
+        return out if decode(run.data, run.needed - run.first, self.sample_rate, out) else None
+
+    def _run(self, start: int, count: int) -> _Run:
+        size, blob = frame_samples(self.sample_rate), self.file.blob
+        begin, end = start + self.lead, start + self.lead + count
+        if self._is_plain(start):  # the kernel finds the frames by itself
+            first, last = int(self.lead > 0), -(-end // size)
+            skipped = frame_bytes(blob.read(0, 3), self.sample_rate) if first else 0  # the frame with the tag
+            return _Run(blob.read(skipped, max(min(last * _LONGEST_FRAME, blob.size - skipped), 0)), first, first, last)
+        index = frame_index(self.file)
+        last = min(-(-end // size), index.frames)
+        if end - last * size > _SLACK or begin >= last * size:
+            raise damaged(f"the MP3 is cut: it ends at {(last * size - self.lead) / self.sample_rate:g} s")
+        first = needed = max(begin // size - 2, 0)  # frames overlap
+        places = index.places(max(needed - _BEHIND, 0), last)
+        while first and places[needed][0] - places[first][0] < _RESERVOIR_BYTES:
+            first -= 1
+        first = max(min(first, last - 12), 0)  # the decoder wants a run of frames to lock on to
+        base = places[first][0]
+        data = blob.read(base, places[last - 1][1] - base)
+        frames = b"".join(data[places[n][0] - base : places[n][1] - base] for n in range(first, last))
+        return _Run(frames, first, needed, last)
+
+    def _by_dr_mp3(self, run: _Run, start: int, count: int) -> Floats:
+        (frames, first, _, last), size = run, frame_samples(self.sample_rate)
+        begin, end = start + self.lead, start + self.lead + count
+        try:  # without a tag, by which the decoder would trim its output
+            decoded = miniaudio.mp3_read_f32(_TAG.sub(bytes(4), frames[:_TAG_END]) + frames[_TAG_END:])
+        except miniaudio.DecodeError as error:
+            raise damaged(f"the MP3 cannot be decoded: {error}") from error
+        samples = np.frombuffer(decoded.samples, np.float32).reshape(-1, self.channels)
+        origin = last * size - len(samples)  # the first frames give nothing if their data lies further back
+        if origin > begin and not first and origin <= _ORPHAN_FRAMES * size:  # the file was cut out of a longer one
+            samples, origin = np.pad(samples, ((origin, 0), (0, 0))), 0
+        if origin > begin:
+            raise damaged("the MP3 is damaged: some of its frames do not decode")
+        return samples[begin - origin : end - origin].copy()
+
+
+def open_mp3(file: SndFile) -> Recording:
+    head = file.blob.read(0, 4096)
+    if not (frame := _LAYER_3.match(head)):  # layer 1 or 2, or a free bit rate
+        file.slack = file.frames
+        return file
+    file.slack, size = _SLACK, frame_samples(file.sample_rate)
+    tag = _TAG.search(head[frame.end() : _TAG_END])
+    at = frame.end() + tag.end() + 4 if tag else 0
+    if not tag or not head[at - 1] & 1:  # no count of frames
+        return _counted(file, lead=size if tag else 0)
+    flags, stated_bytes = head[at - 1], int.from_bytes(head[at + 4 : at + 8], "big")
+    at += sum(length for bit, length in enumerate((4, 4, 100, 4)) if flags >> bit & 1)
+    encoder_delay = int.from_bytes(head[at + 21 : at + 23], "big") >> 4 if head[at : at + 1] != b"\0" else 0
+    lead = size + encoder_delay + _DECODER_DELAY
+    may_be_joined = flags & 2 and file.blob.size > stated_bytes + 1024
+    if may_be_joined and (counted := _counted(file, lead)).frames > file.frames + _SLACK:
+        return counted
+    return Mp3(file, file.sample_rate, file.channels, file.frames, lead)
+
+
+def _counted(file: SndFile, lead: int) -> Mp3:
+    index = frame_index(file)
+    frames = max(index.frames * frame_samples(file.sample_rate) - lead, 0)
+    return Mp3(file, file.sample_rate, file.channels, frames, lead, regular=index.gapless and frames <= file.frames)
