@@ -1,4 +1,4 @@
-"""The `asrdata` command."""
+"""The `asrdata` command. Each command imports its work when it runs, so that help needs no torch."""
 
 import typer
 

@@ -6,14 +6,14 @@ import importlib
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
-from asrdata.recipe import read_source
-from asrdata.storage.yaml_file import parse_yaml
+
+if TYPE_CHECKING:
+    from asrdata.engine import Pipeline
 
 Variables = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Values for the recipe's variables.")
@@ -39,12 +39,15 @@ def open_source(
     path: Path, variables: list[str] | None, modules: list[str] | None, *, allow_pipes: bool = False
 ) -> Pipeline:
     """Build the pipeline that a command's PATH_OR_RECIPE names."""
+    from asrdata.recipe import read_source
+
     pipeline = read_source(path, prepare_recipe(variables, modules))
     return pipeline.options(allow_pipes=True) if allow_pipes else pipeline
 
 
 def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> dict[str, Any]:
     """Import the modules, and return the variables."""
+    importlib.import_module("asrdata.public")  # the built-ins, still missing if `--help` was an option's value
     for module in modules or []:
         _import(module)
     return dict(map(_variable, variables or []))
@@ -52,6 +55,8 @@ def prepare_recipe(variables: list[str] | None, modules: list[str] | None) -> di
 
 def _variable(assignment: str) -> tuple[str, Any]:
     """Parse NAME=VALUE. Numbers, true, false, null and [lists] are read as in YAML, and anything else as text."""
+    from asrdata.storage.yaml_file import parse_yaml
+
     name, equals, text = assignment.partition("=")
     if not equals:
         raise ConfigError(f"a variable is set as NAME=VALUE, not {assignment!r}")

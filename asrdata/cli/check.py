@@ -12,14 +12,6 @@ import typer
 
 from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
 from asrdata.cli.terminal import err, show
-from asrdata.jobs.check import open_check
-from asrdata.jobs.check.examples import collect_examples
-from asrdata.jobs.check.marking import plan_copies, write_copy
-from asrdata.jobs.check.outputs import check_targets, writing
-from asrdata.jobs.check.page import render_page
-from asrdata.jobs.check.result import LISTED, LISTED_AS_TEXT, summary
-from asrdata.jobs.check.rules import Rules
-from asrdata.jobs.workers import Workers
 from asrdata.text.printable import one_line
 
 
@@ -39,25 +31,33 @@ def check(
     ] = None,
     listed: Annotated[
         int | None,
-        typer.Option(min=0, help=f"Places for each kind: {LISTED_AS_TEXT} as text, {LISTED} in JSON and HTML."),
+        typer.Option(min=0, help="Places for each kind: 10 as text, 100 in JSON and HTML."),
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Count a recipe's steps for this many ranks.")] = None,
     allow_pipes: AllowPipes = False,
     workers: WorkerCount = None,
     ray: RayAddress = None,
     modules: Modules = None,
-    duration_tolerance: Annotated[float, _limit("Seconds by which a row may be off.")] = Rules.duration_tolerance,
-    min_chars_per_second: Annotated[float, _limit("Letters and digits, at least.")] = Rules.min_chars_per_second,
-    max_chars_per_second: Annotated[
-        float, _limit("At most. One of Chinese, Japanese or Korean counts as two.")
-    ] = Rules.max_chars_per_second,
-    silence_db: Annotated[float, _limit("A peak below this level is silence.")] = Rules.silence_db,
-    max_clipped: Annotated[float, _limit("The share of samples that may be at full scale.")] = Rules.max_clipped,
+    # These repeat the defaults of `Rules`, whose module imports torch. A test compares them.
+    duration_tolerance: Annotated[float, _limit("Seconds by which a row may be off.")] = 0.2,
+    min_chars_per_second: Annotated[float, _limit("Letters and digits, at least.")] = 1,
+    max_chars_per_second: Annotated[float, _limit("At most. One of Chinese, Japanese or Korean counts as two.")] = 30,
+    silence_db: Annotated[float, _limit("A peak below this level is silence.")] = -60,
+    max_clipped: Annotated[float, _limit("The share of samples that may be at full scale.")] = 0.01,
     allow: Annotated[
         list[str] | None, _limit('Only note a kind of fault, such as "empty text". Repeatable.', metavar="KIND")
     ] = None,
 ) -> None:
     """Read a whole corpus and report its faults. Exits with 0 if it is good, 1 for faults and 2 for wrong usage."""
+    from asrdata.jobs.check import open_check
+    from asrdata.jobs.check.examples import collect_examples
+    from asrdata.jobs.check.marking import plan_copies, write_copy
+    from asrdata.jobs.check.outputs import check_targets, writing
+    from asrdata.jobs.check.page import render_page
+    from asrdata.jobs.check.result import LISTED, LISTED_AS_TEXT, summary
+    from asrdata.jobs.check.rules import Rules
+    from asrdata.jobs.workers import Workers
+
     stdout = sys.stdout  # for JSON alone: a user's stage may print, and so does Ray when a worker dies
     with redirect_stdout(sys.stderr if as_json else stdout):
         limits = duration_tolerance, min_chars_per_second, max_chars_per_second, silence_db, max_clipped

@@ -6,11 +6,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from torch.utils.data import DataLoader
 
-from asrdata.cli.meter import Meter
 from asrdata.cli.terminal import show
-from asrdata.recipe import from_yaml
 
 RECIPE = Path(__file__).with_name("demo_corpus") / "recipe.yaml"
 _TIMED_EPOCHS = 20
@@ -18,6 +15,11 @@ _TIMED_EPOCHS = 20
 
 def demo(workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 2) -> None:
     """Turn a small NeMo tarred corpus, shipped in the package, into batches of features."""
+    from torch.utils.data import DataLoader
+
+    from asrdata.cli.meter import Meter
+    from asrdata.recipe import from_yaml
+
     pipeline = from_yaml(RECIPE)
     show(f"Corpus: synthesised speech (eSpeak NG) in NeMo's tarred layout\nRecipe: {RECIPE}\n{pipeline}\n")
     loader = DataLoader(pipeline, batch_size=None, num_workers=workers, persistent_workers=workers > 0)

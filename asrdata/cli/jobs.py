@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,18 +20,11 @@ from asrdata.cli.arguments import (
     prepare_recipe,
 )
 from asrdata.cli.terminal import show
-from asrdata.engine import CorpusShuffle, Reader
 from asrdata.errors import ConfigError
-from asrdata.features.statistics import check_replaceable, write_statistics
-from asrdata.jobs import export as exporting
-from asrdata.jobs import pack as packing
-from asrdata.jobs.cache import update_cache
-from asrdata.jobs.index import IndexedTar, build_indexes
-from asrdata.jobs.stats import measure_all, measure_first
-from asrdata.jobs.workers import Workers
-from asrdata.recipe import from_yaml, read_recipe
-from asrdata.storage.index import index_folder
-from asrdata.storage.locations import nominal_path
+
+if TYPE_CHECKING:
+    from asrdata.engine import Reader
+    from asrdata.jobs.index import IndexedTar
 
 
 def index(
@@ -42,6 +35,10 @@ def index(
     modules: Modules = None,
 ) -> None:
     """Build a corpus's indexes ahead of training. Remote tars are then read by ranges."""
+    from asrdata.jobs.index import build_indexes
+    from asrdata.jobs.workers import Workers
+    from asrdata.storage.index import index_folder
+
     readers, tars = build_indexes(open_source(source, variables, modules), Workers(workers, ray))
     for line in *(line for reader in readers for line in _about_rows(reader)), *_about_tars(tars):
         show(line)
@@ -66,6 +63,8 @@ def pack(
     modules: Modules = None,
 ) -> None:
     """Write a corpus as a NeMo tarred set. Run it again after a kill, and it goes on from the finished shards."""
+    from asrdata.jobs import pack as packing
+
     chosen: Any = codec and codec.lower()
     report = packing.pack(
         open_source(source, variables, modules, allow_pipes=allow_pipes),
@@ -93,6 +92,10 @@ def cache(
     modules: Modules = None,
 ) -> None:
     """Compute a recipe's features and labels into an HDF5 cache, unless that is current."""
+    from asrdata.jobs.cache import update_cache
+    from asrdata.jobs.workers import Workers
+    from asrdata.recipe import read_recipe
+
     if target and "=" in target and target.partition("=")[0].isidentifier():  # OUT was left out, and this is a variable
         variables = [target, *(variables or [])]
         target = None
@@ -114,6 +117,10 @@ def stats(
     modules: Modules = None,
 ) -> None:
     """Compute the mean and variance of the features that reach a recipe's last normalize stage, or else its end."""
+    from asrdata.features.statistics import check_replaceable, write_statistics
+    from asrdata.jobs.stats import measure_all, measure_first
+    from asrdata.recipe import read_recipe
+
     check_replaceable(target)
     pipeline = read_recipe(recipe, prepare_recipe(variables, modules), before="normalize")[0]
     total, count, report = measure_first(pipeline, workers, samples) if samples else measure_all(pipeline, workers)
@@ -137,6 +144,9 @@ def export(
     modules: Modules = None,
 ) -> None:
     """Write a recipe's codes or tokens. Run it again after a kill, and it goes on from the finished shards."""
+    from asrdata.jobs import export as exporting
+    from asrdata.recipe import from_yaml
+
     chosen: Any = format or ("jsonl" if target.suffix.lower() in (".jsonl", ".json") else "npy")
     pipeline = from_yaml(recipe, prepare_recipe(variables, modules))
     report = exporting.export(pipeline, target, chosen, num_workers=workers, ray=ray, overwrite=overwrite)
@@ -144,6 +154,8 @@ def export(
 
 
 def _about_rows(reader: Reader) -> Iterator[str]:
+    from asrdata.engine import CorpusShuffle
+
     for each in reader.source.row_indexes():
         rows, samples, seconds = (each.summary[name] for name in ("rows", "samples", "seconds"))
         yield f"{rows:,} rows: {samples:,} samples, {seconds / 3600:,.2f} hours"
@@ -155,6 +167,8 @@ def _about_rows(reader: Reader) -> Iterator[str]:
 
 
 def _about_tars(tars: list[IndexedTar]) -> Iterator[str]:
+    from asrdata.storage.locations import nominal_path
+
     if counts := [tar.members for tar in tars if tar.members is not None]:
         yield f"{len(counts):,} tars: {sum(counts):,} members"
     if streams := [tar.location for tar in tars if tar.members is None and not tar.damage]:

@@ -8,14 +8,9 @@ from collections import Counter
 from typing import Annotated
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from torch.utils.data import DataLoader
 
 from asrdata.cli.arguments import Modules, Recipe, Variables, prepare_recipe
-from asrdata.cli.meter import Meter
 from asrdata.cli.terminal import err, show
-from asrdata.engine import seconds_by_stage
-from asrdata.recipe import from_yaml
 
 _ELSEWHERE = "outside the stages"
 _FEATURES = "Compute them on the GPU with BatchFeatures, or cache them"
@@ -40,6 +35,13 @@ def run(
     modules: Modules = None,
 ) -> None:
     """Iterate a recipe, and print the account of rows, the padding and the speed."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from torch.utils.data import DataLoader
+
+    from asrdata.cli.meter import Meter
+    from asrdata.engine import seconds_by_stage
+    from asrdata.recipe import from_yaml
+
     pipeline = from_yaml(recipe, prepare_recipe(variables, modules))
     pipeline.set_epoch(epoch)
     meter = Meter()
