@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
+from cytoolz import groupby
 
 RATE = 16_000
-CODECS = {  # libsndfile's format and subtype, and the rate at which such files are usually found
-    "wav": ("WAV", "PCM_16", RATE),
-    "flac": ("FLAC", "PCM_16", RATE),
-    "mp3": ("MP3", "MPEG_LAYER_III", 48_000),
-    "opus": ("OGG", "OPUS", 48_000),
+CODECS = {  # libsndfile's format and subtype
+    "wav": ("WAV", "PCM_16"),
+    "flac": ("FLAC", "PCM_16"),
+    "mp3": ("MP3", "MPEG_LAYER_III"),
+    "opus": ("OGG", "OPUS"),
 }
 TEXT = "some words " * 8
 
@@ -27,10 +28,19 @@ class Corpus:
     folder: Path
     manifests: list[str]
     tars: list[str]
+    rate: int = RATE
 
     @functools.cached_property
     def rows(self):
         return [row for manifest in self.manifests for row in read_rows(manifest)]
+
+    @functools.cached_property
+    def rows_by_member(self):
+        return groupby("audio_filepath", self.rows)
+
+    @property
+    def extension(self):
+        return self.rows[0]["audio_filepath"].partition(".")[2]
 
     @property
     def seconds(self):
@@ -58,9 +68,11 @@ def durations(count, seed=0):
     return np.exp(np.random.default_rng(seed).normal(np.log(6), 0.6, count)).clip(1, 20).round(2).tolist()
 
 
-def build(folder: Path, speech: np.ndarray, codec: str, clips: int, per_shard=500, per_recording=1) -> Corpus:
+def build(
+    folder: Path, speech: np.ndarray, codec: str, clips: int, per_shard=500, per_recording=1, rate=RATE
+) -> Corpus:
     """NeMo's tarred layout. With `per_recording`, that many clips are segments of one member."""
-    format, subtype, rate = CODECS[codec]
+    format, subtype = CODECS[codec]
     speech, rng, seconds = soxr.resample(speech, RATE, rate), np.random.default_rng(0), durations(clips)
 
     def recording(first):
@@ -75,7 +87,20 @@ def build(folder: Path, speech: np.ndarray, codec: str, clips: int, per_shard=50
         return data.getvalue(), rows
 
     firsts, step = range(0, clips, per_recording), max(per_shard // per_recording, 1)
-    return _write(folder, (map(recording, firsts[start : start + step]) for start in range(0, len(firsts), step)))
+    shards = (map(recording, firsts[start : start + step]) for start in range(0, len(firsts), step))
+    return _write(folder, shards, rate)
+
+
+def noise_manifest(corpus: Corpus) -> Path:
+    """A NeMo manifest of ten WAV files of white noise, each longer than any clip. They are written once."""
+    manifest = corpus.folder / "noise.json"
+    if not manifest.exists():
+        rng, seconds = np.random.default_rng(0), 30
+        paths = [str(corpus.folder / f"noise_{number}.wav") for number in range(10)]
+        for path in paths:
+            soundfile.write(path, rng.uniform(-0.1, 0.1, seconds * RATE), RATE, "PCM_16")
+        manifest.write_text("".join(json.dumps({"audio_filepath": path, "duration": seconds}) + "\n" for path in paths))
+    return manifest
 
 
 def build_metadata(folder: Path, shards: int, per_shard=1000, per_speaker=250) -> Corpus:
@@ -89,8 +114,8 @@ def build_metadata(folder: Path, shards: int, per_shard=1000, per_speaker=250) -
     return _write(folder, map(shard, range(shards)))
 
 
-def _write(folder, shards):
-    corpus, member = Corpus(folder, [], []), tarfile.TarInfo()
+def _write(folder, shards, rate=RATE):
+    corpus, member = Corpus(folder, [], [], rate), tarfile.TarInfo()
     folder.mkdir(parents=True)
     for number, recordings in enumerate(shards):
         corpus.manifests.append(str(folder / f"manifest_{number}.json"))

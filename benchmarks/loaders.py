@@ -22,18 +22,24 @@ import soxr
 import torch
 import webdataset
 from cytoolz import groupby, partition_all
-from lhotse.dataset import DynamicBucketingSampler
+from lhotse.audio.mixer import AudioMixer
+from lhotse.augmentation import Speed
+from lhotse.dataset import DynamicBucketingSampler, SpecAugment
 from lhotse.lazy import Dillable
 from torch.nn.utils.rnn import pad_sequence
 from torchaudio.compliance import kaldi
 
 import asrdata as ad
-from benchmarks.corpus import CODECS, RATE, read_rows
+from benchmarks.corpus import RATE, noise_manifest, read_rows
 
 BUDGET_SECONDS = 200
 BUFFER = 2000
+FRAMES_PER_SECOND = {"waveform": RATE, "fbank": 100, "mfcc": 50, "augmented": 100}
+SPEEDS = 0.9, 1.0, 1.1
+SNR_DB = 10, 20
 
 _lhotse_fbank = lhotse.Fbank(lhotse.FbankConfig(num_mel_bins=80))
+_lhotse_masks = SpecAugment(time_warp_factor=None, num_frame_masks=2, max_frames_mask_fraction=0.4, p=1)
 
 
 def _reference_mfcc(audio):
@@ -43,20 +49,55 @@ def _reference_mfcc(audio):
     return torch.from_numpy(frames).float()
 
 
-EXTRACTORS = {
-    "waveform": {"": lambda audio: audio},
-    "fbank": {
-        "Lhotse's filterbank": lambda audio: _lhotse_fbank.extract(audio[None], RATE),
-        "torchaudio's filterbank": lambda audio: kaldi.fbank(audio[None], num_mel_bins=80),
-    },
-    "mfcc": {"python_speech_features": _reference_mfcc},
+_FILTERBANKS = {
+    "Lhotse's filterbank": lambda audio: _lhotse_fbank.extract(audio[None], RATE),
+    "torchaudio's filterbank": lambda audio: kaldi.fbank(audio[None], num_mel_bins=80),
+}
+_SPEED_CHANGERS = {
+    "Lhotse's speed": lambda audio, speed: Speed(speed)(audio, RATE),
+    "soxr": lambda audio, speed: soxr.resample(audio, RATE * speed, RATE),
 }
 
 
+def extractors(corpus, output):
+    """The ways in which a peer can get from a clip's waveform to the output, by name."""
+    if output == "waveform":
+        return {"": lambda audio: audio}
+    if output == "mfcc":
+        return {"python_speech_features": _reference_mfcc}
+    if output == "fbank":
+        return _FILTERBANKS
+    noise = noise_in_memory(corpus)
+    return {
+        f"{speed_name} and {fbank_name}": functools.partial(_augmented, change_speed, noise, fbank)
+        for speed_name, change_speed in _SPEED_CHANGERS.items()
+        for fbank_name, fbank in _FILTERBANKS.items()
+    }
+
+
+def noise_in_memory(corpus):
+    """All the noise, end to end. The peers are given it decoded, while asrdata reads it from its files."""
+    paths = (row["audio_filepath"] for row in read_rows(noise_manifest(corpus)))
+    return np.concatenate([soundfile.read(path, dtype="float32")[0] for path in paths])
+
+
+def _augmented(change_speed, noise, fbank, audio):
+    audio, speed = audio.numpy(), random.choice(SPEEDS)
+    if speed != 1:
+        audio = change_speed(audio, speed)
+    mixer, start = AudioMixer(audio[None], RATE), random.randrange(len(noise) - len(audio))
+    mixer.add_to_mix(noise[None, start : start + len(audio)], snr=random.uniform(*SNR_DB))
+    return _lhotse_masks(fbank(torch.from_numpy(mixer.mixed_audio[0]))[None])[0]
+
+
 def pipeline(corpus, output):
+    source = ad.nemo_tarred(corpus.manifests, corpus.tars)
+    stages = ad.Shuffle(), ad.BatchByDuration(BUDGET_SECONDS), ad.Decode(RATE)
+    if output == "augmented":
+        noise = ad.AddNoise(ad.nemo(noise_manifest(corpus)), SNR_DB)
+        return source.then(ad.SpeedPerturb(SPEEDS), *stages, noise, ad.Fbank(80), ad.SpecAugment())
     features = {"waveform": [], "fbank": [ad.Fbank(80)], "mfcc": [ad.Mfcc()]}[output]
-    stages = ad.Shuffle(), ad.BatchByDuration(BUDGET_SECONDS), ad.Decode(RATE), *features
-    return ad.nemo_tarred(corpus.manifests, corpus.tars).then(*stages)
+    return source.then(*stages, *features)
 
 
 def with_asrdata(corpus, output, workers=0):
@@ -66,7 +107,7 @@ def with_asrdata(corpus, output, workers=0):
 
 def with_webdataset(corpus, extract):
     rows = groupby(lambda row: row["audio_filepath"].partition(".")[0], corpus.rows)
-    codec = corpus.rows[0]["audio_filepath"].partition(".")[2]
+    codec = corpus.extension
     samples = webdataset.WebDataset(corpus.tars, shardshuffle=100)
     return _sorted_batches(((sample[codec], rows[sample["__key__"]]) for sample in samples), extract)
 
@@ -116,19 +157,24 @@ def cut_of(row, source, rate=RATE, seconds=None):
 
 def _bucketed(cuts, extract):
     for batch in bucketing_sampler(cuts):
-        yield _padded([extract(_at_our_rate(cut.load_audio()[0], cut.sampling_rate)) for cut in batch])
+        yield padded([extract(_at_our_rate(cut.load_audio()[0], cut.sampling_rate)) for cut in batch])
 
 
 def _sorted_batches(recordings, extract):
     """Neither WebDataset nor Hugging Face batches by duration, so: sort a buffer, and cut it by the budget."""
     for buffer in partition_all(BUFFER, (clip for each in recordings for clip in _clips(*each))):
-        batches = [[]]
-        for seconds, load in sorted(buffer, key=lambda clip: clip[0]):
-            if (len(batches[-1]) + 1) * seconds > BUDGET_SECONDS:
-                batches.append([])
-            batches[-1].append(load)
-        for batch in random.sample(batches, len(batches)):
-            yield _padded([extract(load()) for load in batch])
+        for batch in within_budget(buffer):
+            yield padded([extract(load()) for load in batch])
+
+
+def within_budget(clips):
+    """Sort `(seconds, clip)` pairs, and return batches of the clips in a random order."""
+    batches = [[]]
+    for seconds, clip in sorted(clips, key=lambda pair: pair[0]):
+        if (len(batches[-1]) + 1) * seconds > BUDGET_SECONDS:
+            batches.append([])
+        batches[-1].append(clip)
+    return random.sample(batches, len(batches))
 
 
 def _clips(content, rows):
@@ -149,7 +195,7 @@ def _at_our_rate(audio, rate):
     return torch.from_numpy(audio if rate == RATE else soxr.resample(audio, rate, RATE))
 
 
-def _padded(tensors):
+def padded(tensors):
     return pad_sequence(tensors, batch_first=True), torch.tensor(list(map(len, tensors)))
 
 
@@ -171,11 +217,10 @@ class _TarredCuts(Dillable):
             torch.utils.data.get_worker_info(),
             list(zip(self.corpus.manifests, self.corpus.tars, strict=True)),
         )
-        rate = CODECS[self.corpus.rows[0]["audio_filepath"].partition(".")[2]][2]
         for shard in shards[worker.id :: worker.num_workers] if worker else shards:
             for content, rows in _recordings(*shard):
                 source, seconds = lhotse.AudioSource("memory", [0], content), sum(row["duration"] for row in rows)
-                yield from (cut_of(row, source, rate, seconds) for row in rows)
+                yield from (cut_of(row, source, self.corpus.rate, seconds) for row in rows)
 
 
 def _as_parquet(corpus):
@@ -192,7 +237,7 @@ def _as_parquet(corpus):
 def _as_shar(corpus):
     if not (folder := corpus.folder / "shar").exists():
         folder.mkdir()
-        codec = "flac" if "offset" in corpus.rows[0] else corpus.rows[0]["audio_filepath"].partition(".")[2]
+        codec = "flac" if "offset" in corpus.rows[0] else corpus.extension
         size = len(read_rows(corpus.manifests[0]))
         with lhotse.shar.SharWriter(folder, {"recording": codec}, shard_size=size) as writer:
             for cut in _TarredCuts(corpus):

@@ -7,6 +7,7 @@ os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS
 import argparse
 import functools
 import gc
+import importlib.metadata
 import tempfile
 import time
 from pathlib import Path
@@ -14,18 +15,26 @@ from typing import NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from benchmarks.corpus import build, read_speech
-from benchmarks.limits import limit_seconds
-from benchmarks.loaders import EXTRACTORS, PEERS, convert, with_asrdata
+from benchmarks.corpus import RATE, build, read_speech
+from benchmarks.loaders import FRAMES_PER_SECOND, PEERS, convert, extractors, with_asrdata
 
-FRAMES_PER_SECOND = {"waveform": 16_000, "fbank": 100, "mfcc": 50}
+try:
+    import nvidia.dali
+except ModuleNotFoundError:
+    dali = None
+else:
+    from benchmarks import dali
+
+PACKAGES = "torch", "torchaudio", "lhotse", "webdataset", "datasets", "soundfile", "soxr"
 
 
 class Job(NamedTuple):
     codec: str
     output: str
+    rate: int = RATE
+    """Of the audio that is encoded."""
     share: float = 1
-    """Of the clips. Slow codecs get fewer."""
+    """Of the clips. Slow jobs get fewer."""
     per_recording: int = 1
     workers: int = 0
 
@@ -33,11 +42,15 @@ class Job(NamedTuple):
 JOBS = {
     "WAV to waveforms": Job("wav", "waveform"),
     "WAV to filterbank": Job("wav", "fbank"),
+    "WAV to MFCC": Job("wav", "mfcc"),
+    "WAV at 44.1 kHz to waveforms": Job("wav", "waveform", 44_100, share=0.5),
     "FLAC to waveforms": Job("flac", "waveform"),
     "FLAC to filterbank": Job("flac", "fbank"),
-    "WAV to MFCC": Job("wav", "mfcc"),
-    "MP3 at 48 kHz to waveforms": Job("mp3", "waveform", share=0.15),
-    "Opus at 48 kHz to waveforms": Job("opus", "waveform", share=0.15),
+    "FLAC with speed, noise, filterbank and SpecAugment": Job("flac", "augmented", share=0.25),
+    "MP3 at 48 kHz to waveforms": Job("mp3", "waveform", 48_000, share=0.15),
+    "MP3 at 24 kHz to waveforms": Job("mp3", "waveform", 24_000, share=0.15),
+    "Opus made from 16 kHz to waveforms": Job("opus", "waveform", share=0.15),
+    "Opus at 48 kHz to waveforms": Job("opus", "waveform", 48_000, share=0.15),
     "FLAC segments to waveforms": Job("flac", "waveform", share=0.5, per_recording=50),
     "WAV to waveforms, 2 workers": Job("wav", "waveform", workers=2),
     "FLAC to filterbank, 2 workers": Job("flac", "fbank", workers=2),
@@ -62,25 +75,46 @@ def speed(name, loader, corpus, job):
         if job.workers:
             padded.sum()  # shared memory costs nothing until it is read
     elapsed = clock() - start
-    if clips != len(corpus.rows) or abs(frames / FRAMES_PER_SECOND[job.output] / corpus.seconds - 1) > 0.01:
+    tolerance = 0.12 if job.output == "augmented" else 0.01  # the speeds are drawn at random
+    if clips != len(corpus.rows) or abs(frames / FRAMES_PER_SECOND[job.output] / corpus.seconds - 1) > tolerance:
         raise SystemExit(f"{name} delivered {clips} clips and {frames} frames: not the whole corpus")
     return corpus.seconds / elapsed
 
 
+def contenders(corpus, job):
+    """`(library, loader)` for every way in which each library can do the job."""
+    yield "asrdata", functools.partial(with_asrdata, corpus, job.output, job.workers)
+    for name, peer in PEERS.items():
+        for extract in extractors(corpus, job.output).values():
+            loader = functools.partial(peer, corpus, extract)
+            in_workers = DataLoader(_InWorkers(loader), None, num_workers=job.workers).__iter__
+            yield name, in_workers if job.workers else loader
+    if dali and dali.can_read(corpus):
+        for clips in dali.CLIPS_PER_RUN:
+            yield "DALI", dali.Dali(corpus, job.output, clips, threads=job.workers or 1)
+
+
 def compare(corpus, job, rounds):
     """Each library's best round. The rounds interleave, so that a busy spell hits them all."""
-    loaders = [("asrdata", functools.partial(with_asrdata, corpus, job.output, job.workers))]
-    for name, peer in PEERS.items():
-        for loader in (functools.partial(peer, corpus, extract) for extract in EXTRACTORS[job.output].values()):
-            in_workers = DataLoader(_InWorkers(loader), None, num_workers=job.workers).__iter__
-            loaders.append((name, in_workers if job.workers else loader))
-    best = dict.fromkeys(["asrdata", *PEERS, "limit"], 0.0)
+    loaders, best = list(contenders(corpus, job)), {}
     for _ in range(rounds):
         for name, loader in loaders:
-            best[name] = max(best[name], speed(name, loader, corpus, job))
-        if not job.workers:
-            best["limit"] = max(best["limit"], corpus.seconds / limit_seconds(corpus, job.output))
+            best[name] = max(best.get(name, 0), speed(name, loader, corpus, job))
     return best
+
+
+def versions():
+    found = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in PACKAGES)
+    if dali:
+        return f"{found}, DALI {nvidia.dali.__version__}"
+    return f"{found}\nDALI is left out, as it is not installed: pip install nvidia-dali-cuda130"
+
+
+def table_row(work, speeds, libraries):
+    """A library that cannot do the job has an empty cell."""
+    figures = " | ".join(f"{speeds[name]:,.0f}" if name in speeds else "" for name in libraries)
+    fastest = max(speeds.keys() - {"asrdata"}, key=speeds.get)
+    return f"| {work} | {figures} | {fastest} | {speeds['asrdata'] / speeds[fastest]:.2f}x |"
 
 
 def main(arguments=None):
@@ -96,20 +130,20 @@ def main(arguments=None):
         os.environ["ASRDATA_CACHE_DIR"] = folder
 
         @functools.cache
-        def corpus(codec, clips, per_recording):
-            convert(built := build(Path(folder, f"{codec}{per_recording}"), speech, codec, clips, 500, per_recording))
+        def corpus(codec, rate, clips, per_recording):
+            place = Path(folder, f"{codec}-{rate}-{clips}-{per_recording}")
+            per_shard = min(clips // 2, 500)  # each of two workers needs a shard
+            convert(built := build(place, speech, codec, clips, per_shard, per_recording, rate))
             return built
 
-        print(f"| Work | asrdata | {' | '.join(PEERS)} | Against the fastest | Limit |\n|---" + "|--:" * 7 + "|")
+        libraries = ["asrdata", *PEERS, *(["DALI"] if dali else [])]
+        print(f"{versions()}\n\n| Work | {' | '.join(libraries)} | Fastest peer | Against it |")
+        print("|---" + "|--:" * len(libraries) + "|---|--:|")
         for name, job in JOBS.items():
             if options.only in name:
-                data = corpus(job.codec, round(options.clips * job.share), job.per_recording)
-                ours, *peers, limit = (results.setdefault(name, compare(data, job, options.rounds))).values()
-                figures = " | ".join(f"{figure:,.0f}" for figure in (ours, *peers))
-                print(
-                    f"| {name} | {figures} | {ours / max(peers):.2f}x | {f'{limit:,.0f}' if limit else ''} |",
-                    flush=True,
-                )
+                data = corpus(job.codec, job.rate, round(options.clips * job.share), job.per_recording)
+                results[name] = compare(data, job, options.rounds)
+                print(table_row(name, results[name], libraries), flush=True)
     if options.plot:
         from benchmarks.plot import plot
 

@@ -1,10 +1,15 @@
 """The benchmark's loaders do the same job. Nothing here is timed."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
+import soundfile
 import torch
 
 from benchmarks.corpus import build
-from benchmarks.loaders import EXTRACTORS, PEERS, with_asrdata
+from benchmarks.loaders import PEERS, extractors, with_asrdata
 from tests.audio.encoders import speechlike
 from tests.corpus import noise
 
@@ -14,20 +19,85 @@ def clips(batches):
 
 
 @pytest.mark.parametrize(
-    ("codec", "per_recording", "output", "extractor"),
+    ("codec", "rate", "per_recording", "output", "extractor"),
     [
-        ("flac", 1, "fbank", "torchaudio's filterbank"),
-        ("wav", 1, "mfcc", "python_speech_features"),
-        ("flac", 2, "waveform", ""),
-        ("mp3", 1, "waveform", ""),
+        ("flac", 16_000, 1, "fbank", "torchaudio's filterbank"),
+        ("wav", 16_000, 1, "mfcc", "python_speech_features"),
+        ("flac", 16_000, 2, "waveform", ""),
+        ("wav", 44_100, 1, "waveform", ""),
+        ("mp3", 24_000, 1, "waveform", ""),
     ],
 )
-def test_peers_give_our_tensors(tmp_path, codec, per_recording, output, extractor):
+def test_peers_give_our_tensors(tmp_path, codec, rate, per_recording, output, extractor):
     speech = speechlike(25, 16_000)[:, 0] if codec == "mp3" else noise(400_000)
-    corpus = build(tmp_path / "corpus", speech, codec, 4, per_shard=2, per_recording=per_recording)
+    corpus = build(tmp_path / "corpus", speech, codec, 4, per_shard=2, per_recording=per_recording, rate=rate)
     ours = clips(with_asrdata(corpus, output))
     assert len(ours) == 4
     for name, peer in PEERS.items():
         encoded_again = (codec, name) == ("mp3", "Lhotse Shar")
-        theirs = clips(peer(corpus, EXTRACTORS[output][extractor]))
+        theirs = clips(peer(corpus, extractors(corpus, output)[extractor]))
         torch.testing.assert_close(ours, theirs, atol=0.2 if encoded_again else 0.02, rtol=0)
+
+
+def test_every_way_of_augmenting_gives_masked_filterbanks(tmp_path):
+    corpus = build(tmp_path / "corpus", noise(400_000), "flac", 8)
+    ways = [PEERS["WebDataset"](corpus, extract) for extract in extractors(corpus, "augmented").values()]
+    for batches in with_asrdata(corpus, "augmented"), *ways:
+        check_augmented(clips(batches), corpus)
+
+
+def check_augmented(features, corpus):
+    assert [clip.shape[1] for clip in features] == [80] * len(corpus.rows)
+    assert sum(map(len, features)) == pytest.approx(100 * corpus.seconds, rel=0.12)
+    assert all(clip.isfinite().all() for clip in features)
+    assert any((clip == clip[0]).all(0).any() for clip in features), "no band is masked"
+    assert any((clip == clip[:, :1]).all(1).any() for clip in features), "no stretch is masked"
+
+
+@pytest.fixture
+def dali():
+    pytest.importorskip("nvidia.dali")
+    from benchmarks.dali import Dali
+
+    return Dali
+
+
+@pytest.mark.parametrize(
+    ("codec", "rate", "per_recording"),
+    [("flac", 16_000, 1), ("flac", 16_000, 2), ("wav", 44_100, 1), ("opus", 16_000, 1)],
+)
+def test_dali_gives_our_waveforms_once_in_each_epoch(tmp_path, dali, codec, rate, per_recording):
+    corpus = build(tmp_path / "corpus", speechlike(25, 16_000)[:, 0], codec, 6, 4, per_recording, rate)
+    ours, loader = clips(with_asrdata(corpus, "waveform")), dali(corpus, "waveform", 4)
+    tolerance = 1e-3 if rate == 16_000 else 0.2  # the resamplers differ at a clip's edges
+    for _ in range(3):
+        torch.testing.assert_close(clips(loader()), ours, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("output", ["fbank", "mfcc"])
+def test_dali_gives_features_of_our_shape(tmp_path, dali, output):
+    corpus = build(tmp_path / "corpus", noise(400_000), "wav", 4)
+    for ours, theirs in zip(clips(with_asrdata(corpus, output)), clips(dali(corpus, output, 2)()), strict=True):
+        assert ours.shape[1] == theirs.shape[1]
+        assert abs(len(ours) - len(theirs)) <= 1
+
+
+def test_dali_augments(tmp_path, dali):
+    corpus = build(tmp_path / "corpus", noise(400_000), "flac", 8)
+    check_augmented(clips(dali(corpus, "augmented", 4)()), corpus)
+
+
+def test_a_run_without_dali_says_so_and_names_the_fastest_peer(tmp_path):
+    """In a new process, as the benchmark sets the environment."""
+    soundfile.write(tmp_path / "speech.wav", noise(500_000), 16_000)
+    code = "import sys; sys.modules['nvidia.dali'] = None; from benchmarks.throughput import main; main()"
+    options = "--only=44.1", "--clips=8", "--rounds=1", f"--plot={tmp_path / 'plot.png'}"
+    command = [sys.executable, "-c", code, tmp_path, *options]
+    versions, left_out, _, header, _, row = subprocess.check_output(
+        command, text=True, cwd=Path(__file__).parents[1]
+    ).splitlines()
+    assert "webdataset 1." in versions
+    assert left_out.startswith("DALI is left out")
+    assert header.count("|") == row.count("|")
+    assert row.split(" | ")[-2] in PEERS
+    assert (tmp_path / "plot.png").exists()
