@@ -13,6 +13,7 @@ PACKAGE = Path(ad.__file__).parent
 LAYERS = [
     ["__init__", "__main__"],
     ["cli", "testing"],
+    ["public"],
     ["jobs.check"],
     ["recipe"],
     ["jobs", "adapters"],
