@@ -10,6 +10,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -205,10 +206,11 @@ def _clips(shard: RowGroup, column: str, audio: GroupAudio, start: int | None) -
         if start is None:  # held, since this process is likely to want the audio next
             return {"clips": [blob and (None, blob.size, *probe(blob)) for blob in audio.held]}
         clips, after = list[_Clip | None](), start
-        for value in audio.values():
-            at = None if value is None else find_value(local_file(shard.path), value, after)
-            clips.append(None if value is None else (at, len(value), *probe(BytesBlob(value))))
-            after = after if at is None else at + len(value or b"")
+        with closing(audio.values()) as values:
+            for value in values:
+                at = None if value is None else find_value(local_file(shard.path), value, after)
+                clips.append(None if value is None else (at, len(value), *probe(BytesBlob(value))))
+                after = after if at is None else at + len(value or b"")
         return {"clips": clips}
 
     return list(open_index(("row group", shard.number, column), (), [shard.path], build).summary["clips"])

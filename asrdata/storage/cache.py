@@ -39,9 +39,16 @@ Check = Callable[[str, Chunks], Chunks]
 class CachedFile(Blob):
     """It keeps its entry open, so that eviction cannot take a shard from a window that is using it."""
 
-    def __init__(self, location: str, in_force: StorageSettings | None = None, check: Check | None = None) -> None:
+    def __init__(
+        self,
+        location: str,
+        in_force: StorageSettings | None = None,
+        check: Check | None = None,
+        name: str | None = None,
+    ) -> None:
+        """`name` is the entry of the version to read. By default that is the version at the first read."""
         self._location, self._settings, self._check = location, in_force or settings(), check
-        self.name: str | None = None
+        self.name = name
         self._descriptor: int | None = None
 
     @property
@@ -60,7 +67,7 @@ class CachedFile(Blob):
                 (_folder() / self.name).unlink(missing_ok=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CachedFile, (self._location, self._settings, self._check), {"name": self.name}
+        return CachedFile, (self._location, self._settings, self._check, self.name)
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
@@ -68,7 +75,7 @@ class CachedFile(Blob):
             yield self._descriptor
             return
         with self._settings.in_force():
-            self.name = self.name or _entry_name(self._location)
+            self.name = self.name or entry_name(self._location)
             try:
                 descriptor = _open_entry(self._location, self.name, self._check)
             except OSError as error:
@@ -88,7 +95,7 @@ def _folder() -> Path:
     return Path(settings().cache_dir or "", _FOLDER).expanduser()
 
 
-def _entry_name(location: str) -> str:
+def entry_name(location: str) -> str:
     names = _names(location)
     return next((name for name in names[1:] if os.path.exists(_folder() / name)), names[0])
 

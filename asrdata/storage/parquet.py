@@ -6,8 +6,8 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from asrdata.errors import DataError, StorageError
 from asrdata.extras import require
 from asrdata.storage.blob import Blob, BlobReader, BytesBlob
 from asrdata.storage.buffer import hold
-from asrdata.storage.cache import CachedFile
+from asrdata.storage.cache import CachedFile, entry_name
 from asrdata.storage.files import per_file, version_of
 from asrdata.storage.locations import is_local
 from asrdata.storage.ranges import Ranges
@@ -40,7 +40,7 @@ def open_parquet(location: str, group: int | None = None) -> Iterator[Any]:
     arrow = require("pyarrow", "parquet", "reading Parquet")
     try:
         blob = _file(location)
-        footer = _footer(parquet, location, blob.status if isinstance(blob, Ranges) else version_of(location))
+        footer = _footer(parquet, location, _version(blob, location))
         is_small = group is not None and footer.row_group(group).total_byte_size <= _ONE_PIECE_BYTES
         buffer_size = 0 if is_small else _BUFFER_BYTES
         with parquet.ParquetFile(BlobReader(blob), metadata=footer, pre_buffer=False, buffer_size=buffer_size) as file:
@@ -59,7 +59,16 @@ def _file(location: str) -> Blob:
     """The file as this iteration first saw it. Reading it fails if it has changed since."""
     if is_local(location):
         return local_file(location)
-    return CachedFile(location) if settings().cache_dir else _remote_file(location)
+    return CachedFile(location, name=_entry_name(location)) if settings().cache_dir else _remote_file(location)
+
+
+def _version(file: Blob, location: str) -> object:
+    if isinstance(file, CachedFile):
+        return file.name
+    return file.status if isinstance(file, Ranges) else version_of(location)
+
+
+_entry_name = per_file(entry_name)
 
 
 @per_file
@@ -104,7 +113,7 @@ class GroupAudio:
         self._location, self._group, self._column, self._settings = location, group, column, settings()
         self.is_remote, self._replies = not is_local(location), Replies()
 
-    def values(self) -> Iterator[bytes | None]:
+    def values(self) -> Generator[bytes | None, None, None]:
         with _turns(os.getpid()), open_parquet(self._location, self._group) as file:
             stop_if_cancelled()
             for batch in file.iter_batches(_BATCH_ROWS, [self._group], [f"{self._column}.bytes"], use_threads=False):
@@ -114,7 +123,11 @@ class GroupAudio:
     def held(self) -> list[Blob | None]:
         """The first thread to ask reads it, and the others wait."""
         with self._settings.in_force(), forgetting():  # or the raw bytes would be kept as well
-            return self._replies.once("cells", lambda: [None if v is None else hold([v]) for v in self.values()])
+            return self._replies.once("cells", self._hold)
+
+    def _hold(self) -> list[Blob | None]:
+        with closing(self.values()) as values:  # or an error's traceback would keep it open, and keep its turn
+            return [None if value is None else hold([value]) for value in values]
 
     def cell(self, row: int, size: int) -> Blob:
         blob = self.held[row] if row < len(self.held) else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import TypeVar
@@ -18,6 +17,7 @@ from asrdata.storage.drivers.filesystems import glob
 from asrdata.storage.drivers.http import HttpDriver
 from asrdata.storage.locations import is_http, nominal_path
 from asrdata.storage.settings import settings
+from asrdata.storage.tasks import sleep
 
 logger = logging.getLogger("asrdata")
 _T = TypeVar("_T")
@@ -121,7 +121,7 @@ class _Attempts:
             if isinstance(error, PermissionError) or self._failures > settings().retries:
                 raise StorageError(f"{failed}, after {self._failures} attempt(s): {cause}") from error
         logger.warning("retrying %s%s in %.1f s: %s", self._name, where, pause, cause)
-        time.sleep(pause)
+        sleep(pause)
 
     def _absent(self, error: OSError) -> DataError:
         if self._must_exist:

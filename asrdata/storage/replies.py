@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import copy
 import math
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -24,9 +25,15 @@ _NEIGHBOURS = 16
 """How many of the ranges that start before a wanted one are searched for it."""
 
 
+class _Reply(Future[Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pid = os.getpid()
+
+
 class Replies:
     def __init__(self) -> None:
-        self._replies: dict[Hashable, Future[Any]] = {}
+        self._replies: dict[Hashable, _Reply] = {}
         self._spans: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         self._lock = threading.Lock()
 
@@ -34,7 +41,9 @@ class Replies:
         return _in_force(self)
 
     def once(self, key: Hashable, ask: Callable[[], _T]) -> _T:
-        reply = self._replies.setdefault(key, own := Future[Any]())
+        reply = self._replies.setdefault(key, own := _Reply())
+        if reply.pid != own.pid and not reply.done():  # the thread that asked was left behind by a fork
+            reply = self._replies[key] = own
         if reply is own:
             try:
                 own.set_result(ask())

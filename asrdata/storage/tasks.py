@@ -9,7 +9,9 @@ import atexit
 import functools
 import os
 import queue
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -72,10 +74,19 @@ def stop_if_cancelled() -> None:
         raise CancelledError
 
 
+def sleep(seconds: float) -> None:
+    """`time.sleep`, from which a task wakes soon after it is cancelled."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        stop_if_cancelled()
+        time.sleep(min(left, 0.1))
+
+
 def _stop(jobs: list[_Job]) -> None:
     for job in jobs:
         job.is_wanted = False
-    futures.wait([job.future for job in jobs if job.future.running()], _STOP_SECONDS)
+    if not sys.is_finalizing():  # by then the threads no longer run
+        futures.wait([job.future for job in jobs if job.future.running()], _STOP_SECONDS)
 
 
 class _Job:

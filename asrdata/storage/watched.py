@@ -4,61 +4,61 @@ from __future__ import annotations
 
 import os
 import stat
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from asrdata.errors import DataError, StorageError
 from asrdata.storage.blob import FileBlob, read_at, read_error
 from asrdata.storage.locations import is_local
 from asrdata.storage.settings import settings
 
-
-class _Stamp(NamedTuple):
-    content: tuple[int, int]
-    """The size, and the time of the last write."""
-    changed: int
-    """The inode's time. It also shows a replacement that has the same size and was copied with its date."""
-    attributes: tuple[int, ...]
-    """Those that move the inode's time too, and do no harm."""
-
-    @classmethod
-    def of(cls, found: os.stat_result) -> _Stamp:
-        attributes = found.st_mode, found.st_uid, found.st_gid, found.st_nlink
-        return cls((found.st_size, found.st_mtime_ns), found.st_ctime_ns, attributes)
+_SAMPLE_BYTES = 4096
 
 
 class WatchedFile(FileBlob):
-    """A file of which every read fails, once it is no longer as `found` describes it."""
+    """A file of which every read fails, once it is no longer as `found` describes it.
 
-    __slots__ = ("_stamp",)
+    A copy can have the same size and date, and then only the inode's time shows it. But that time also moves with a
+    change of permissions, owner or links. So when it alone moves, the inode's number and three samples decide.
+    """
+
+    __slots__ = ("_changed", "_samples", "_stamp")
 
     def __init__(self, path: str, found: os.stat_result) -> None:
         super().__init__(path)
-        self._stamp = _Stamp.of(found)
+        self._stamp, self._changed = (found.st_size, found.st_mtime_ns, found.st_ino), found.st_ctime_ns
+        self._samples: int | None = None
 
     @property
     def size(self) -> int:
-        return self._stamp.content[0]
+        return self._stamp[0]
 
     def _read_open(self, descriptor: int, start: int, size: int) -> bytes:
         data = read_at(descriptor, start, size)
-        self._compare(os.fstat(descriptor))
+        self._compare(descriptor)
         return data
 
     def check(self) -> None:
-        try:
-            self._compare(os.stat(self.path))
-        except OSError as error:
-            raise self._failure(error) from error
+        self.read(0, 0)
 
-    def _compare(self, found: os.stat_result) -> None:
-        if found.st_ctime_ns == self._stamp.changed and (found.st_size, found.st_mtime_ns) == self._stamp.content:
+    def start_using(self) -> None:
+        """Take the samples. They are not taken sooner, since a worker may use few of a corpus's files."""
+        if self._samples is None:
+            self.check()
+
+    def _compare(self, descriptor: int) -> None:
+        now, (size, written, inode) = os.fstat(descriptor), self._stamp
+        is_same = (now.st_size, now.st_mtime_ns) == (size, written)
+        if is_same and now.st_ctime_ns == self._changed and self._samples is not None:
             return
-        now = _Stamp.of(found)
-        if now.content != self._stamp.content or now.attributes == self._stamp.attributes:
+        places = 0, size // 2, max(size - _SAMPLE_BYTES, 0)
+        samples = zlib.crc32(b"".join(read_at(descriptor, place, _SAMPLE_BYTES) for place in places))
+        if now.st_ctime_ns != self._changed:
+            is_same = is_same and now.st_ino == inode and self._samples in (None, samples)
+        if not is_same:
             raise StorageError(f"{self.path} was replaced or changed while it was being read: start again")
-        self._stamp = now
+        self._changed, self._samples = now.st_ctime_ns, samples
 
     def _failure(self, error: Exception) -> DataError:
         if (failure := read_error(self.path, error)).reason == "missing file":
@@ -78,7 +78,11 @@ def watch(locations: Iterable[str]) -> None:
 
 def local_file(path: str) -> FileBlob:
     """The watched file at that path, or else a plain one."""
-    return settings().seen.get(path) or FileBlob(path)
+    watched: WatchedFile | None = settings().seen.get(path)
+    if watched is None:
+        return FileBlob(path)
+    watched.start_using()
+    return watched
 
 
 def check_unchanged(locations: Iterable[str]) -> None:

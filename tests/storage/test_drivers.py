@@ -58,7 +58,7 @@ def store(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
-    monkeypatch.setattr("asrdata.storage.remote.time", types.SimpleNamespace(sleep=(asked := []).append))
+    monkeypatch.setattr("asrdata.storage.remote.sleep", (asked := []).append)
     return asked
 
 

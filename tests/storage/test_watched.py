@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import time
 
+import numpy as np
 import pytest
 
 import asrdata as ad
-from tests.corpus import ids, row, wav, write_manifest, write_tar, write_tarred
-from tests.layouts import write, written
+from tests.corpus import encode, ids, row, wav, write_manifest, write_tar, write_tarred
+from tests.layouts import write, write_parquet, written
 
 
 def tarred(folder):
@@ -33,6 +35,12 @@ def cache(folder):
 def replace(path):
     """By a copy with the same size and date, which is the hardest to notice."""
     os.replace(shutil.copy2(path, f"{path}.new"), path)
+
+
+def overwrite_keeping_the_date(path):
+    before = path.stat()
+    overwrite(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def overwrite(path):
@@ -64,11 +72,44 @@ def test_a_change_in_an_epoch_is_an_error_that_names_the_file(tmp_path, make, na
         list(samples)
 
 
+def test_a_tar_in_use_that_is_overwritten_and_keeps_its_size_and_date_is_noticed(tmp_path):
+    next(samples := iter(tarred(tmp_path).then(ad.Decode())))
+    time.sleep(0.02)  # for the clock of the file system
+    overwrite_keeping_the_date(tmp_path / "audio_2.tar")
+    with pytest.raises(ad.DataError, match=r"audio_2\.tar was replaced or changed"):
+        list(samples)
+
+
+def test_a_noise_corpus_may_change_between_epochs(tmp_path):
+    noisy = tarred(tmp_path / "speech").then(ad.Decode(), ad.AddNoise(tarred(tmp_path / "noise")))
+    before = [sample.audio.tolist() for sample in noisy]
+    for path in tmp_path.glob("noise/*.tar"):
+        replace(path)
+    assert [sample.audio.tolist() for sample in noisy] == before
+
+
+def test_a_cached_parquet_file_gives_text_and_audio_of_one_version(tmp_path, server):
+    def save(name, numbers):
+        rows = [{"audio": {"bytes": encode(np.full(1600, n / 128)), "path": None}, "text": str(n)} for n in numbers]
+        write_parquet(tmp_path / name, rows, row_group_size=2)
+
+    save("a.parquet", range(40))
+    pipeline = ad.hf_parquet(f"{server.url}/a.parquet").then(ad.Decode())
+    pipeline = pipeline.options(cache_dir=tmp_path / "cache", window_rows=4)
+    assert len(ids(pipeline)) == 40
+    next(samples := iter(pipeline))
+    save("new.parquet", range(79, 39, -1))
+    os.replace(tmp_path / "new.parquet", tmp_path / "a.parquet")
+    assert [(int(each.text), round(float(each.audio[0]) * 128)) for each in samples] == [(n, n) for n in range(1, 40)]
+
+
 def test_permissions_and_links_may_change_and_so_may_anything_between_epochs(tmp_path):
     pipeline = tarred(tmp_path).then(ad.Decode())
     next(samples := iter(pipeline))
     os.chmod(tmp_path / "audio_1.tar", 0o400)
     os.link(tmp_path / "audio_2.tar", tmp_path / "backup")
+    time.sleep(0.02)
+    os.chmod(tmp_path / "audio_0.tar", (tmp_path / "audio_0.tar").stat().st_mode)  # as `chmod -R` does to most
     assert len(ids(samples)) == 11
     replace(tmp_path / "audio_2.tar")
     assert len(ids(pipeline)) == 12

@@ -29,6 +29,10 @@ from asrdata.storage.index import Index, Store, open_index, scratch_database
 from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
+from asrdata.storage.tasks import concurrently
+
+_Headers = dict[tuple[str, float | None], tuple[float | None, int | None]]
+"""The duration and the sample rate, by location and offset."""
 
 
 def loose(listings: Iterable[Listing], *listed_with: str | None, integers: tuple[str, ...] = ()) -> Pipeline:
@@ -146,18 +150,27 @@ class _Indexer:
         self.summary |= {"losses": {}, "notes": []}
 
     def rows(self) -> Iterator[object]:
-        for row in self._listing.rows(self._database):
-            if isinstance(row, Note):
-                self._note(row.kind, str(row.where))
-                continue
-            self.summary["rows"] += 1
-            yield self._bad(row) if isinstance(row, BadRow) else self._good(row)
+        for rows in partition_all(BLOCK_ROWS, self._listing.rows(self._database)):
+            headers = self._remote_headers(rows)
+            for row in rows:
+                if isinstance(row, Note):
+                    self._note(row.kind, str(row.where))
+                    continue
+                self.summary["rows"] += 1
+                yield self._bad(row) if isinstance(row, BadRow) else self._good(row, headers)
         folder = self._listing.folder
         for name in self._listing.audio_files():
             if self._named.get(os.path.abspath(os.path.join(folder, name))) is None:
                 self._note("audio without a row", repr(name))
 
-    def _good(self, row: Utterance) -> object:
+    def _remote_headers(self, rows: Iterable[object]) -> _Headers:
+        """Measure the remote files of the rows that have no duration, many at a time."""
+        unmeasured = (row for row in rows if isinstance(row, Utterance) and row.duration is None)
+        named = {(self._root.locate(row.name, None), row.offset) for row in unmeasured if not is_pipe(row.name)}
+        remote = [each for each in named if not is_local(each[0])]
+        return dict(zip(remote, concurrently(lambda each: measure(*each), remote), strict=True))
+
+    def _good(self, row: Utterance, headers: _Headers) -> object:
         try:
             msgspec.msgpack.encode(row)
         except (UnicodeError, OverflowError, TypeError, RecursionError) as error:
@@ -169,7 +182,8 @@ class _Indexer:
             if self._listing.covers_folder:
                 self._named.add(os.path.abspath(location))
             if row.duration is None:
-                size, (duration, rate) = local_size(location), measure(location, row.offset)
+                size = local_size(location)
+                duration, rate = headers.get((location, row.offset)) or measure(location, row.offset)
                 row = row._replace(duration=duration, sample_rate=rate)
         if (count := self._ids.count(row.id)) > 1:
             row = row._replace(id=numbered(row.id, count))

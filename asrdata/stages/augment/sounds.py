@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from asrdata.errors import ConfigError, DataError
+from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
 from asrdata.model.stage import Stage
@@ -19,6 +19,7 @@ from asrdata.stages.duration import with_duration
 from asrdata.stages.edits import Cut, edited, resampled
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.ranges import Read
+from asrdata.storage.settings import settings
 
 _TRIES = 10
 _SPARE_SECONDS = 0.01
@@ -50,6 +51,7 @@ class Sounds:
     @functools.cached_property
     def clips(self) -> list[Sample]:
         """All the clips, sorted so that a draw does not depend on the order in which they were read."""
+        self._listed_under = settings()
         clips = sorted(self._planned, key=lambda clip: (clip.id, clip.offset or 0))
         if not clips:
             raise DataError(f"the pipeline for {self._name} has no sample")
@@ -62,6 +64,15 @@ class Sounds:
 
     def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> torch.Tensor:
         """Read up to `length` mono samples of a random clip, from its start or `anywhere`. Silence is drawn again."""
+        try:
+            return self._draw(key, rate, length, anywhere)
+        except StorageError:
+            if self._listed_under is settings():
+                raise
+        del self.clips  # they were listed in an earlier epoch, and a file may have changed since
+        return self._draw(key, rate, length, anywhere)
+
+    def _draw(self, key: int, rate: int, length: int, anywhere: bool) -> torch.Tensor:
         seconds = length / rate + _SPARE_SECONDS
         for attempt in range(_TRIES):
             clip, cut = self._drawn(key, attempt, seconds, anywhere)
@@ -101,7 +112,7 @@ class Sounds:
         return resampled(audio.float().numpy(force=True), own_rate, rate)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "clips"}
+        return {name: value for name, value in vars(self).items() if name not in ("clips", "_listed_under")}
 
     def __repr__(self) -> str:
         return f"<{self._name}>"

@@ -1,10 +1,12 @@
 """The read-ahead: it changes no batch, fetches each byte once, and leaves the loading thread no request to make."""
 
 import itertools
+import multiprocessing
 import os
 import threading
 from collections import Counter
 from concurrent.futures import CancelledError
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,10 +15,12 @@ import asrdata as ad
 from asrdata.jobs.index import build_indexes
 from asrdata.jobs.workers import Workers
 from asrdata.storage import remote
-from asrdata.storage.tasks import Task, concurrently, in_task, stop_if_cancelled
+from asrdata.storage.parquet import GroupAudio
+from asrdata.storage.replies import Replies
+from asrdata.storage.tasks import Task, cancel, concurrently, in_task, sleep, stop_if_cancelled
 from tests.corpus import RATE, encode, ids, noise, row, wav, write_manifest, write_tar, write_tarred
 from tests.jobs.test_workers import wait_for
-from tests.layouts import write, write_parquet
+from tests.layouts import write, write_parquet, written
 
 
 @pytest.fixture
@@ -182,3 +186,41 @@ def test_a_dropped_task_stops():
     assert started.wait(20)
     del task
     assert ended.wait(20)
+
+
+def test_the_headers_of_remote_files_without_durations_are_read_together(tmp_path, server, reads):
+    lines = "".join(f"u{n} {server.url}/{n}.wav\n" for n in range(8))
+    write(tmp_path, {"wav.scp": lines} | {f"{n}.wav": wav(0.1 * (n + 1)) for n in range(8)})
+    assert [sample.duration for sample in ad.kaldi(tmp_path)] == pytest.approx([0.1 * (n + 1) for n in range(8)])
+
+
+def test_a_task_that_waits_to_try_again_stops_when_it_is_cancelled():
+    started = threading.Event()
+    task = Task(lambda: (started.set(), sleep(600)))
+    started.wait()
+    cancel([task])
+    with pytest.raises(CancelledError):
+        task.result()
+
+
+def test_a_cancelled_row_group_gives_its_turn_back(tmp_path, monkeypatch):
+    written("compressed parquet", tmp_path)
+    monkeypatch.setattr("asrdata.storage.parquet.hold", mock.Mock(side_effect=CancelledError))
+    failures = []
+    for _ in range(10):  # more than there are turns
+        with pytest.raises(CancelledError) as failure:
+            _ = GroupAudio(str(tmp_path / "data/train-0-of-3.parquet"), 0, "audio").held
+        failures.append(failure)
+    assert len(failures) == 10
+
+
+def test_a_forked_worker_asks_again_for_what_its_parent_was_still_fetching():
+    replies, started, finish = Replies(), threading.Event(), threading.Event()
+    task = Task(replies.once, "key", lambda: (started.set(), finish.wait()))
+    started.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(replies.once("key", lambda: 7)))
+    child.start()
+    child.join(20)
+    child.kill()
+    finish.set()
+    assert (child.exitcode, task.result()) == (7, (None, True))
