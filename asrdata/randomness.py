@@ -34,7 +34,12 @@ def random_order(count: int, *key: object) -> NDArray[np.intp]:
 
 
 def shuffled(items: Sequence[_T], *key: object) -> list[_T]:
-    return [items[index] for index in random_order(len(items), *key).tolist()]
+    return in_order(items, random_order(len(items), *key))
+
+
+def in_order(items: Sequence[_T], order: NDArray[np.intp]) -> list[_T]:
+    """The items at those places. The array's `data` makes one Python number at a time, where `tolist` holds all."""
+    return [items[index] for index in order.data]
 
 
 def permuted(places: range, size: int, *key: object) -> list[int]:

@@ -22,7 +22,7 @@ from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
-from asrdata.randomness import random_order, shuffled, uniform
+from asrdata.randomness import in_order, random_order, shuffled, uniform
 from asrdata.stages.duration import FindDuration
 from asrdata.validation import Count, Flag, Positive, check_integer, check_number
 
@@ -67,8 +67,7 @@ class BatchByDuration(Stage, in_recipes=True):
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
         samples, key = list(items), current().window_key()
-        durations: list[Any] = list(map(_duration, samples))
-        if None in durations or self._cost(max(durations, default=0)) > self.max_seconds:
+        if not self._all_fit(samples):
             samples = list(self._that_fit(samples))
         cost = (lambda sample: self._cost(sample.duration)) if self.quadratic_seconds else _duration
 
@@ -77,6 +76,10 @@ class BatchByDuration(Stage, in_recipes=True):
         for bucket in _buckets(samples, self.bucket_edges):
             batches += within_budget(bucket, cost, self.max_seconds, self.max_samples, sort_key, len(batches))
         yield from shuffled(batches, key) if self.sort or self.bucket_edges else batches
+
+    def _all_fit(self, samples: list[Sample]) -> bool:
+        durations: list[Any] = list(map(_duration, samples))
+        return None not in durations and self._cost(max(durations, default=0)) <= self.max_seconds
 
     def _that_fit(self, samples: list[Sample]) -> Iterator[Sample]:
         """Find missing durations, and report each clip that exceeds the budget by itself."""
@@ -109,9 +112,9 @@ def within_budget(
         costs = np.fromiter(map(cost, group), float, len(group))
         if key is not None:
             order = _nearly_sorted(costs, budget, most, (key, done + len(batches)))
-            group, costs = [group[index] for index in order.tolist()], costs[order]
+            group, costs = in_order(group, order), costs[order]
         start, longest, limit = 0, 0.0, most or len(group)
-        for end, each in enumerate(costs.tolist()):
+        for end, each in enumerate(costs.data):
             if each > longest:
                 longest = each
             if (end - start + 1) * longest > budget or end - start == limit:
@@ -126,8 +129,9 @@ def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, 
     """Sort longest first, then move each by up to a batch's size. A strict sort gives the same batches each epoch."""
     order = random_order(len(costs), key, "ties")
     order = order[np.argsort(-costs[order], kind="stable")]
-    sizes = np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs))
-    places = np.arange(len(costs)) + (uniform(len(costs), key, "jitter") - 0.5) * np.maximum(sizes, _LEAST_JITTER)
+    places = uniform(len(costs), key, "jitter") - 0.5
+    places *= np.maximum(np.minimum(budget / np.maximum(costs[order], 1e-9), most or len(costs)), _LEAST_JITTER)
+    places += np.arange(len(costs))
     return order[np.argsort(places, kind="stable")]
 
 

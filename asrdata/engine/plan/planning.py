@@ -28,6 +28,7 @@ _BARREN_ROUNDS = 20
 """How many epochs in a row, or windows of a mix, may leave a lane empty before that is an error."""
 _PROBES = 16
 """In how many places to look for a sample that loads."""
+_DIGESTED_BATCHES = 256
 
 _Read = Iterator[tuple[Cursor, list[Any], Context]]
 
@@ -205,5 +206,10 @@ def _plan(links: Links, samples: list[Any], context: Context) -> list[list[Any]]
 
 
 def _digest(batches: list[list[Any]]) -> int:
-    text = "\n".join(["\t".join([f"{getattr(item, 'id', '')}" for item in batch]) for batch in batches])
-    return zlib.crc32(text.encode(errors="surrogatepass"))
+    """The checksum of the ids, with tabs between those of a batch and a line for each batch."""
+    checksum = 0
+    for start in range(0, len(batches), _DIGESTED_BATCHES):
+        some = batches[start : start + _DIGESTED_BATCHES]
+        text = "\n".join(["\t".join([f"{getattr(item, 'id', '')}" for item in batch]) for batch in some])
+        checksum = zlib.crc32((f"\n{text}" if start else text).encode(errors="surrogatepass"), checksum)
+    return checksum
