@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import cast
@@ -94,24 +94,11 @@ class ManifestMatcher(Matcher):
             yield from self._looked_up(tar, rows, manifest)
 
     def _looked_up(self, tar: Tar, rows: list[Sample], manifest: str) -> Iterator[Row]:
-        names = tar.names.copy()
-        if isinstance(tar.damage, TarError) and tar.damage.member:
-            names.append(tar.damage.member)  # so that its rows do not fall back on another member
-        index = Members(names, map(name_of, rows))
-        rows_of: list[list[Sample]] = [[] for _ in range(len(tar.names) + 1)]
-        unmatched = []
-        for row in rows:
-            try:
-                rows_of[number := index.find(name_of(row))].append(row)
-            except DataError as error:
-                unmatched.append(NoMember(error, row))
-            else:
-                if in_another_folder(name_of(row), names[number]):
-                    yield Note("row matched to a member in another folder", row)
-        unmatched = [NoMember(DataError("its member is cut"), row) for row in rows_of.pop()] + unmatched
+        firsts, others, unmatched = yield from _rows_by_member(tar, rows)
         yield from (each for each in unmatched if not is_marked(held_fields(each.where)))
 
-        for member, own in zip(tar.samples(), rows_of, strict=True):
+        for number, (member, first) in enumerate(zip(tar.samples(), firsts, strict=True)):
+            own = [first, *others.get(number, ())] if first else []
             if not own and self._rule.strict:
                 yield Fault(DataError(f"no row of {manifest} names it", reason="member without a row"), member, rows=0)
             elif not own:
@@ -120,6 +107,34 @@ class ManifestMatcher(Matcher):
                 yield Note("member whose rows disagree on its length", member)
             yield from (_with_member(row, member) for row in own)
         yield from (each.where for each in unmatched if is_marked(held_fields(each.where)))  # `SkipMarked` counts them
+
+
+def _rows_by_member(
+    tar: Tar, rows: list[Sample]
+) -> Generator[Note, None, tuple[list[Sample | None], dict[int, list[Sample]], list[NoMember]]]:
+    """Return each member's first row, the further rows of the members that have any, and the rows with no member."""
+    names = tar.names
+    if isinstance(tar.damage, TarError) and tar.damage.member:
+        names = [*names, tar.damage.member]  # so that its rows do not fall back on another member
+    index = Members(names, map(name_of, rows))
+    firsts: list[Sample | None] = [None] * len(tar.names)
+    others: dict[int, list[Sample]] = {}
+    cut, unmatched = [], []
+    for row in rows:
+        try:
+            number = index.find(name_of(row))
+        except DataError as error:
+            unmatched.append(NoMember(error, row))
+            continue
+        if in_another_folder(name_of(row), names[number]):
+            yield Note("row matched to a member in another folder", row)
+        if number == len(firsts):
+            cut.append(NoMember(DataError("its member is cut"), row))
+        elif firsts[number] is None:
+            firsts[number] = row
+        else:
+            others.setdefault(number, []).append(row)
+    return firsts, others, cut + unmatched
 
 
 def _pair_what_is_there(manifests: list[str], tars: list[str], survey: Survey) -> Pairing:

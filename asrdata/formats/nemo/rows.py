@@ -35,6 +35,7 @@ JsonRow = dict[str, Any]
 
 MAX_NUMBER = 1e9
 _DECODED_ROWS = 1000
+_SHARED_VALUES = 20_000
 _decode_object = msgspec.json.Decoder(dict).decode
 
 _Names = list[Annotated[str, msgspec.Meta(min_length=1)]]
@@ -55,8 +56,14 @@ class Lines(NamedTuple):
 def read_manifest(path: str, first: int | None, block: Block | None = None) -> Generator[Lines, None, None]:
     """`first` is the number in the corpus of the manifest's first row."""
     for row, numbers, contents in row_runs(path, block):
-        rows = [None] * len(numbers) if first is None else range(first + row, first + row + len(numbers))
-        yield Lines(rows, numbers, contents)
+        yield Lines([None] * len(numbers) if first is None else _row_numbers(first + row, numbers), numbers, contents)
+
+
+def _row_numbers(first: int, lines: list[int]) -> Sequence[int]:
+    """The numbers of the rows on these lines. Where each is that of the line before, one object serves as both."""
+    if lines and (lines[0], lines[-1]) == (first + 1, first + len(lines)):
+        return [first, *lines[:-1]]
+    return range(first, first + len(lines))
 
 
 def whole_number(row: JsonRow, key: str) -> int | None:
@@ -86,8 +93,9 @@ class RowReader:
         Rows that name the `members` of a tar in order share those strings, and hold no copies.
         """
         samples: list[Sample] = []
+        known: dict[Any, Any] = {}
         for lines in chain.from_iterable(map(_in_pieces, runs)):
-            if quickly := self._all_at_once(lines, members[len(samples) : len(samples) + len(lines.contents)]):
+            if quickly := self._all_at_once(lines, members[len(samples) : len(samples) + len(lines.contents)], known):
                 samples += quickly
                 continue
             for row in self._one_by_one(lines):
@@ -99,7 +107,7 @@ class RowReader:
             _number_repeats(samples)
         return samples
 
-    def _all_at_once(self, lines: Lines, members: Sequence[str] = ()) -> list[Sample] | None:
+    def _all_at_once(self, lines: Lines, members: Sequence[str], known: dict[Any, Any]) -> list[Sample] | None:
         """The fast path: convert the rows column by column. None if any key or value needs `_one_by_one`."""
 
         def column(key: str, kind: Any) -> Any:
@@ -115,6 +123,8 @@ class RowReader:
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
         names = members if names == members else names
+        durations, languages = _shared(durations, known), _shared(languages, known)
+        texts = _shared(texts, known) if len(set(texts[:20])) < 20 else texts  # keywords repeat, and sentences do not
         are_ids = not self.id_prefix and offsets.count(None) == len(offsets)
         ids = names if are_ids else map(self._id, names, offsets, durations)
         origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
@@ -168,6 +178,15 @@ def _in_pieces(lines: Lines) -> Iterator[Lines]:
     for start in range(0, len(lines.contents), _DECODED_ROWS):
         piece = slice(start, start + _DECODED_ROWS)
         yield Lines(lines.rows[piece], lines.numbers[piece], lines.contents[piece])
+
+
+def _shared(values: list[Any], known: dict[Any, Any]) -> list[Any]:
+    """The same values, with one object for those that are equal. `known` holds the ones met lately."""
+    if not any(values):
+        return values
+    if len(known) > _SHARED_VALUES:
+        known.clear()
+    return list(map(known.setdefault, values, values))
 
 
 def _number_repeats(samples: list[Sample]) -> None:

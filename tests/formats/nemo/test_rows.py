@@ -135,7 +135,7 @@ def test_the_shortcut_agrees_with_reading_row_by_row(changes, prefix):
         Lines(range(len(changes)), range(len(changes)), contents),
         RowReader("m", "text", "lang", "t", prefix),
     )
-    if quickly := reader._all_at_once(lines):
+    if quickly := reader._all_at_once(lines, (), {}):
         assert repr(quickly) == repr(list(reader._one_by_one(lines)))
     else:
         assert any(changes) or not changes
