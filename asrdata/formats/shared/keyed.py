@@ -99,11 +99,13 @@ class _KeyedMatcher(Matcher):
 
     def match(self, tar: Tar) -> Iterator[Row]:
         (groups, strays), seen = tar.groups(self._rule.split), Counter[str]()
+        tar.names.clear()  # so that a member that holds text is freed with its group
+        tar.contents.clear()
         yield from strays
         if tar.damage and groups:
             yield self._cut_group(tar.path, tar.damage, groups)
-        readings = map(self._parse_or_error, groups) if tar.damage else self._indexed(tar.path, groups)
-        for (key, parts), parsed in zip(groups, readings, strict=True):
+        stored = None if tar.damage else self._indexed(tar.path, groups)
+        for (key, parts), parsed in self._readings(groups, stored):
             if len(parsed) == 2:
                 yield Fault(DataError(parsed[0], reason=parsed[1]), Origin(tar.path, parts[0].name))
                 continue
@@ -128,11 +130,19 @@ class _KeyedMatcher(Matcher):
             groups.pop()
         return NoMember(damage, Sample(key, origin=Origin(tar)))
 
-    def _indexed(self, tar: str, groups: list[Group]) -> Iterable[Any]:
+    def _readings(self, groups: list[Group], stored: Iterable[Any] | None) -> Iterator[tuple[Group, Any]]:
+        """Each group with what is parsed from it. It empties `groups`, so that the samples can have their memory."""
+        groups.reverse()
+        taken = (groups.pop() for _ in range(len(groups)))
+        if stored is None:
+            return ((group, self._parse_or_error(group)) for group in taken)
+        return zip(taken, stored, strict=True)
+
+    def _indexed(self, tar: str, groups: list[Group]) -> Iterable[Any] | None:
         """The parsed groups, from the tar's index. A stream has no index, since its members are in memory anyway."""
         by_ranges = bool(groups and remote_range(groups[0].members[0].content))
         if is_pipe(tar) or not (is_local(tar) or settings().cache_dir or by_ranges):
-            return map(self._parse_or_error, groups)
+            return None
 
         def build(store: Store, work: Path) -> dict[str, Any]:
             readings = map(self._parse_or_error, _fetched(groups) if by_ranges else groups)

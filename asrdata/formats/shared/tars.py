@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -115,7 +116,7 @@ class Tar(NamedTuple):
                 continue
             if not groups or groups[-1].key != parts[0]:
                 groups.append(Group(parts[0], []))
-            groups[-1].members.append(Member(parts[1], name, content))
+            groups[-1].members.append(Member(sys.intern(parts[1]), name, content))
         return groups, strays
 
 
