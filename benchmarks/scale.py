@@ -2,16 +2,22 @@
 
 import argparse
 import functools
+import io
 import itertools
+import json
 import os
 import shutil
 import statistics
+import tarfile
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import soundfile
+
 import asrdata as ad
-from benchmarks.corpus import build_metadata, read_rows
+from benchmarks.corpus import TEXT, build_metadata, durations, read_rows
 from benchmarks.measuring import cpu_seconds, in_new_process, megabytes
 
 BUDGET_SECONDS = 200
@@ -41,8 +47,8 @@ def one_worker(corpus, way, rows):
 
 def padding(batches):
     used, padded = 0, 0
-    for durations in batches:
-        used, padded = used + sum(durations), padded + len(durations) * max(durations)
+    for seconds in batches:
+        used, padded = used + sum(seconds), padded + len(seconds) * max(seconds)
     return 1 - used / padded
 
 
@@ -115,10 +121,49 @@ def time_to_first_batch(corpus, shards, cache):
     print(f"First batch on {shards:,} shards: {min(times[::2]):.2f} s, and with an index {min(times[1::2]):.2f} s")
 
 
+def write_tar(path, members):
+    with open(path, "wb") as tar:
+        for name, content in members:
+            (header := tarfile.TarInfo(name)).size = len(content)
+            tar.write(header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % 512))
+        tar.write(bytes(1024))
+    return path
+
+
+def memory_of_first_batch(layout, *files):
+    before = megabytes("VmRSS")
+    next(iter(layout(*files).then(ad.Shuffle(), ad.BatchByDuration(BUDGET_SECONDS))))
+    return megabytes("VmHWM") - before
+
+
+def one_large_tar(folder, members):
+    """Print the memory that a window of one tar takes, in the run that indexes it and in a later one."""
+
+    def measure(label, *arguments):
+        shutil.rmtree(os.environ["ASRDATA_CACHE_DIR"], ignore_errors=True)
+        first, later = (in_new_process(memory_of_first_batch, *arguments) for _ in range(2))
+        print(f"One tar of {members:,} members, {label}: {first:.0f} MB, and with an index {later:.0f} MB", flush=True)
+
+    tar = write_tar(folder / "large_0.tar", ((f"{n}.wav", b"") for n in range(members)))
+    short = [{"audio_filepath": f"{n}.wav", "duration": 9, "text": "x"} for n in range(members)]
+    full = [
+        row | {"duration": seconds, "text": f"{TEXT}{n}", "shard_id": 0}
+        for n, (row, seconds) in enumerate(zip(short, durations(members), strict=True))
+    ]
+    for label, rows in ("rows in order", short), ("rows reversed", short[::-1]), ("rows with sentences", full):
+        (manifest := folder / "large_0.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        measure(label, ad.nemo_tarred, manifest, tar)
+    soundfile.write(clip := io.BytesIO(), np.zeros(200), 50, "PCM_16", format="WAV")
+    pair = ("wav", clip.getvalue()), ("txt", b"x")
+    write_tar(tar, ((f"{n}.{field}", content) for n in range(members // 2) for field, content in pair))
+    measure("WebDataset", ad.webdataset, tar)
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shards", type=int, nargs=2, default=[200, 2000], help="of 1,000 rows each")
     parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--members", type=int, default=200_000, help="of the one large tar")
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ASRDATA_CACHE_DIR"] = cache = f"{folder}/cache"
@@ -137,6 +182,7 @@ def main(arguments=None):
             print("{}: a step of {:.0f} clips has {:.0f} speakers".format(way, *speakers(large, way)))
         for shards in len(large.tars) // 20, len(large.tars) // 2:
             time_to_first_batch(large, shards, cache)
+        one_large_tar(Path(folder), options.members)
 
 
 if __name__ == "__main__":
