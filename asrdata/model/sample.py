@@ -130,7 +130,7 @@ class Sample:
         return copy
 
     def _own_fields(self) -> dict[str, Any]:
-        """A copy of `fields`. Packed ones stay packed in the sample itself."""
+        """A copy of `fields`. Compact ones stay so in the sample itself."""
         return dict(self.fields)
 
     def _tensors(self) -> dict[str, torch.Tensor]:

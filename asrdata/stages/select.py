@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.errors import ConfigError
+from asrdata.model.compact import CompactSample, CompactValue, call_and_compact, held_fields
 from asrdata.model.component import Trait
 from asrdata.model.context import current
-from asrdata.model.packing import Packed, PackedSample, call_and_repack, held_fields
 from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
@@ -46,7 +46,7 @@ class Filter(_CallsFunction, in_recipes=True):
         return self.reason or self._with_function_name("Filter")
 
     def apply(self, sample: Sample) -> Sample | None:
-        keep = call_and_repack(self.fn, sample) if type(sample) is PackedSample else self.fn(sample)
+        keep = call_and_compact(self.fn, sample) if type(sample) is CompactSample else self.fn(sample)
         return sample if keep else None
 
 
@@ -65,7 +65,7 @@ class Map(_CallsFunction, in_recipes=True):
         return super().traits | Trait.ONE_TO_ONE
 
     def apply(self, sample: Sample) -> Sample:
-        result = call_and_repack(self.fn, sample) if type(sample) is PackedSample else self.fn(sample)
+        result = call_and_compact(self.fn, sample) if type(sample) is CompactSample else self.fn(sample)
         if not isinstance(result, Sample):
             raise ConfigError(f"the function of {self.label} must return a Sample, not {type(result).__name__}")
         return result
@@ -123,7 +123,7 @@ class SkipMarked(Stage, in_recipes=True):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         skipped = current().report.skipped
         for sample in items:
-            if is_marked(held_fields(sample) if type(sample) is PackedSample else sample.fields):
+            if is_marked(held_fields(sample) if type(sample) is CompactSample else sample.fields):
                 skipped["_skipme"] += 1
             else:
                 yield sample
@@ -135,6 +135,6 @@ def is_marked(fields: Mapping[str, Any]) -> bool:
         return True
     if (custom := fields.get("custom")) is None:
         return False
-    if isinstance(custom, Packed):
+    if isinstance(custom, CompactValue):
         custom = custom.value()
     return isinstance(custom, dict) and bool(custom.get("_skipme"))

@@ -23,9 +23,9 @@ from asrdata.engine.options import Options
 from asrdata.engine.plan.reading import Reader
 from asrdata.errors import ConfigError, encodable
 from asrdata.model.account import Account
+from asrdata.model.compact import compact
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
-from asrdata.model.packing import pack
 from asrdata.model.report import Report
 from asrdata.model.sample import LazySample, Origin, Sample, place
 from asrdata.model.source import Survey
@@ -42,7 +42,7 @@ _SHUFFLE = 'Shuffle(reach="corpus")'
 _MESSAGES = 5
 """How many of a shard's errors keep their message."""
 _DECODED_ROWS = 500
-"""How many rows are decoded before their large fields are packed."""
+"""How many rows are decoded before their large fields are compacted."""
 
 
 class _Home(NamedTuple):
@@ -159,4 +159,4 @@ def _sample(record: list[Any], home: _Home) -> Sample:
     shard, manifest, file = own or home
     source: Blob | None = Slice(blob_at(file), *part) if part else address and blob_at(address)
     sample = Sample(*values, Origin(shard, member, manifest, line, row), source)  # type: ignore[call-arg]
-    return pack(sample) if sample.fields else sample
+    return compact(sample) if sample.fields else sample

@@ -15,8 +15,8 @@ from asrdata.formats.lhotse.cuts import OVERHANG, read_cut
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
 from asrdata.formats.shared.rows import numbered, parse_row
 from asrdata.formats.shared.tars import Member, Tar
+from asrdata.model.compact import compact, compact_values
 from asrdata.model.component import FILES
-from asrdata.model.packing import pack, pack_values
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.storage.files import require_files
@@ -75,7 +75,7 @@ class _SharMatcher(Matcher):
             seen[cut.id] += 1
             sample_id, fields = numbered(self._prefixes[tar.path] + cut.id, seen[cut.id]), extra.get(cut.id, {})
             sample = Sample(sample_id, cut.text, cut.language, None, cut.duration, cut.sample_rate, cut.fields | fields)
-            pack(sample)
+            compact(sample)
             if audio[cut.id] and (member := audio[cut.id].popleft()).field != "nodata":
                 sample.origin, sample.source = replace(origin, member=member.name), member.content
                 yield sample
@@ -94,7 +94,7 @@ def _extra_fields(files: Iterable[str]) -> Generator[Fault, None, dict[str, dict
         for line, _, content in read_rows(file):
             try:
                 row = parse_row(content)
-                fields.setdefault(str(row.pop("cut_id", "")), {}).update(pack_values(row))
+                fields.setdefault(str(row.pop("cut_id", "")), {}).update(compact_values(row))
             except DataError as error:
                 yield Fault(error, Origin(manifest=file, line=line), rows=0)
     return fields

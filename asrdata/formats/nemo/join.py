@@ -21,8 +21,8 @@ from asrdata.formats.nemo.rows import RowReader
 from asrdata.formats.shared.join import JoinStage, Matcher, NoMember
 from asrdata.formats.shared.rows import all_differ
 from asrdata.formats.shared.tars import Tar, name_of
+from asrdata.model.compact import held_fields
 from asrdata.model.component import FILES
-from asrdata.model.packing import held_fields
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.select import is_marked

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from asrdata.formats.nemo.rows import RowReader, read_manifest
+from asrdata.model.compact import held_fields
 from asrdata.model.component import FILES
-from asrdata.model.packing import held_fields
 from asrdata.model.sample import RowBlock
 from asrdata.model.source import Layout, Row
 from asrdata.stages.select import is_marked

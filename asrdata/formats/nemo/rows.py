@@ -22,7 +22,7 @@ from asrdata.formats.shared.rows import (
     respelt_keys,
     utf8_text,
 )
-from asrdata.model.packing import LARGE_BYTES, pack
+from asrdata.model.compact import LARGE_BYTES, compact
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Remark
 from asrdata.stages.select import is_marked
@@ -100,7 +100,7 @@ class RowReader:
                 continue
             for row in self._one_by_one(lines):
                 if isinstance(row, Sample):
-                    samples.append(pack(row))
+                    samples.append(compact(row))
                 else:
                     yield row
         if not all_differ([sample.id for sample in samples]):
@@ -130,7 +130,7 @@ class RowReader:
         origins = map(Origin, repeat(self.shard), names, repeat(self.manifest), lines.numbers, lines.rows)
         fields = map(dict.copy, rows)  # a dict does not shrink when its keys are taken out
         samples = map(Sample, ids, texts, languages, offsets, durations, rates, fields, origins)
-        return list(map(pack, samples) if max(map(len, lines.contents), default=0) >= LARGE_BYTES else samples)
+        return list(map(compact, samples) if max(map(len, lines.contents), default=0) >= LARGE_BYTES else samples)
 
     def _one_by_one(self, lines: Lines) -> Iterator[Sample | Remark]:
         for row_number, line_number, line in zip(*lines, strict=True):

@@ -16,8 +16,8 @@ from asrdata.errors import DataError, StorageError, listing
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
 from asrdata.formats.shared.rows import Described, numbered, parse_row
 from asrdata.formats.shared.tars import Group, Tar, at_last_dot
+from asrdata.model.compact import compact
 from asrdata.model.component import StoredRepr
-from asrdata.model.packing import pack
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Note, Row, Survey
 from asrdata.stages.duration import probe
@@ -117,7 +117,7 @@ class _KeyedMatcher(Matcher):
                 yield Note("audio without text", origin)
             seen[key] += 1
             sample_id = numbered(self._rule.identify(self._names[tar.path], key, fields), seen[key])
-            yield pack(Sample(sample_id, text, language, None, duration, rate, fields, origin, content))
+            yield compact(Sample(sample_id, text, language, None, duration, rate, fields, origin, content))
 
     def describe_loss(self, lost: list[Sample]) -> str:
         return f"The sample {lost[0].id!r} is lost, with any after it"

@@ -17,8 +17,8 @@ from asrdata.errors import DataError
 from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
 from asrdata.formats.shared.rows import numbered, prefixed
 from asrdata.formats.shared.table import BadRow
+from asrdata.model.compact import compact
 from asrdata.model.component import FILES, StoredRepr
-from asrdata.model.packing import pack
 from asrdata.model.sample import Origin, RowBlock, Sample, in_blocks
 from asrdata.model.source import Counted, EarlyFault, Fault, Layout, Note, Row
 from asrdata.progress import tracked
@@ -93,7 +93,7 @@ class LooseFiles(Layout):
                 if fields.get(key, "").strip().isdecimal():
                     fields[key] = int(fields[key])
             sample_id = prefixed(shard.id_prefix, sample_id)
-            yield pack(Sample(sample_id, text, language, offset, duration, rate, fields, origin, source))
+            yield compact(Sample(sample_id, text, language, offset, duration, rate, fields, origin, source))
 
     @property
     def shard_files(self) -> tuple[str, ...]:

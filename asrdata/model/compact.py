@@ -16,14 +16,14 @@ from typing import Any, NoReturn, TypeVar
 from asrdata.model.sample import _NAMES, Sample
 
 LARGE_BYTES = 1024
-"""A value is packed if its encoding is at least this long."""
+"""A value is compacted if its encoding is at least this long."""
 
 _T = TypeVar("_T")
 _slot = vars(Sample)["fields"]
 
 
 @dataclass(frozen=True, slots=True)
-class Packed:
+class CompactValue:
     """An encoded value. It is a pickle, which keeps every type as it is, and it never leaves its process."""
 
     data: bytes
@@ -32,18 +32,18 @@ class Packed:
         return pickle.loads(self.data)
 
 
-_NESTED = frozenset((list, dict, Packed))
+_NESTED = frozenset((list, dict, CompactValue))
 
 
-class PackedSample(Sample):
-    """A sample that holds `Packed` values. It turns into a plain `Sample` when its `fields` are read or set."""
+class CompactSample(Sample):
+    """A sample that holds a `CompactValue`. It turns into a plain `Sample` when its `fields` are read or set."""
 
     __slots__ = ()
 
     @property
     def fields(self) -> dict[str, Any]:
         held: dict[str, Any] = _slot.__get__(self)
-        held.update(_unpacked(held))  # in place, since the copies that `replace` makes share the dict
+        held.update(_expanded(held))  # in place, since the copies that `replace` makes share the dict
         self.fields = held
         return held
 
@@ -56,11 +56,11 @@ class PackedSample(Sample):
         values: list[Any] = [held_fields(self) if name == "fields" else getattr(self, name) for name in _NAMES]
         copy = Sample(*values).replace(**changes)
         if "fields" not in changes:
-            _set_class(copy, PackedSample)
+            _set_class(copy, CompactSample)
         return copy
 
     def _own_fields(self) -> dict[str, Any]:
-        return _unpacked(held_fields(self))
+        return _expanded(held_fields(self))
 
     def _as_plain(self) -> Sample:
         self.fields  # noqa: B018
@@ -76,34 +76,34 @@ class PackedSample(Sample):
         return self._as_plain().__reduce_ex__(protocol)
 
 
-def pack(sample: Sample) -> Sample:
-    """Pack the large nested fields of a sample that has just been read, and return it."""
+def compact(sample: Sample) -> Sample:
+    """Compact the large nested fields of a sample that has just been read, and return it."""
     if not _NESTED.isdisjoint(map(type, sample.fields.values())):
-        _hold(sample, pack_values(sample.fields))
+        _hold(sample, compact_values(sample.fields))
     return sample
 
 
-def pack_values(fields: dict[str, Any]) -> dict[str, Any]:
-    """A copy with the large nested values packed. A sample that is given any of them must go through `pack`."""
-    return {name: _packed(value) if type(value) in (list, dict) else value for name, value in fields.items()}
+def compact_values(fields: dict[str, Any]) -> dict[str, Any]:
+    """A copy with the large nested values compacted. A sample that is given any of them must go through `compact`."""
+    return {name: _compacted(value) if type(value) in (list, dict) else value for name, value in fields.items()}
 
 
 def held_fields(sample: Sample) -> dict[str, Any]:
-    """The fields, without unpacking any."""
-    fields: dict[str, Any] = _slot.__get__(sample) if type(sample) is PackedSample else sample.fields
+    """The fields, without expanding any."""
+    fields: dict[str, Any] = _slot.__get__(sample) if type(sample) is CompactSample else sample.fields
     return fields
 
 
-def call_and_repack(fn: Callable[[Sample], _T], sample: Sample) -> _T:
-    """Call a function on a packed sample. What it unpacks is packed again, with any changes, also in its result."""
-    names = [name for name, value in held_fields(sample).items() if type(value) is Packed]
+def call_and_compact(fn: Callable[[Sample], _T], sample: Sample) -> _T:
+    """Call a function on a compact sample. What it expands is compacted again, with any changes, also in its result."""
+    names = [name for name, value in held_fields(sample).items() if type(value) is CompactValue]
     result = fn(sample)
-    unpacked = held_fields(sample)
-    repacked = _repacked(unpacked, names)
+    expanded = held_fields(sample)
+    compacted = _compacted_again(expanded, names)
     if result is not sample and isinstance(result, Sample):
         own = held_fields(result)
-        _hold(result, repacked if own is unpacked else _repacked(own, names))
-    _hold(sample, repacked)
+        _hold(result, compacted if own is expanded else _compacted_again(own, names))
+    _hold(sample, compacted)
     return result
 
 
@@ -114,7 +114,7 @@ class _PlainPickler(pickle.Pickler):
         raise pickle.PicklingError
 
 
-def _repacked(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+def _compacted_again(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     if type(fields) is not dict:  # a function has set a mapping of its own
         return fields
     fields = fields.copy()
@@ -122,14 +122,14 @@ def _repacked(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
         if type(fields.get(name)) in (list, dict):
             with suppress(pickle.PicklingError, RecursionError):
                 _PlainPickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(fields[name])
-                fields[name] = Packed(file.getvalue())
+                fields[name] = CompactValue(file.getvalue())
     return fields
 
 
 def _hold(sample: Sample, fields: dict[str, Any]) -> None:
-    if type(sample) in (Sample, PackedSample) and Packed in map(type, fields.values()):
+    if type(sample) in (Sample, CompactSample) and CompactValue in map(type, fields.values()):
         sample.fields = fields
-        _set_class(sample, PackedSample)
+        _set_class(sample, CompactSample)
 
 
 def _set_class(sample: Sample, kind: type[Sample]) -> None:
@@ -137,13 +137,13 @@ def _set_class(sample: Sample, kind: type[Sample]) -> None:
     sample.__class__ = kind
 
 
-def _packed(value: object) -> object:
+def _compacted(value: object) -> object:
     try:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except RecursionError:
         return value
-    return Packed(data) if len(data) >= LARGE_BYTES else value
+    return CompactValue(data) if len(data) >= LARGE_BYTES else value
 
 
-def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value.value() if type(value) is Packed else value for name, value in fields.items()}
+def _expanded(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.value() if type(value) is CompactValue else value for name, value in fields.items()}

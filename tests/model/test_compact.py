@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 import asrdata as ad
-from asrdata.model.packing import PackedSample, pack
+from asrdata.model.compact import CompactSample, compact
 from asrdata.model.sample import detached
 from tests.corpus import one_shard, row, wav, write_manifest, write_tar
 
@@ -21,9 +21,9 @@ ROWS = 100
 CLIP = wav(0.01)
 
 
-def packed():
-    sample = pack(ad.Sample("a", fields=copy.deepcopy(FIELDS)))
-    assert type(sample) is PackedSample
+def compacted():
+    sample = compact(ad.Sample("a", fields=copy.deepcopy(FIELDS)))
+    assert type(sample) is CompactSample
     return sample
 
 
@@ -114,23 +114,23 @@ def test_a_window_holds_less_than_twice_its_text(tmp_path, name):
         lambda sample: ad.collate([sample]).fields,
     ],
 )
-def test_a_packed_sample_looks_like_any_other(look):
+def test_a_compact_sample_looks_like_any_other(look):
     expected = look(ad.Sample("a", fields=FIELDS))
-    assert look(packed()) == expected
-    assert expected == look(packed())
+    assert look(compacted()) == expected
+    assert expected == look(compacted())
 
 
 def test_replace_shares_the_fields_and_detached_does_not():
-    sample = packed()
+    sample = compacted()
     own, shallow = detached(sample), sample.replace(text="x")
-    assert (type(own), type(sample)) == (ad.Sample, PackedSample)
+    assert (type(own), type(sample)) == (ad.Sample, CompactSample)
     shallow.fields["words"].clear()
     assert sample.fields is shallow.fields
     assert (sample.fields["words"], own.fields["words"]) == ([], WORDS)
 
 
 @pytest.mark.parametrize("value", [(1, 2.0), float("inf"), 1 << 70, "\ud800", object(), lambda: None])
-def test_a_change_inside_a_packed_value_is_kept(tmp_path, value):
+def test_a_change_inside_a_compact_value_is_kept(tmp_path, value):
     def change(sample):
         sample.fields["words"][3]["new"] = value
         return sample
@@ -139,6 +139,6 @@ def test_a_change_inside_a_packed_value_is_kept(tmp_path, value):
         assert next(iter(plain(tmp_path).then(stage))).fields["words"][3]["new"] == value
 
 
-def test_a_mark_inside_a_packed_value_counts(tmp_path):
+def test_a_mark_inside_a_compact_value_counts(tmp_path):
     marked = [row(f"{n}.wav", custom={"words": WORDS, "_skipme": n}) for n in range(2)]
     assert [sample.id for sample in ad.nemo(write_manifest(tmp_path / "m.json", marked))] == ["0.wav"]
