@@ -18,7 +18,8 @@ from typing import Any
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, StorageError, listing
 from asrdata.formats.shared.peek import files_named, one_split
-from asrdata.formats.shared.rows import describe_row
+from asrdata.formats.shared.rows import Described, describe_row
+from asrdata.model.compact import compact, compact_values
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import Origin, RowBlock, Sample
@@ -36,10 +37,14 @@ from asrdata.storage.watched import local_file
 from asrdata.validation import Text
 
 _NAME = re.compile(r"^(?!metadata\.).*\.parquet$")
+_DECODED_ROWS = 100
+"""How many rows are decoded before their large fields are compacted."""
 
 _Clip = tuple[int | None, int, float | None, int | None]
 """Its place in the file, its size, its duration and its sample rate."""
 _Audio = tuple[Blob, float | None, int | None]
+_Row = tuple[str | None, Described | DataError]
+"""The path of its audio, and its other columns or their fault."""
 
 
 @SOURCES.add_built_in
@@ -117,17 +122,19 @@ class ParquetFiles(Layout):
             column, start, rows = self._metadata(shard)
             audio = GroupAudio(shard.path, shard.number, column)
             clips = _clips(shard, column, audio, start)
-            names = [(row.pop(column) or {}).get("path") for row in rows]
-            files = _loose_files(shard, column, {n: name for n, name in enumerate(names) if name and not clips[n]})
+            files = _loose_files(shard, column, {n: name for n, (name, _) in enumerate(rows) if name and not clips[n]})
         except DataError as error:
             if error.reason == "missing file":  # a file that is gone is never skipped
                 raise StorageError(str(error), reason=error.reason) from error
             yield Fault(error, f"row group {shard.number}", rows=len(shard.rows))
             return
-        for number, (row, clip, name) in enumerate(zip(rows, clips, names, strict=True)):
+        for number, ((name, row), clip) in enumerate(zip(rows, clips, strict=True)):
             origin = Origin(None, name, shard.path, shard.first + number + 1, shard.rows[number])
+            if isinstance(row, DataError):
+                yield Fault(row, origin)
+                continue
+            text, language, fields = row
             try:
-                text, language, fields = describe_row(row, self.text_column)
                 source, duration, rate = _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
             except DataError as error:
                 yield Fault(error, origin)
@@ -135,7 +142,7 @@ class ParquetFiles(Layout):
             if text is None:
                 yield Note("row without text", origin)
             sample_id = f"{shard.name}/{shard.first + number}"
-            yield Sample(sample_id, text, language, None, duration, rate, fields, origin, source)
+            yield compact(Sample(sample_id, text, language, None, duration, rate, fields, origin, source))
 
     def _sizes(self) -> dict[str, list[int]]:
         """For each file, the rows in each of its groups. Remote footers are read once, into an index."""
@@ -160,7 +167,7 @@ class ParquetFiles(Layout):
             self.survey.found(error.reason or "read error", str(error), Origin(manifest=path))
             return []
 
-    def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[dict[str, Any]]]:
+    def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[_Row]]:
         with open_parquet(shard.path) as file:
             groups = file.num_row_groups
             if groups != len(shard.sizes) or file.metadata.row_group(shard.number).num_rows != len(shard.rows):
@@ -168,8 +175,17 @@ class ParquetFiles(Layout):
                 raise StorageError(f"{shard.path} has changed since its footer was indexed: start again")
             column, heavy = self._column(shard.path, file), audio_columns(file)
             light = [name for name in file.schema_arrow.names if name not in heavy]
-            rows = file.read_row_group(shard.number, [*light, f"{column}.path"], use_threads=False).to_pylist()
+            table = file.read_row_group(shard.number, [*light, f"{column}.path"], use_threads=False)
+            rows = [self._row(row, column) for some in table.to_batches(_DECODED_ROWS) for row in some.to_pylist()]
             return column, plain_start(file, shard.number, column) if is_local(shard.path) else None, rows
+
+    def _row(self, row: dict[str, Any], column: str) -> _Row:
+        name = (row.pop(column) or {}).get("path")
+        try:
+            text, language, fields = describe_row(row, self.text_column)
+        except DataError as error:
+            return name, error
+        return name, Described(text, language, compact_values(fields))
 
     def _column(self, path: str, file: Any) -> str:
         if not (found := audio_columns(file)):

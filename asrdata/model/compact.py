@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
@@ -94,6 +94,14 @@ def held_fields(sample: Sample) -> dict[str, Any]:
     return fields
 
 
+def with_fields(sample: Sample, more: Mapping[str, Any]) -> Sample:
+    """A copy with more fields, over any of the same name. Those that are compact stay so."""
+    copy = sample.replace(fields={**held_fields(sample), **more})
+    if type(sample) is CompactSample:
+        _hold(copy, copy.fields)
+    return copy
+
+
 def call_and_compact(fn: Callable[[Sample], _T], sample: Sample) -> _T:
     """Call a function on a compact sample. What it expands is compacted again, with any changes, also in its result."""
     names = [name for name, value in held_fields(sample).items() if type(value) is CompactValue]
@@ -140,7 +148,7 @@ def _set_class(sample: Sample, kind: type[Sample]) -> None:
 def _compacted(value: object) -> object:
     try:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except RecursionError:
+    except (RecursionError, pickle.PicklingError, TypeError, AttributeError):  # Arrow's extensions give any object
         return value
     return CompactValue(data) if len(data) >= LARGE_BYTES else value
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.compact import with_fields
 from asrdata.model.component import FILES, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
@@ -35,7 +36,7 @@ class Tag(SampleStage):
             raise ConfigError(f"tags map names to values; got {self.fields!r}")
 
     def apply(self, sample: Sample) -> Sample:
-        return sample.replace(fields={**sample.fields, **self.fields})
+        return with_fields(sample, self.fields)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class _Attach(Stage):
 
     def _attached(self, samples: list[Sample], lines: list[str]) -> Iterator[Sample]:
         for sample, line in zip(samples, lines, strict=True):
-            yield sample.replace(fields={**sample.fields, self.name: line})
+            yield with_fields(sample, {self.name: line})
 
 
 @dataclass(frozen=True)

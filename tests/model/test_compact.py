@@ -13,7 +13,9 @@ import pytest
 import asrdata as ad
 from asrdata.model.compact import CompactSample, compact
 from asrdata.model.sample import detached
+from asrdata.stages.attach import Tag
 from tests.corpus import one_shard, row, wav, write_manifest, write_tar
+from tests.layouts import write_parquet
 
 WORDS = [{"word": "hello", "start": n / 8, "end": n / 7} for n in range(60)]
 FIELDS = {"before": 1, "words": WORDS, "small": [1], "after": "z"}
@@ -62,6 +64,15 @@ def webdataset(folder):
     return ad.webdataset(write_tar(folder / "a.tar", {f"{n}.{k}": v for n in range(ROWS) for k, v in contents.items()}))
 
 
+def parquet(folder):
+    rows = [{"audio": {"bytes": CLIP, "path": "a.wav"}, "text": "x", "words": WORDS}] * ROWS
+    return ad.hf_parquet(write_parquet(folder / "a.parquet", rows, compression="none", use_dictionary=False))
+
+
+def prompts(folder):
+    return write_manifest(folder / "prompts.txt", ["say it"] * ROWS)
+
+
 PIPELINES = {
     "plain": plain,
     "row by row": lambda folder: plain(folder, offset="0"),
@@ -72,6 +83,10 @@ PIPELINES = {
     "shar": shar,
     "shar's extra fields": lambda folder: shar(folder, extra=True),
     "webdataset": webdataset,
+    "parquet": parquet,
+    "tags": lambda folder: plain(folder).then(Tag({"corpus": "a"})),
+    "lines": lambda folder: plain(folder).then(ad.AttachLines("prompt", prompts(folder))),
+    "random line": lambda folder: plain(folder).then(ad.AttachRandomLine("prompt", prompts(folder))),
     "filter": lambda folder: plain(folder).then(ad.Filter(lambda sample: sample.fields["words"])),
     "map": lambda folder: plain(folder).then(ad.Map(lambda s: s.replace(text=s.fields["words"][0]["word"]))),
 }
@@ -137,6 +152,14 @@ def test_a_change_inside_a_compact_value_is_kept(tmp_path, value):
 
     for stage in ad.Map(change), ad.Filter(change):
         assert next(iter(plain(tmp_path).then(stage))).fields["words"][3]["new"] == value
+
+
+@pytest.mark.parametrize("tags", [{"new": [1]}, {"before": 2}, {"words": None}])
+def test_tags_leave_the_original_as_it_was(tags):
+    tagged = Tag(tags).apply(sample := compacted())
+    assert list(tagged.fields.items()) == list((FIELDS | tags).items())
+    assert type(sample) is CompactSample
+    assert sample.fields == FIELDS
 
 
 def test_a_mark_inside_a_compact_value_counts(tmp_path):
