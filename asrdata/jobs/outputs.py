@@ -17,11 +17,10 @@ from typing import BinaryIO
 from asrdata.engine import Pass
 from asrdata.errors import ConfigError
 from asrdata.model.report import Report
-from asrdata.storage.atomic import sole_writer, sync, write_errors
+from asrdata.storage.atomic import TMPDIR_ADVICE, sole_writer, sync, write_errors
 from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.locations import protocol
 
-TMPDIR_ADVICE = "TMPDIR sets the temporary folder"
 _RECEIPT = "receipt.json"
 
 

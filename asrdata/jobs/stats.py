@@ -13,7 +13,7 @@ import numpy as np
 from asrdata.engine import Loader, Pass, Pipeline, outline
 from asrdata.errors import DataError
 from asrdata.features.statistics import Statistics
-from asrdata.jobs.outputs import TMPDIR_ADVICE, temporary_folder
+from asrdata.jobs.outputs import temporary_folder
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Scope
@@ -22,7 +22,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.progress import tracked
 from asrdata.stages.frames import own_frames
-from asrdata.storage.atomic import write_errors
+from asrdata.storage.atomic import TMPDIR_ADVICE, write_errors
 
 _SAMPLES_AT_A_TIME = 16
 

@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from asrdata.errors import StorageError
 
+TMPDIR_ADVICE = "TMPDIR sets the temporary folder"
 _thread_locks: weakref.WeakValueDictionary[object, threading.RLock] = weakref.WeakValueDictionary()
 _finding_lock = threading.Lock()
 

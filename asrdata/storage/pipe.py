@@ -9,8 +9,10 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Generator, Iterator
+from typing import BinaryIO
 
 from asrdata.errors import ConfigError, StorageError
+from asrdata.storage.atomic import TMPDIR_ADVICE, write_errors
 from asrdata.storage.locations import PIPE, is_pipe
 from asrdata.storage.settings import settings
 
@@ -31,7 +33,7 @@ def read_pipe(location: str) -> Generator[bytes, None, None]:
     """Ends only once the command has succeeded. Closing it early kills the command and all its children."""
     patience = settings().timeout_seconds * (settings().retries + 1)
     with (
-        tempfile.TemporaryFile() as stderr,
+        _file_for_stderr() as stderr,
         selectors.DefaultSelector() as selector,
         subprocess.Popen(
             location.removeprefix(PIPE),
@@ -65,6 +67,11 @@ def read_pipe(location: str) -> Generator[bytes, None, None]:
             outcome = f"gave nothing for {patience:g} s" if status is None else f"exited with status {status}"
             outcome = outcome if status != 0 else "gave no output"
             raise StorageError(f"{location!r} {outcome}. Its stderr: {stderr.read().decode(errors='replace').strip()}")
+
+
+def _file_for_stderr() -> BinaryIO:
+    with write_errors("a temporary file for a command's stderr", TMPDIR_ADVICE):
+        return tempfile.TemporaryFile()
 
 
 @contextlib.contextmanager

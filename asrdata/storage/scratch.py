@@ -14,6 +14,7 @@ from multiprocessing.reduction import DupFd
 from typing import Any
 
 from asrdata.errors import StorageError
+from asrdata.storage.atomic import TMPDIR_ADVICE, write_errors
 from asrdata.storage.blob import Blob, BytesBlob, Slice, read_at
 
 
@@ -28,7 +29,7 @@ class Scratch(Blob):
 
     @classmethod
     def create(cls) -> Scratch:
-        with tempfile.TemporaryFile(prefix="asrdata-") as file:
+        with write_errors("a temporary file", TMPDIR_ADVICE), tempfile.TemporaryFile(prefix="asrdata-") as file:
             return cls(os.dup(file.fileno()))
 
     @property

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from asrdata.jobs.check.shards import GoodSample
-from asrdata.jobs.outputs import TMPDIR_ADVICE, temporary_folder
+from asrdata.jobs.outputs import temporary_folder
 from asrdata.model.account import Finding
 from asrdata.model.sample import Origin
-from asrdata.storage.atomic import write_errors
+from asrdata.storage.atomic import TMPDIR_ADVICE, write_errors
 from asrdata.storage.index import scratch_database
 
 _SIGNED = 1 << 63
