@@ -16,6 +16,7 @@ from asrdata.errors import ConfigError
 from asrdata.extras import require
 from asrdata.model.batch import Batch
 from asrdata.model.sample import Sample
+from asrdata.storage.atomic import replacing
 
 if TYPE_CHECKING:
     _Trainer = Any
@@ -124,7 +125,9 @@ class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
             # A checkpoint on SIGTERM comes between fetching a step's batches and the optimiser.
             step, before = self._before_step or (None, loader._position())
             position = before if step == self.state.global_step else loader._position()
-            Path(output_dir, _STATE_FILE).write_text(json.dumps(loader._state_at(position)))
+            state = json.dumps(loader._state_at(position))
+            with replacing(Path(output_dir, _STATE_FILE)) as part:
+                part.write_text(state)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)

@@ -1,5 +1,8 @@
 """The Trainer and Accelerate on one process. `tests/recipes` runs two ranks."""
 
+import errno
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -105,6 +108,20 @@ def test_a_checkpoint_without_the_position_is_refused(tmp_path):
         trainer_of(tmp_path, pipeline(), max_steps=2).train(True)
     (afresh := trainer_of(tmp_path, pipeline(), max_steps=2, ignore_data_skip=True)).train(True)
     assert afresh.model.trained == epochs(1)[:2] * 2
+
+
+def test_a_failed_write_leaves_the_earlier_state(tmp_path, monkeypatch):
+    def half(path, text):
+        path.write_bytes(text[:10].encode())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (trainer := trainer_of(tmp_path, pipeline())).train()
+    folder = tmp_path / "checkpoint-1"
+    names, state = set(folder.iterdir()), (folder / "asrdata_state.json").read_bytes()
+    monkeypatch.setattr(Path, "write_text", half)
+    with pytest.raises(ad.DataError, match=r"cannot write .*asrdata_state\.json.*No space left"):
+        trainer._save_rng_state(str(folder))
+    assert (set(folder.iterdir()), (folder / "asrdata_state.json").read_bytes()) == (names, state)
 
 
 def test_a_filler_changes_no_weight(tmp_path):
