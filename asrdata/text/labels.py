@@ -6,12 +6,17 @@ import json
 import os
 import re
 import unicodedata
+from contextlib import closing
 from typing import Any, Protocol
 
 from asrdata.errors import ConfigError, DataError
 from asrdata.extras import require
 from asrdata.randomness import keyed
 from asrdata.storage.lines import text_chunks
+
+MAX_ALPHABET_BYTES = 16 << 20
+"""Every character of Unicode, each on its own line, takes under 6 MiB."""
+MAX_TOKENIZER_BYTES = 256 << 20
 
 
 class Labels(Protocol):
@@ -44,7 +49,7 @@ class Alphabet:
 
     def __init__(self, path: str) -> None:
         try:
-            lines = re.split(r"\r\n|\r|\n", b"".join(text_chunks(path)).decode("utf-8-sig"))
+            lines = re.split(r"\r\n|\r|\n", _read(path, MAX_ALPHABET_BYTES).decode("utf-8-sig"))
         except UnicodeDecodeError as error:
             raise DataError(f"{path}: an alphabet is UTF-8 text ({error.reason} at byte {error.start})") from None
         self._ids: dict[str, int] = {}
@@ -89,7 +94,8 @@ class _Tokenizer:
 
 class SentencePiece(_Tokenizer):
     def __init__(self, path: str, allow_unknown: bool) -> None:
-        module, model = require("sentencepiece", "sentencepiece", "A SentencePiece model"), b"".join(text_chunks(path))
+        module = require("sentencepiece", "sentencepiece", "A SentencePiece model")
+        model = _read(path, MAX_TOKENIZER_BYTES)
         try:
             self._model = module.SentencePieceProcessor()
             self._model.LoadFromSerializedProto(model)
@@ -135,6 +141,7 @@ def _loaded(tokenizer: Any) -> Any:
                 return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             except (OSError, ValueError) as error:
                 raise ConfigError(f"cannot load the tokenizer {name!r}: {error}") from error
+        _check_size(name, os.path.getsize(name), MAX_TOKENIZER_BYTES)
         from_file = require("tokenizers", "transformers", "A tokenizer file").Tokenizer.from_file
         try:
             tokenizer = from_file(name)
@@ -144,6 +151,21 @@ def _loaded(tokenizer: Any) -> Any:
         raise ConfigError(f"tokenizer must be a Hugging Face tokenizer, or its name or path, not {tokenizer!r:.80}")
     unknown = getattr(tokenizer.model, "unk_token", None)
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token=unknown)
+
+
+def _read(path: str, limit: int) -> bytes:
+    """A file's unpacked content. It is refused as soon as it passes the limit."""
+    content = bytearray()
+    with closing(text_chunks(path)) as chunks:
+        for chunk in chunks:
+            _check_size(path, len(content) + len(chunk), limit)
+            content += chunk
+    return bytes(content)
+
+
+def _check_size(path: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise DataError(f"{path} is larger than the limit of {limit >> 20} MiB for a file of labels")
 
 
 def _unknown(character: str, text: str) -> DataError:

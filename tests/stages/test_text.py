@@ -1,3 +1,4 @@
+import gzip
 import io
 import pickle
 import sys
@@ -40,6 +41,23 @@ def test_deepspeechs_own_alphabets(data):
     for system in "macos", "unix", "windows":
         stage = ad.EncodeText(alphabet=data / f"deepspeech/alphabets/alphabet_{system}.txt")
         assert (stage.decode([0, 1, 2]), stage.blank_id) == ("abc", 3)
+
+
+@pytest.mark.parametrize(("kind", "mebibytes"), [("alphabet", 16), ("sentencepiece", 256), ("tokenizer", 256)])
+def test_a_file_beyond_the_limit_is_refused(tmp_path, kind, mebibytes):
+    with open(tmp_path / "large", "wb") as file:
+        file.truncate((mebibytes << 20) + 1)
+    with pytest.raises(ad.DataError, match=f"large is larger than the limit of {mebibytes} MiB"):
+        ad.EncodeText(**{kind: tmp_path / "large"})
+
+
+def test_the_limit_counts_unpacked_bytes(tmp_path):
+    content = b"a\n".ljust(16 << 20, b"#")
+    (tmp_path / "a.gz").write_bytes(gzip.compress(content, 1))
+    assert ad.EncodeText(alphabet=tmp_path / "a.gz").blank_id == 1
+    (tmp_path / "a.gz").write_bytes(gzip.compress(content + b"#", 1))
+    with pytest.raises(ad.DataError, match="limit of 16 MiB"):
+        ad.EncodeText(alphabet=tmp_path / "a.gz")
 
 
 def test_alphabet_syntax(tmp_path):
