@@ -8,6 +8,9 @@ import pytest
 
 import asrdata as ad
 from asrdata.cli.demo import RECIPE
+from asrdata.recipe import variables
+from asrdata.storage import yaml_file
+from asrdata.text import labels
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,6 +45,21 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    ("what", "limit"),
+    [
+        ("An alphabet", f"{labels.MAX_ALPHABET_BYTES >> 20} MiB"),
+        ("A SentencePiece model", f"{labels.MAX_TOKENIZER_BYTES >> 20} MiB"),
+        ("Values in a YAML file", f"{yaml_file.MAX_VALUES:,}"),
+        ("Values that a recipe's variables", f"{variables.MAX_VALUES:,}"),
+        ("Characters read and made", f"{variables.MAX_CHARACTERS:,}"),
+        ("Nesting of a recipe's", f"{variables.MAX_DEPTH:,}"),
+    ],
+)
+def test_a_stated_limit_is_the_enforced_one(what, limit):
+    assert re.search(rf"^\| {what}.* \| {limit} \|$", (ROOT / "docs/errors.md").read_text(), re.M)
 
 
 def test_every_public_name_is_documented():
