@@ -33,7 +33,7 @@ from tests.jobs.test_export import LAYOUT, levels
 JOBS = ["pack", "npy", "jsonl", "megatron"]
 WRITERS = [*JOBS, "features", "statistics", "page", "manifest", "index", "shards"]
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate", "fsync"}
-REFUSED, UNDISTURBED = 10, 11
+REFUSED = 10
 
 
 class Writer:
@@ -105,57 +105,117 @@ def no_space(event, path):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path) if is_new_folder else None)
 
 
-def expecting(write, folder, *causes):
-    """For a child process: it exits with REFUSED after an error of ours that names a path and a cause."""
+def is_refused(write, folder, *causes):
+    """Whether writing fails with an error of ours that names a path and a cause. Any other is raised."""
     try:
         write()
     except (ad.DataError, ad.ConfigError) as error:
         if str(folder) not in str(error) or not any(cause in str(error) for cause in causes):
             raise
+        return True
+    return False
+
+
+def expecting(write, folder, *causes):
+    """For a child process: it exits with REFUSED if writing is refused."""
+    if is_refused(write, folder, *causes):
         os._exit(REFUSED)
 
 
-def disturbed(write, folder, step, fault):
-    """Write in a child process, with the fault before the change to a file that has that number."""
+class Steps:
+    """Watches each change to a file. An audit hook cannot be removed, so this belongs in a child process."""
+
+    def __init__(self):
+        self._action, self._count = None, 0
+        sys.addaudithook(self._hook)
+
+    def _hook(self, event, arguments):
+        if self._action and (event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT)):
+            self._count += 1
+            self._action(self._count - 1, event, arguments[0])
+
+    def run(self, write, action):
+        """Write, with `action(step, event, path)` before each change, and return the number of changes."""
+        self._action, self._count = action, 0
+        try:
+            write()
+        finally:
+            self._action = None
+        return self._count
+
+
+def at_step(wanted, fault):
+    return lambda step, event, path: fault(event, path) if step == wanted else None
+
+
+def snapshot(folder):
+    """What a kill at this moment would leave: each path, its status, and a file's bytes without those in buffers."""
+    paths = [folder, *sorted(folder.rglob("*"))] if folder.exists() else []
+    return [(path, path.stat(), path.read_bytes() if path.is_file() else None) for path in paths]
+
+
+def restore(folder, entries):
+    """Make the folder as it was in a snapshot, with its hard links and the dates of its files."""
+    shutil.rmtree(folder, ignore_errors=True)
+    by_inode = {}
+    for path, status, content in entries:
+        if content is None:
+            path.mkdir()
+        elif by_inode.setdefault(status.st_ino, path) != path:
+            os.link(by_inode[status.st_ino], path)
+        else:
+            path.write_bytes(content)
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def check_finished(writer, after, step):
+    assert writer.output() == after, step
+    assert writer.kind not in JOBS or not list(writer.folder.glob(".*")), step
+
+
+@pytest.mark.parametrize(("kind", "earlier"), [*((kind, kind not in JOBS) for kind in WRITERS), ("megatron", True)])
+def test_a_kill_at_each_step(writer, earlier):
+    """A fork costs several writes, so one run gives a snapshot for each step, and only the middle step a real kill."""
+
+    def check_recovery(step):
+        if writer.kind not in ("pack", "npy", "megatron"):  # which take several renames
+            assert writer.output() in (before, after), step
+        write()
+        check_finished(writer, after, step)
 
     def child():
-        steps = itertools.count()
+        steps, left = Steps(), []
+        assert steps.run(write, lambda *_: left.append(snapshot(writer.folder))) > 3
+        for step, entries in enumerate(left):
+            restore(writer.folder, entries)
+            check_recovery(step)
+        writer.reset(earlier)
+        steps.run(write, at_step(len(left) // 2, kill))
 
-        def hook(event, arguments):
-            if (event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT)) and next(steps) == step:
-                fault(event, arguments[0])
-
-        sys.addaudithook(hook)
-        expecting(write, folder, "No space left")
-        os._exit(0 if next(steps) > step else UNDISTURBED)
-
-    return in_a_process(child)
-
-
-@pytest.mark.parametrize(
-    ("kind", "fault", "earlier"),
-    [
-        *((kind, kill, kind not in JOBS) for kind in WRITERS),
-        ("megatron", kill, True),
-        *((kind, no_space, True) for kind in WRITERS),
-        ("jsonl", no_space, False),
-    ],
-)
-def test_a_fault_at_each_step(writer, tmp_path, fault, earlier):
     before, after = writer.outputs(earlier)
     write = functools.partial(writer.write, 1, earlier)
-    for step in itertools.count():
-        writer.reset(earlier)
-        if (status := disturbed(write, tmp_path, step, fault)) == UNDISTURBED:
-            break
-        assert status in ([-signal.SIGKILL] if fault is kill else [0, REFUSED]), step
-        if fault is no_space or writer.kind not in ("pack", "npy", "megatron"):  # which take several renames
-            assert writer.output() in (before, after), step
-        if status:
-            write()
-        assert writer.output() == after, step
-        assert writer.kind not in JOBS or not list(writer.folder.glob(".*")), step
-    assert step > 3
+    writer.reset(earlier)
+    assert in_a_process(child) == -signal.SIGKILL
+    check_recovery("killed")
+
+
+@pytest.mark.parametrize(("kind", "earlier"), [*((kind, True) for kind in WRITERS), ("jsonl", False)])
+def test_a_full_disk_at_each_step(writer, tmp_path, earlier):
+    def child():
+        steps, start = Steps(), snapshot(writer.folder)
+        count = steps.run(write, lambda *_: None)
+        assert count > 3
+        for step in range(count):
+            restore(writer.folder, start)
+            if is_refused(functools.partial(steps.run, write, at_step(step, no_space)), tmp_path, "No space left"):
+                assert writer.output() in (before, after), step
+                write()
+            check_finished(writer, after, step)
+
+    before, after = writer.outputs(earlier)
+    write = functools.partial(writer.write, 1, earlier)
+    writer.reset(earlier)
+    assert in_a_process(child) == 0
 
 
 @pytest.mark.parametrize("kind", WRITERS)
