@@ -38,3 +38,14 @@ def shortened_sphere(samples, rate):
         "sample_n_bytes -i 2\nsample_byte_format -s2 01\nsample_coding -s26 pcm,embedded-shorten-v2.00\nend_head\n"
     )
     return text.encode().ljust(1024) + b"ajkg\x02" + int(stream, 2).to_bytes(len(stream) // 8, "big")
+
+
+def varied(seconds, rate, channels=1):
+    """A tone, then silence, clicks and full-scale noise, so that an encoder needs all its tools."""
+    audio, rng = speechlike(seconds, rate, channels), np.random.default_rng(0)
+    fifth = len(audio) // 5
+    audio[fifth : 2 * fifth] = 0
+    audio[2 * fifth : 3 * fifth : rate // 20] = 0.9
+    audio[3 * fifth : 4 * fifth] = rng.uniform(-0.99, 0.99, (fifth, channels))
+    audio[4 * fifth :] += rng.normal(0, 0.01, (len(audio) - 4 * fifth, 1)).astype(np.float32)
+    return audio

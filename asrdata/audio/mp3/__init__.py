@@ -64,13 +64,15 @@ class Mp3:
             return self.file.read(start, count) if self._is_plain(start) else self._by_dr_mp3(run, start, count)
         for channel in subbands:
             synthesise(channel)
+        if not self._is_plain(start):  # as dr_mp3 does, which has 16 bits
+            subbands.clip(-1, 1, out=subbands)
         return subbands.T[self._place(run, start) :][:count]
 
     def read_resampled(self, start: int, count: int, rate: int, to_mono: Callable[[Floats], Floats]) -> Floats | None:
         """One channel at a lower rate, sooner than by `read` and soxr. None if there is no such short cut."""
         from asrdata.audio.mp3 import resampling
 
-        if not resampling.suits(count, self.sample_rate, rate):
+        if not self._is_plain(start) or not resampling.suits(count, self.sample_rate, rate):
             return None
         run = self._run(start, count)
         begin, subbands = self._place(run, start), self._subbands(run)
