@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import soxr
 from msgspec import Meta
 
 from asrdata.audio.decode import open_recording
+from asrdata.audio.ogg import checksum
 from asrdata.audio.recording import Floats, Recording, damaged, empty, opened
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.pack.names import HEAD_BYTES, format_of
@@ -28,7 +28,6 @@ _CHUNK_FRAMES = 1 << 21
 _OPUS_RATES = 8_000, 12_000, 16_000, 24_000, 48_000
 _OVER_16_BITS = "PCM_24", "PCM_32", "FLOAT", "DOUBLE"
 _OGG_HEADER_BYTES = 27
-_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 @dataclass(frozen=True)
@@ -151,9 +150,7 @@ def _fix_serial_number(file: BinaryIO) -> None:
     file.seek(0)
     while page := bytearray(file.read(_OGG_HEADER_BYTES)):
         page += (sizes := file.read(page[-1])) + file.read(sum(sizes))
-        struct.pack_into("<I4sI", page, 14, 1, page[18:22], 0)
-        # Ogg's checksum is zlib's with the bits in the other order, and without its two inversions.
-        checksum = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
-        page[22:26] = checksum.to_bytes(4, "big").translate(_MIRRORED)
+        struct.pack_into("<I", page, 14, 1)
+        page[22:26] = checksum(bytes(page))
         file.seek(-len(page), io.SEEK_CUR)
         file.write(page)
