@@ -1,20 +1,81 @@
-"""Ogg Opus. PyAV's build of libopus is about twice as fast as libsndfile's, so it takes whole files if it is there."""
+"""Ogg Opus (RFC 7845), through PyAV's build of libopus, which is about twice as fast as the one in soundfile's wheel.
+
+It takes undamaged mono and stereo streams. Any other shape, and any sign of damage, is left to libsndfile.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import importlib.util
+import logging
+import mmap
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from asrdata.audio.ffmpeg import audio_stream, load_av
-from asrdata.audio.recording import Floats, Recording
+from asrdata.audio.ffmpeg import load_av
+from asrdata.audio.ogg import Integers, Irregular, Packets, Page, Stream, packets_of
+from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile, is_chained
-from asrdata.errors import DataError, StorageError
+from asrdata.errors import ConfigError
 
-_RATE = 48_000
-"""FFmpeg decodes at no other."""
+_TICKS_A_SECOND = 48_000
+"""Ogg Opus counts time in these, at whatever rate it is decoded."""
+_LEAD_TICKS = 660 * 48
+"""Decoded before a segment, while the decoder settles. Only libsndfile's own lead gives libsndfile's samples."""
+_MOST_POSITION = 1 << 62
+_LOUDEST = 8.0
+"""Far beyond full scale, the rounding of two builds of libopus can differ by more than 1e-4."""
+_HEAD = struct.Struct("<10xH4xhB")
+"""The pre-skip, the output gain and the channel mapping."""
+_SET_GAIN = 4034
+
+_has_advised = mmap.mmap(-1, 1)
+"""A flag in memory that forked workers share, so that only the first of them to read Opus names the extra."""
+
+
+class _Libopus:
+    """The calls that decoding needs. It holds no state, so threads and forked workers can share it."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        from asrdata.audio import opus_kernel  # Numba is slow to import
+
+        self._library, self._kernels = library, opus_kernel
+        self._parse = ctypes.cast(library.opus_packet_parse, ctypes.c_void_p).value or 0
+        self._decode = ctypes.cast(library.opus_decode_float, ctypes.c_void_p).value or 0
+        library.opus_decoder_ctl.argtypes = ctypes.c_void_p, ctypes.c_int  # the fixed ones, of a variadic function
+
+    def measure(self, packets: Packets) -> tuple[Integers, NDArray[np.bool_]]:
+        """Return each packet's ticks, and whether it may need concealment."""
+        measured = self._kernels.measure_packets(self._parse, *packets)
+        if measured is None:
+            raise Irregular
+        return measured
+
+    def decode(self, packets: Packets, lengths: Integers, rate: int, channels: int, gain: int) -> Floats:
+        """Decode packets of these lengths in frames, with a new decoder."""
+        decoder = ctypes.create_string_buffer(self._library.opus_decoder_get_size(channels))
+        if self._library.opus_decoder_init(decoder, rate, channels):
+            raise Irregular
+        if gain and self._library.opus_decoder_ctl(decoder, _SET_GAIN, ctypes.c_int(gain)):
+            raise Irregular
+        samples = np.empty((lengths.sum(), channels), np.float32)
+        if not self._kernels.decode_packets(self._decode, ctypes.addressof(decoder), *packets, lengths, samples):
+            raise Irregular
+        return samples
+
+
+class _Header(NamedTuple):
+    gain: int
+    first_tick: int
+    """The position at which the first packet starts."""
+    pre_skip: int
+    opening: list[Page]
+    """The pages of audio up to the first that ends a packet."""
 
 
 @dataclass
@@ -25,35 +86,111 @@ class Opus:
     frames: int
 
     def read(self, start: int, count: int) -> Floats:
-        """FFmpeg passes over damage. So unless it gives every frame, libsndfile has the last word."""
-        if count == self.frames and not is_chained(self.file.blob):
-            try:
-                if len(samples := self._by_ffmpeg()) == count:
-                    return samples
-            except StorageError:
-                raise
-            except DataError:
-                pass
+        if libopus := _load_libopus():
+            with suppress(Irregular):
+                return self._read(libopus, start, count)
         return self.file.read(start, count)
 
-    def _by_ffmpeg(self) -> Floats:
-        av = load_av()
-        with audio_stream(self.file.blob, "ogg") as (container, stream):
-            decoder, fifo = av.CodecContext.create("libopus", "r"), av.AudioFifo()
-            decoder.extradata, decoder.options = stream.codec_context.extradata, {"request_sample_fmt": "flt"}
-            for packet in container.demux(stream):
-                for frame in decoder.decode(packet):
-                    frame.pts = None
-                    fifo.write(frame)
-            whole = fifo.read()
-        return np.empty(0, np.float32) if whole is None else whole.to_ndarray().reshape(-1, self.channels)
+    def _read(self, libopus: _Libopus, start: int, count: int) -> Floats:
+        stream, is_whole = Stream(self.file.blob), count == self.frames
+        header, step = _read_header(stream, libopus), _TICKS_A_SECOND // self.sample_rate
+        origin = header.first_tick + header.pre_skip
+        begin, end = origin + start * step, origin + (start + count) * step
+        beyond = origin + (self.frames + 1) * step
+        lead = max(begin - _LEAD_TICKS, origin) if begin - header.first_tick > _LEAD_TICKS else header.first_tick
+
+        if header.opening[-1].position >= lead:
+            pages, skip, tick = header.opening, 0, header.first_tick
+        else:
+            before = stream.page_before(lead, header.opening[-1], beyond)
+            pages, skip, tick = [before], before.packets, before.position
+        _extend(pages, stream, end)
+        if is_whole and pages[-1].end < stream.size and is_chained(self.file.blob):
+            raise Irregular
+        if pages[-1].position >= beyond:  # libsndfile might deliver uninitialised memory
+            raise damaged("the audio is damaged: an Ogg page lies past its end")
+
+        packets = packets_of(pages, skip=skip)
+        ticks, conceals = libopus.measure(packets)
+        ends = tick + ticks.cumsum()
+        if ends[-1] < end:
+            raise Irregular
+        first, last = ends.searchsorted([lead, end])
+        kept = slice(first, last + 1)
+
+        # A whole file at 48 kHz is read as FFmpeg reads it: with this libopus's concealment, which differs between
+        # versions, and whatever its pages' positions say. Any other read must give libsndfile's samples.
+        follows_libsndfile = not is_whole or step > 1
+        if follows_libsndfile:
+            _check_positions(pages[1:] if skip else pages, ends)
+            if conceals[kept].any():
+                raise Irregular
+        packets = Packets(packets.data, packets.starts[kept], packets.sizes[kept])
+        samples = libopus.decode(packets, ticks[kept] // step, self.sample_rate, self.channels, header.gain)
+        if follows_libsndfile and not -_LOUDEST <= samples.min() <= samples.max() <= _LOUDEST:
+            raise Irregular
+        early = begin // step - (ends[first] - ticks[first]) // step
+        samples = samples[early : early + count]
+        return samples.copy() if start else samples
 
 
 def open_opus(file: SndFile) -> Recording:
-    suits = file.sample_rate == _RATE and file.channels <= 2 and _has_libopus()
-    return Opus(file, file.sample_rate, file.channels, file.frames) if suits else file
+    return Opus(file, file.sample_rate, file.channels, file.frames) if file.channels <= 2 else file
+
+
+def _read_header(stream: Stream, libopus: _Libopus) -> _Header:
+    """Read the two header packets, which libsndfile has accepted, and find where the audio starts."""
+    if len(stream.first.lacing) != 1 or len(stream.first.body) != _HEAD.size:
+        raise Irregular
+    pre_skip, gain, mapping = _HEAD.unpack(stream.first.body)
+    if mapping != 0 or pre_skip > _LEAD_TICKS:
+        raise Irregular
+    pages = stream.pages_after(stream.first)
+    tags = next((page for page in pages if page.packets), None)
+    if tags is None or tags.packets != 1 or tags.is_unfinished:
+        raise Irregular
+    opening = []
+    for page in pages:
+        opening.append(page)
+        if page.packets:
+            ticks, _ = libopus.measure(packets_of(opening))
+            first_tick = 0 if page.is_last else page.position - int(ticks.sum())
+            if not 0 <= first_tick < _MOST_POSITION:
+                break
+            return _Header(gain, first_tick, pre_skip, opening)
+    raise Irregular
+
+
+def _extend(pages: list[Page], stream: Stream, end: int) -> None:
+    """Add the pages that follow, up to the one that reaches the position `end`."""
+    following = stream.pages_after(pages[-1])
+    while not pages[-1].packets or pages[-1].position < end:
+        if (page := next(following, None)) is None:
+            raise Irregular
+        pages.append(page)
+
+
+def _check_positions(pages: list[Page], ends: Integers) -> None:
+    """Check each page's position against the end of its last packet. The stream's last page may trim its packets."""
+    packets = 0
+    for page in pages:
+        if page.packets:
+            packets += page.packets
+            end = int(ends[packets - 1])
+            if page.position > end or (page.position < end and not page.is_last):
+                raise Irregular
 
 
 @functools.cache
-def _has_libopus() -> bool:
-    return importlib.util.find_spec("av") is not None and "libopus" in load_av().codecs_available
+def _load_libopus() -> _Libopus | None:
+    """Return the libopus that PyAV is linked to, if there is one. Without PyAV, name the extra."""
+    try:
+        av = load_av()
+    except ConfigError:
+        if not _has_advised[0]:
+            _has_advised[0] = 1
+            advice = 'Opus decodes about twice as fast with an extra: pip install "asrdata[av]"'
+            logging.getLogger("asrdata").warning(advice)
+        return None
+    library = ctypes.CDLL(av._core.__file__)  # a name is also looked up in the libraries that this one needs
+    return _Libopus(library) if hasattr(library, "opus_decode_float") else None
