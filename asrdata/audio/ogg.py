@@ -1,4 +1,4 @@
-"""Ogg's pages and packets (RFC 3533), for files that hold one sound stream."""
+"""Ogg's pages and packets (RFC 3533), for files that hold one audio stream."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.audio.recording import Unsupported
 from asrdata.storage.blob import Blob
 
 Integers = NDArray[np.int64]
@@ -26,10 +27,6 @@ _WALK_BYTES = 1 << 15
 """A search ends this close to its page."""
 _MOST_PROBES = 64
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-
-
-class Irregular(Exception):
-    """The stream is damaged, or has a rare shape. A library must decode it, or name the fault."""
 
 
 class Page(NamedTuple):
@@ -83,7 +80,7 @@ def checksum(page: bytes) -> bytes:
 
 
 class Stream:
-    """Reads pages and checks them. Anything but an unbroken run of one stream's pages raises `Irregular`."""
+    """Reads pages and checks them. Anything but an unbroken run of one stream's pages raises `Unsupported`."""
 
     def __init__(self, blob: Blob) -> None:
         self.size = blob.size
@@ -95,7 +92,7 @@ class Stream:
             previous, page = page, self._page_at(page.end)
             self._check_belongs(page)
             if page.number != previous.number + 1 or bool(page.flags & _CONTINUED) != previous.is_unfinished:
-                raise Irregular
+                raise Unsupported
             yield page
 
     def page_before(self, position: int, low: Page, last_position: int) -> Page:
@@ -114,7 +111,7 @@ class Stream:
             if page is None:
                 high_start = guess
             elif page.number <= low.number or not low.position < page.position <= last_position:
-                raise Irregular
+                raise Unsupported
             elif page.position < position:
                 low = page
             else:
@@ -124,7 +121,7 @@ class Stream:
                 if page.position >= position:
                     return low
                 low = page
-        raise Irregular
+        raise Unsupported
 
     def _timed_page_from(self, start: int) -> Page | None:
         """Find the first page from `start` on that ends a packet, or None at the end of the file."""
@@ -135,26 +132,26 @@ class Stream:
                 self._check_belongs(page)
                 return page if page.packets else next((each for each in self.pages_after(page) if each.packets), None)
         if start + _MOST_PAGE_BYTES < self.size:
-            raise Irregular
+            raise Unsupported
         return None
 
     def _check_belongs(self, page: Page) -> None:
         if page.serial != self.first.serial or page.flags & _FIRST:
-            raise Irregular
+            raise Unsupported
 
     def _page_at(self, start: int) -> Page:
         header = self._read(start, _HEADER.size)
         if len(header) < _HEADER.size:
-            raise Irregular
+            raise Unsupported
         capture, flags, position, serial, number, stated_checksum, segments = _HEADER.unpack(header)
         if capture != _CAPTURE or not segments:
-            raise Irregular
+            raise Unsupported
         lacing = self._read(start + _HEADER.size, segments)
         body_start = _HEADER.size + segments
         size = body_start + sum(lacing)
         page = self._read(start, size)
         if len(page) < size or checksum(page) != stated_checksum:
-            raise Irregular
+            raise Unsupported
         return Page(start, start + size, flags, position, serial, number, lacing, page[body_start:])
 
     def _read(self, start: int, size: int) -> bytes:

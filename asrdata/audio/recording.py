@@ -30,6 +30,10 @@ class Recording(Protocol):
         """`(count, channels)` in ±1. Another number of frames only where the format's header merely estimates them."""
 
 
+class Unsupported(Exception):
+    """A fast path met a rare shape or damage. The file goes to a library, which decodes it or names the fault."""
+
+
 def damaged(message: str) -> DataError:
     return DataError(message, reason="damaged audio")
 

@@ -48,7 +48,8 @@ class SndFile:
                 early = 0
             else:  # a seek into the last page of a Vorbis file misses, so that page is approached from before
                 early = start - min(start, max(file.frames - _OGG_PAGE_FRAMES, 0)) if file.subtype == "VORBIS" else 0
-                file.seek(start - early)
+                if file.seek(start - early) > file.frames:
+                    raise damaged("the audio is damaged: seeking went past its end")
             samples: Floats = file.read(early + count, dtype="float32", always_2d=True)
             samples = samples[early:].copy() if early else samples
             if count - len(samples) > self.slack:

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 BYTES = "Array(u1, 1, 'C', readonly=True)"
-"""The type of what `padded` returns, for a kernel's signature."""
+"""The type of an array over bytes, for a kernel's signature."""
 PADDING = 8
 PEEK_BITS = 56
 """How many bits of `peek` are always valid."""

@@ -33,10 +33,6 @@ routine = numba.njit(**NO_REFERENCES, **_OPTIONS, **_NO_WRAPPERS)
 """For a part of a kernel that makes no array. It counts no references, so it is cheap to call and quick to compile."""
 
 
-class Unsupported(Exception):
-    """A decoding kernel met a rare shape or damage. The file goes to a library, which decodes it or names the fault."""
-
-
 def kernel(signature: str) -> Callable[[Any], Any]:
     """Compile the function now, or load it. Of several processes that start together, only one compiles it."""
 

@@ -56,7 +56,7 @@ def test_files_from_libflac(tmp_path, options):
     ids=str,
 )
 def test_files_from_ffmpeg(tmp_path, options):
-    check(from_ffmpeg(tmp_path / "a.flac", varied(4, RATE, 2), **options))
+    check(from_ffmpeg(tmp_path / "a.flac", varied(4, RATE, 2) / 4, **options))
 
 
 def test_low_bits_that_are_always_zero():

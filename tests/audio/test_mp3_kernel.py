@@ -113,3 +113,11 @@ def test_intensity_stereo_goes_to_the_library():
     np.testing.assert_array_equal(decoded(bytes(source)), by_library(bytes(source)))
     with pytest.raises(AssertionError, match="a library decoded it"):
         by_kernel(bytes(source))
+
+
+@pytest.mark.parametrize("padding", [0, 100, 529, 1500])
+def test_any_padding_in_the_tag(padding):
+    source = bytearray(encode(varied(2, 48_000), "MP3", rate=48_000))
+    at = source.index(b"LAME") + 21
+    source[at : at + 3] = (576 << 12 | padding).to_bytes(3, "big")
+    check(bytes(source))

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.audio.recording import Floats
+from asrdata.audio.recording import Floats, Unsupported
 from asrdata.native.bits import BYTES, PADDING, PEEK_BITS, leading_zeros, number, padded, peek, shift_down, top
-from asrdata.native.compiling import Unsupported, kernel, routine
+from asrdata.native.compiling import kernel, routine
 from asrdata.native.simd import LANES, aligned, load, splat_integer, store, transpose
 
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
@@ -105,7 +105,7 @@ def _residual(data: Any, at: int, row: Any, size: int, order: int) -> int:
     header = number(data, at, 6)
     width, partitions = 4 + (header >> 4), 1 << (header & 15)
     length = size >> (header & 15)
-    if width > 5 or length * partitions != size or length <= order:
+    if width > 5 or length * partitions != size or length < order:
         raise Unsupported
     at, start = at + 6, order
     for end in range(length, size + 1, length):

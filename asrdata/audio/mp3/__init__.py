@@ -9,6 +9,7 @@ The modules with kernels are imported on use, since they import Numba.
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -40,9 +41,11 @@ class _Run(NamedTuple):
     first: int
     """The number of the first frame."""
     needed: int
-    """Frames before this one only lend it their bytes."""
+    """The first frame that the audio depends on. Those before it lend it their bytes."""
     last: int
     """The number of the frame after them."""
+    is_doubtful: bool
+    """Whether frames may be missing, or libsndfile may take other samples to be the audio."""
 
 
 @dataclass
@@ -55,6 +58,8 @@ class Mp3:
     """Samples at the start of the MP3 frames that are not audio."""
     regular: bool = True
     """libsndfile can read it whole."""
+    agreed: bool = True
+    """libsndfile takes the same samples to be the audio."""
 
     def read(self, start: int, count: int) -> Floats:
         from asrdata.audio.mp3.synthesis import synthesise
@@ -84,13 +89,15 @@ class Mp3:
         return start == 0 and self.regular
 
     def _place(self, run: _Run, start: int) -> int:
-        """Where a sample is among those of the run's needed frames."""
-        return start + self.lead - run.needed * frame_samples(self.sample_rate)
+        """Where a sample is among those of the run."""
+        return start + self.lead - run.first * frame_samples(self.sample_rate)
 
     def _subbands(self, run: _Run) -> Floats | None:
         from asrdata.audio.mp3.kernel import decode
 
-        out = np.empty((self.channels, (run.last - run.needed) * frame_samples(self.sample_rate)), np.float32)
+        if run.is_doubtful:
+            return None
+        out = np.empty((self.channels, (run.last - run.first) * frame_samples(self.sample_rate)), np.float32)
         return out if decode(run.data, run.needed - run.first, self.sample_rate, out) else None
 
     def _run(self, start: int, count: int) -> _Run:
@@ -99,7 +106,8 @@ class Mp3:
         if self._is_plain(start):  # the kernel finds the frames by itself
             first, last = int(self.lead > 0), -(-end // size)
             skipped = frame_bytes(blob.read(0, 3), self.sample_rate) if first else 0  # the frame with the tag
-            return _Run(blob.read(skipped, max(min(last * _LONGEST_FRAME, blob.size - skipped), 0)), first, first, last)
+            data = blob.read(skipped, max(min(last * _LONGEST_FRAME, blob.size - skipped), 0))
+            return _Run(data, first, first, last, is_doubtful=not self.agreed)
         index = frame_index(self.file)
         last = min(-(-end // size), index.frames)
         if end - last * size > _SLACK or begin >= last * size:
@@ -112,10 +120,10 @@ class Mp3:
         base = places[first][0]
         data = blob.read(base, places[last - 1][1] - base)
         frames = b"".join(data[places[n][0] - base : places[n][1] - base] for n in range(first, last))
-        return _Run(frames, first, needed, last)
+        return _Run(frames, first, needed, last, is_doubtful=len(frames) < len(data))
 
     def _by_dr_mp3(self, run: _Run, start: int, count: int) -> Floats:
-        (frames, first, _, last), size = run, frame_samples(self.sample_rate)
+        frames, first, last, size = run.data, run.first, run.last, frame_samples(self.sample_rate)
         begin, end = start + self.lead, start + self.lead + count
         try:  # without a tag, by which the decoder would trim its output
             decoded = miniaudio.mp3_read_f32(_TAG.sub(bytes(4), frames[:_TAG_END]) + frames[_TAG_END:])
@@ -140,17 +148,20 @@ def open_mp3(file: SndFile) -> Recording:
     at = frame.end() + tag.end() + 4 if tag else 0
     if not tag or not head[at - 1] & 1:  # no count of frames
         return _counted(file, lead=size if tag else 0)
-    flags, stated_bytes = head[at - 1], int.from_bytes(head[at + 4 : at + 8], "big")
+    flags, stated_frames, stated_bytes = struct.unpack_from(">BII", head.ljust(at + 8, b"\0"), at - 1)
     at += sum(length for bit, length in enumerate((4, 4, 100, 4)) if flags >> bit & 1)
-    encoder_delay = int.from_bytes(head[at + 21 : at + 23], "big") >> 4 if head[at : at + 1] != b"\0" else 0
+    trimmed = int.from_bytes(head[at + 21 : at + 24], "big") if head[at : at + 1] != b"\0" else 0
+    encoder_delay, padding = divmod(trimmed, 1 << 12)
     lead = size + encoder_delay + _DECODER_DELAY
     may_be_joined = flags & 2 and file.blob.size > stated_bytes + 1024
     if may_be_joined and (counted := _counted(file, lead)).frames > file.frames + _SLACK:
         return counted
-    return Mp3(file, file.sample_rate, file.channels, file.frames, lead)
+    agreed = file.frames == stated_frames * size - encoder_delay - max(padding, _DECODER_DELAY)
+    return Mp3(file, file.sample_rate, file.channels, file.frames, lead, agreed=agreed)
 
 
 def _counted(file: SndFile, lead: int) -> Mp3:
     index = frame_index(file)
     frames = max(index.frames * frame_samples(file.sample_rate) - lead, 0)
-    return Mp3(file, file.sample_rate, file.channels, frames, lead, regular=index.gapless and frames <= file.frames)
+    regular = index.gapless and frames <= file.frames
+    return Mp3(file, file.sample_rate, file.channels, frames, lead, regular, agreed=not lead)

@@ -12,8 +12,9 @@ import numpy as np
 
 from asrdata.audio.mp3 import tables
 from asrdata.audio.mp3.tables import FIRST_BITS, LINES, SECOND_BITS, VALUES
+from asrdata.audio.recording import Unsupported
 from asrdata.native.bits import PEEK_BITS, number, peek, shift_down, top
-from asrdata.native.compiling import Unsupported, routine
+from asrdata.native.compiling import routine
 
 SHORT = 2
 """The type of a block of three short windows."""
@@ -121,16 +122,20 @@ def _pairs(main: Any, at: int, table: int, lines: Any, start: int, end: int) -> 
 @routine
 def _quads(main: Any, at: int, end: int, table: int, lines: Any, n: int) -> int:
     """Read values of -1, 0 and 1 up to bit `end`, and return the number of lines."""
+    if at > end:
+        raise Unsupported
     entries, word = tables.QUADS[table], peek(main, at)
-    while at < end and n + 4 <= LINES:
+    while n + 4 <= LINES:
         following = peek(main, at + PEEK_BITS)
         entry = np.int64(entries[top(word, FIRST_BITS)])
+        used = entry & 63
+        if at + used > end:
+            break
         for i in range(4):
             lines[np.uint64(n + i)] = VALUES[entry >> (14 - 2 * i) & 3]
-        used = entry & 63
         word = (word << used) | shift_down(following, PEEK_BITS - used)
         at, n = at + used, n + 4
-    if at > end or (at < end and n < LINES):
+    if n < LINES and top(~word, min(end - at, 4)):  # some encoders fill a granule up with ones, which stand for zeros
         raise Unsupported
     return n
 

@@ -9,14 +9,16 @@ import numpy as np
 from asrdata.audio.mp3 import tables
 from asrdata.audio.mp3.granules import SHORT, read_spectrum, side_information
 from asrdata.audio.mp3.tables import LINES, SLOTS, SUBBANDS
-from asrdata.audio.recording import Floats
+from asrdata.audio.recording import Floats, Unsupported
 from asrdata.native.bits import BYTES, PADDING, number, padded
-from asrdata.native.compiling import Unsupported, kernel, routine
+from asrdata.native.compiling import kernel, routine
 from asrdata.native.matrices import multiply
 from asrdata.native.simd import LANES, aligned, load, splat, store
 
 _ROW, _VECTORS = SUBBANDS // LANES, LINES // LANES
 _JOINT_STEREO, _MONO = 1, 3
+_START = 1
+"""The type of a block that leads to short ones."""
 _MOST_POWER = 4
 """A granule is 1 at full scale. Far beyond that it is damaged, and rounding errors grow with it."""
 _IN_ORDER = np.arange(SLOTS, dtype=np.uint32)
@@ -31,11 +33,17 @@ def _frame_header(data: Any, start: int, rate: int, channels: int) -> tuple[int,
         raise Unsupported
     if bit_rate == 0 or bit_rate == 15 or channels != (1 if mode == _MONO else 2):
         raise Unsupported
-    if mode == _JOINT_STEREO and header >> 4 & 1:  # intensity stereo
+    if header >> 4 & 1:  # intensity stereo
         raise Unsupported
     bytes_per_kbit = 144_000 if rate < 3 else 72_000
     end = start + bytes_per_kbit * tables.KBITS[int(rate >= 3), bit_rate] // tables.RATES[rate] + (header >> 9 & 1)
     return start + (4 if header >> 16 & 1 else 6), end, mode == _JOINT_STEREO and header >> 5 & 1 == 1
+
+
+@routine
+def _side_layout(rate: int, channels: int) -> tuple[int, int, int]:
+    """The bits of the side information: of the pointer to the frame's start, before the granules, and for each one."""
+    return (9, 16 + 2 * channels, 59) if rate < 3 else (8, 8 + channels, 63)
 
 
 @routine
@@ -80,60 +88,79 @@ def _to_slots(spectrum: Any, block_type: int, block: Any, overlap: Any, out: Any
         raise Unsupported
 
 
+@routine
+def _read_frame(
+    data: Any, side: int, main: Any, at: int, end: int, rate: int, scales: Any, types: Any, lines: Any, spectra: Any
+) -> int:
+    """Read the spectra of a frame, whose bits start at `at` in `main`, and return where they end.
+
+    `types` has the block types of the last frame's granules, and gets those of this one's. A frame that starts
+    before `main` is silent.
+    """
+    granules, channels = types.shape
+    pointer_bits, opening_bits, part_bits = _side_layout(rate, channels)
+    is_silent = at < 0
+    if number(data, side + pointer_bits, opening_bits - pointer_bits - (4 * channels if rate < 3 else 0)):
+        raise Unsupported  # private bits, which dr_mp3 misreads
+    for part in range(granules * channels):
+        half, channel = divmod(part, channels)
+        granule = side_information(data, side + opening_bits + part * part_bits, rate)
+        before, reused = types[half - 1, channel], 0
+        if half and granule.block_type != SHORT:
+            reused = number(data, side + opening_bits - 4 * (channels - channel), 4)
+        windows_fit = before < 0 or (_START <= before <= SHORT) == (granule.block_type >= SHORT)
+        if at + granule.bits > end or (reused and before == SHORT) or not windows_fit:
+            raise Unsupported
+        if is_silent:
+            for n in range(LINES):
+                spectra[part * LINES + n] = 0
+        else:
+            read_spectrum(main, at, granule, rate, reused, scales[channel], lines, spectra[part * LINES :])
+        at, types[half, channel] = at + granule.bits, granule.block_type
+    return at
+
+
 @kernel(f"void({BYTES}, i8, i8, f4[:, ::1])")
-def _decode(data: Any, skipped: int, rate: int, out: Any) -> None:
+def _decode(data: Any, spare: int, rate: int, out: Any) -> None:
     channels, granules = len(out), 2 if rate < 3 else 1
-    # Side information starts with a pointer, private bits and bits for reuse, and then has a part for each granule.
-    pointer_bits, opening_bits, part_bits = (9, 16 + 2 * channels, 59) if rate < 3 else (8, 8 + channels, 63)
+    pointer_bits, opening_bits, part_bits = _side_layout(rate, channels)
     main = np.empty(len(data), np.uint8)  # the frames without their headers, as a frame may start in those before it
-    work, scales = aligned(7 * _VECTORS, np.float32), np.zeros((2, 39), np.int64)
-    spectra, overlaps, block, lines = work, work[2 * LINES :], work[4 * LINES :], work[6 * LINES :]
+    scales, types = np.zeros((channels, 39), np.int64), np.full((granules, channels), -1, np.int64)
+    spectra = aligned(9 * _VECTORS, np.float32)
+    overlaps, block, lines = spectra[4 * LINES :], spectra[6 * LINES :], spectra[8 * LINES :]
     for n in range(2 * LINES):
         overlaps[n] = 0
-    start = filled = at = done = np.int64(0)
-    types = np.zeros(2, np.int64)
-    for frame in range(skipped + out.shape[1] // (granules * LINES)):
+    start = filled = used = np.int64(0)
+    for frame in range(out.shape[1] // (granules * LINES)):
         side, end, is_mid_side = _frame_header(data, start, rate, channels)
         body = side + (opening_bits + granules * channels * part_bits) // 8
-        begin = 8 * (filled - number(data, 8 * side, pointer_bits))
         if not body <= end <= len(data) - PADDING:
+            raise Unsupported
+        at = 8 * (filled - number(data, 8 * side, pointer_bits))
+        if at < used and (used or frame >= spare):
             raise Unsupported
         for n in range(end - body):
             main[np.uint64(filled + n)] = data[np.uint64(body + n)]
         filled, start = filled + end - body, end
-        if frame < skipped:
-            continue
-        if begin < at:
-            raise Unsupported
-        at = begin
-        for part in range(granules * channels):
-            channel = part % channels
-            granule = side_information(data, 8 * side + opening_bits + part * part_bits, rate)
-            reused = 0
-            if part >= channels and granule.block_type != SHORT:
-                reused = number(data, 8 * side + opening_bits - 4 * (channels - channel), 4)
-            if at + granule.bits > 8 * filled or (reused and types[channel] == SHORT):
-                raise Unsupported
-            read_spectrum(main, at, granule, rate, reused, scales[channel], lines, spectra[channel * LINES :])
-            at, types[channel] = at + granule.bits, granule.block_type
-            if channel < channels - 1:
-                continue
+        used = _read_frame(data, 8 * side, main, at, 8 * filled, rate, scales, types, lines, spectra)
+        used = 0 if at < 0 else used
+        for half in range(granules):
+            own, done = spectra[half * channels * LINES :], (frame * granules + half) * LINES
             if is_mid_side:
-                if (types[0] == SHORT) != (types[1] == SHORT):
+                if (types[half, 0] == SHORT) != (types[half, 1] == SHORT):
                     raise Unsupported
-                _to_left_and_right(spectra, spectra[LINES:])
+                _to_left_and_right(own, own[LINES:])
             for each in range(channels):
-                _to_slots(spectra[each * LINES :], types[each], block, overlaps[each * LINES :], out[each, done:])
-            done += LINES
+                _to_slots(own[each * LINES :], types[half, each], block, overlaps[each * LINES :], out[each, done:])
 
 
-def decode(data: bytes, skipped: int, sample_rate: int, out: Floats) -> bool:
+def decode(data: bytes, spare: int, sample_rate: int, out: Floats) -> bool:
     """Fill `(channels, slots * 32)` from whole frames. Return False if they are damaged or have a rare shape.
 
-    The first `skipped` frames only lend their bytes to those that follow.
+    The first `spare` frames may start in bytes that are not there, and are then silent.
     """
     try:
-        _decode(padded(data), skipped, tables.RATES.tolist().index(sample_rate), out)
+        _decode(padded(data), spare, tables.RATES.tolist().index(sample_rate), out)
     except Unsupported:
         return False
     return True

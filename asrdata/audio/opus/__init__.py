@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.ffmpeg import load_av
-from asrdata.audio.ogg import Integers, Irregular, Packets, Page, Stream, packets_of
-from asrdata.audio.recording import Floats, Recording, damaged
+from asrdata.audio.ogg import Integers, Packets, Page, Stream, packets_of
+from asrdata.audio.recording import Floats, Recording, Unsupported, damaged
 from asrdata.audio.sndfile import SndFile, is_chained
 from asrdata.errors import ConfigError
 
@@ -42,9 +42,9 @@ class _Libopus:
     """The calls that decoding needs. It holds no state, so threads and forked workers can share it."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
-        from asrdata.audio import opus_kernel  # Numba is slow to import
+        from asrdata.audio.opus import kernel  # which imports Numba
 
-        self._library, self._kernels = library, opus_kernel
+        self._library, self._kernels = library, kernel
         self._parse = ctypes.cast(library.opus_packet_parse, ctypes.c_void_p).value or 0
         self._decode = ctypes.cast(library.opus_decode_float, ctypes.c_void_p).value or 0
         library.opus_decoder_ctl.argtypes = ctypes.c_void_p, ctypes.c_int  # the fixed ones, of a variadic function
@@ -53,19 +53,19 @@ class _Libopus:
         """Return each packet's ticks, and whether it may need concealment."""
         measured = self._kernels.measure_packets(self._parse, *packets)
         if measured is None:
-            raise Irregular
+            raise Unsupported
         return measured
 
     def decode(self, packets: Packets, lengths: Integers, rate: int, channels: int, gain: int) -> Floats:
         """Decode packets of these lengths in frames, with a new decoder."""
         decoder = ctypes.create_string_buffer(self._library.opus_decoder_get_size(channels))
         if self._library.opus_decoder_init(decoder, rate, channels):
-            raise Irregular
+            raise Unsupported
         if gain and self._library.opus_decoder_ctl(decoder, _SET_GAIN, ctypes.c_int(gain)):
-            raise Irregular
+            raise Unsupported
         samples = np.empty((lengths.sum(), channels), np.float32)
         if not self._kernels.decode_packets(self._decode, ctypes.addressof(decoder), *packets, lengths, samples):
-            raise Irregular
+            raise Unsupported
         return samples
 
 
@@ -87,7 +87,7 @@ class Opus:
 
     def read(self, start: int, count: int) -> Floats:
         if libopus := _load_libopus():
-            with suppress(Irregular):
+            with suppress(Unsupported):
                 return self._read(libopus, start, count)
         return self.file.read(start, count)
 
@@ -106,7 +106,7 @@ class Opus:
             pages, skip, tick = [before], before.packets, before.position
         _extend(pages, stream, end)
         if is_whole and pages[-1].end < stream.size and is_chained(self.file.blob):
-            raise Irregular
+            raise Unsupported
         if pages[-1].position >= beyond:  # libsndfile might deliver uninitialised memory
             raise damaged("the audio is damaged: an Ogg page lies past its end")
 
@@ -114,7 +114,7 @@ class Opus:
         ticks, conceals = libopus.measure(packets)
         ends = tick + ticks.cumsum()
         if ends[-1] < end:
-            raise Irregular
+            raise Unsupported
         first, last = ends.searchsorted([lead, end])
         kept = slice(first, last + 1)
 
@@ -124,11 +124,11 @@ class Opus:
         if follows_libsndfile:
             _check_positions(pages[1:] if skip else pages, ends)
             if conceals[kept].any():
-                raise Irregular
+                raise Unsupported
         packets = Packets(packets.data, packets.starts[kept], packets.sizes[kept])
         samples = libopus.decode(packets, ticks[kept] // step, self.sample_rate, self.channels, header.gain)
         if follows_libsndfile and not -_LOUDEST <= samples.min() <= samples.max() <= _LOUDEST:
-            raise Irregular
+            raise Unsupported
         early = begin // step - (ends[first] - ticks[first]) // step
         samples = samples[early : early + count]
         return samples.copy() if start else samples
@@ -141,14 +141,14 @@ def open_opus(file: SndFile) -> Recording:
 def _read_header(stream: Stream, libopus: _Libopus) -> _Header:
     """Read the two header packets, which libsndfile has accepted, and find where the audio starts."""
     if len(stream.first.lacing) != 1 or len(stream.first.body) != _HEAD.size:
-        raise Irregular
+        raise Unsupported
     pre_skip, gain, mapping = _HEAD.unpack(stream.first.body)
     if mapping != 0 or pre_skip > _LEAD_TICKS:
-        raise Irregular
+        raise Unsupported
     pages = stream.pages_after(stream.first)
     tags = next((page for page in pages if page.packets), None)
     if tags is None or tags.packets != 1 or tags.is_unfinished:
-        raise Irregular
+        raise Unsupported
     opening = []
     for page in pages:
         opening.append(page)
@@ -158,7 +158,7 @@ def _read_header(stream: Stream, libopus: _Libopus) -> _Header:
             if not 0 <= first_tick < _MOST_POSITION:
                 break
             return _Header(gain, first_tick, pre_skip, opening)
-    raise Irregular
+    raise Unsupported
 
 
 def _extend(pages: list[Page], stream: Stream, end: int) -> None:
@@ -166,7 +166,7 @@ def _extend(pages: list[Page], stream: Stream, end: int) -> None:
     following = stream.pages_after(pages[-1])
     while not pages[-1].packets or pages[-1].position < end:
         if (page := next(following, None)) is None:
-            raise Irregular
+            raise Unsupported
         pages.append(page)
 
 
@@ -178,7 +178,7 @@ def _check_positions(pages: list[Page], ends: Integers) -> None:
             packets += page.packets
             end = int(ends[packets - 1])
             if page.position > end or (page.position < end and not page.is_last):
-                raise Irregular
+                raise Unsupported
 
 
 @functools.cache

@@ -8,28 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from asrdata.native.bits import BYTES
+from asrdata.native.compiling import kernel
+
 _FRAME_TICKS = np.array([480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4)
 """By the configuration in a packet's first byte: SILK, hybrid, and CELT (RFC 6716, section 3.1)."""
 _FIRST_CELT = 16
 _MOST_FRAMES = 48
-_PACKETS = "Array(uint8, 1, 'C', readonly=True), int64[::1], int64[::1]"
+_PACKETS = f"{BYTES}, int64[::1], int64[::1]"
 _INTEGER, _POINTER = ir.IntType(32), ir.IntType(8).as_pointer()
-
-
-def _kernel(signature: str) -> Callable[[Any], Any]:
-    def compile(function: Any) -> Any:
-        try:
-            return numba.njit(signature, nogil=True, cache=True)(function)
-        except (OSError, RuntimeError):  # no folder can take the cache
-            return numba.njit(signature, nogil=True)(function)
-
-    return compile
 
 
 def _calling(*parameters: Any) -> Callable[..., Any]:
@@ -60,7 +52,7 @@ def _opus_decode_float(
     return types.int32(*[types.intp] * 7), _calling(_POINTER, _POINTER, _INTEGER, _POINTER, _INTEGER, _INTEGER)
 
 
-@_kernel(f"boolean(intp, {_PACKETS}, int64[::1], boolean[::1], int16[::1])")
+@kernel(f"boolean(intp, {_PACKETS}, int64[::1], boolean[::1], int16[::1])")
 def _measure(parse: int, data: Any, starts: Any, sizes: Any, ticks: Any, conceals: Any, frame_sizes: Any) -> bool:
     was_celt = False
     for number in range(len(starts)):
@@ -87,11 +79,11 @@ def measure_packets(parse: int, data: Any, starts: Any, sizes: Any) -> tuple[Any
     A decoder conceals, or makes up sound, for an empty frame and for some changes to or from CELT.
     """
     ticks, conceals = np.empty(len(starts), np.int64), np.empty(len(starts), np.bool_)
-    is_sound = _measure(parse, data, starts, sizes, ticks, conceals, np.empty(_MOST_FRAMES, np.int16))
-    return (ticks, conceals) if is_sound else None
+    is_good = _measure(parse, data, starts, sizes, ticks, conceals, np.empty(_MOST_FRAMES, np.int16))
+    return (ticks, conceals) if is_good else None
 
 
-@_kernel(f"boolean(intp, intp, {_PACKETS}, int64[::1], float32[:, ::1])")
+@kernel(f"boolean(intp, intp, {_PACKETS}, int64[::1], float32[:, ::1])")
 def decode_packets(decode: int, decoder: int, data: Any, starts: Any, sizes: Any, lengths: Any, out: Any) -> bool:
     """Fill `out` from packets that have been measured, and return whether each gave its length in frames."""
     done = 0
