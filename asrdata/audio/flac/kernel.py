@@ -77,18 +77,17 @@ def _rice_codes(data: Any, at: int, row: Any, n: int, end: int, bits: int) -> in
     while n < end:
         word = peek(data, at)
         while n + 4 <= end:
-            following, used = peek(data, at + PEEK_BITS), 0
+            following, used = peek(data, at + PEEK_BITS), 4 * (bits + 1)
             for i in range(4):
                 zeros = leading_zeros(word)
-                word <<= zeros & 63
-                row[np.uint64(n + i)] = ((zeros - 1) << bits) + shift_down(word, 63 - bits)
-                word <<= bits + 1
-                used += zeros + bits + 1
+                row[np.uint64(n + i)] = ((zeros - 1) << bits) + shift_down(word, 63 - bits - zeros)
+                word = (word << (bits + 1)) << (zeros & 63)
+                used += zeros
             if used > PEEK_BITS:
                 break
             word |= shift_down(following, PEEK_BITS - used)
             at, n = at + used, n + 4
-        for _ in range(min(end - n, 4)):
+        if n < end:  # one code, of any length
             start = at
             while not number(data, at, PEEK_BITS):
                 at += PEEK_BITS
