@@ -16,6 +16,7 @@ from benchmarks.measuring import cpu_seconds
 def compare(path):
     segments = [ad.Sample(str(n), source=path, offset=6.0 * n, duration=6.0) for n in range(300)]
     random.Random(0).shuffle(segments)
+    list(ad.Decode()(segments[:1]))  # which loads the kernel
     whole = cpu_seconds(lambda: soundfile.read(path, dtype="float32"))
     parts = cpu_seconds(lambda: sum(len(sample.audio) for sample in ad.Decode()(segments)))
     print(f"| {path.suffix[1:]} | {whole:.2f} s | {parts:.2f} s | {parts / whole:.1f}x |", flush=True)

@@ -27,7 +27,6 @@ _DECODER_DELAY = 529
 _RESERVOIR_BYTES = 2048
 """A frame may keep its data in those before it. This is well beyond the 511 bytes allowed, which exclude headers."""
 _ORPHAN_FRAMES = 12
-_LONGEST_FRAME = 1441
 _SLACK = 4 * 1152
 """Samples by which a sound file's stated length may be off."""
 _BEHIND = 128
@@ -106,7 +105,8 @@ class Mp3:
         if self._is_plain(start):  # the kernel finds the frames by itself
             first, last = int(self.lead > 0), -(-end // size)
             skipped = frame_bytes(blob.read(0, 3), self.sample_rate) if first else 0  # the frame with the tag
-            data = blob.read(skipped, max(min(last * _LONGEST_FRAME, blob.size - skipped), 0))
+            enough = 2 * blob.size * end // (self.lead + self.frames) + 4096  # twice the mean bit rate
+            data = blob.read(skipped, max(min(enough, blob.size - skipped), 0))
             return _Run(data, first, first, last, is_doubtful=not self.agreed)
         index = frame_index(self.file)
         last = min(-(-end // size), index.frames)
