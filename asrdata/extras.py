@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 from asrdata.errors import ConfigError
+from asrdata.importing import imported
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
     try:
-        return importlib.import_module(module)
+        return imported(module)
     except ImportError as error:
         raise missing_extra(extra, purpose) from error
 

@@ -27,7 +27,7 @@ LAYERS = [
     ["native"],
     ["storage"],
     ["extras", "garbage", "pickling", "progress", "randomness", "validation"],
-    ["errors"],
+    ["errors", "importing"],
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

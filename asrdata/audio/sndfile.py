@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +22,9 @@ _OGG_PAGE_FRAMES = 255 * 2048
 _WRONG_SIZE = re.compile(r"^ *(?:SSND|Data Size|data|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M)
 _OGG_START = re.compile(rb"OggS\0\x02\0{8}")
 _SPHERE_FRAMES = re.compile(rb"sample_count -i (\d{1,18})")
+
+# soundfile holds this lock while it opens a file, which a thread that reads ahead may be doing at a fork.
+os.register_at_fork(after_in_child=lambda: setattr(soundfile.SoundFile, "_sf_error_lock", threading.Lock()))
 
 
 @dataclass

@@ -89,7 +89,7 @@ def _dot(matrix: Any, row: int, work: Any, source: int) -> Any:
     return total
 
 
-@kernel(_SIGNATURE)
+@kernel(_SIGNATURE, makes_arrays=True)
 def features(
     clip: Any, frames: int, step: int, lead: int, pad_to: int, ends: int, clip_emphasis: float, window: Any,
     center: bool, emphasis: float, frame_energy: bool, transform: Any, filters: Any, floor: float, silence: float,

@@ -11,7 +11,9 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
+from asrdata.errors import ConfigError
 from asrdata.features.framing import Framing
+from asrdata.native import load_kernels
 from asrdata.validation import Checked
 
 Doubles = NDArray[np.float64]
@@ -86,9 +88,9 @@ def spectrum_of(front_end: FrontEnd, sample_rate: int) -> Spectrum:
 @functools.cache
 def load_kernel() -> Any:
     """Call it before any fork, so that no worker has to import Numba. Programs without features never do."""
-    from asrdata.features.kernels import features
-
-    return features
+    if (kernels := load_kernels("asrdata.features.kernels")) is None:
+        raise ConfigError("features are computed by a compiled kernel, so they need NUMBA_DISABLE_JIT to be unset")
+    return kernels.features
 
 
 def triangles(edges: Doubles, positions: Doubles) -> Doubles:

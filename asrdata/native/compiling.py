@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import pickle
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -33,23 +34,36 @@ routine = numba.njit(**NO_REFERENCES, **_OPTIONS, **_NO_WRAPPERS)
 """For a part of a kernel that makes no array. It counts no references, so it is cheap to call and quick to compile."""
 
 
-def kernel(signature: str) -> Callable[[Any], Any]:
-    """Compile the function now, or load it. Of several processes that start together, only one compiles it."""
+def kernel(signature: str, *, makes_arrays: bool = False) -> Callable[[Any], Any]:
+    """Compile the function now, or load it. Of several processes that start together, only one compiles it.
+
+    One that makes arrays must not raise, since Numba would then free neither those nor its arguments.
+    """
 
     def compile(function: Any) -> Any:
         function.__qualname__ += f"_{_version(function):08x}"  # which names its files in the cache
-        options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+        options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": makes_arrays, **_OPTIONS}
         with suppress(OSError, RuntimeError):
             compiled = _cached(function, options)
             folder = Path(compiled.stats.cache_path)
             is_stored = any(folder.glob(f"*{function.__qualname__}*.nbc"))
             with nullcontext() if is_stored else sole_writer(folder / function.__qualname__):
-                compiled.compile(signature)
+                _load(compiled, signature, folder)
             compiled.disable_compile()
             return compiled
         return numba.njit(signature, **options)(function)  # no folder can take it
 
     return compile
+
+
+def _load(compiled: Any, signature: str, folder: Path) -> None:
+    """Load a kernel from the cache, or compile it. Files that a crash or a full disk left unfinished are replaced."""
+    try:
+        compiled.compile(signature)
+    except (EOFError, pickle.UnpicklingError):
+        for path in folder.glob(f"*{compiled.__qualname__}*.nb[ci]"):
+            path.unlink(missing_ok=True)
+        compiled.compile(signature)
 
 
 def _version(function: Any) -> int:

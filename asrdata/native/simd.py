@@ -54,10 +54,14 @@ def aligned(slots: int, dtype: Any) -> Any:
     return array[-np.int64(array.ctypes.data) // 4 % LANES :]
 
 
+def aligned_empty(size: int, dtype: Any) -> Any:
+    """The same outside a kernel, of so many 32-bit numbers."""
+    array = np.empty(size + LANES, dtype)
+    return array[-array.ctypes.data // 4 % LANES :][:size]
+
+
 def aligned_copy(values: Any) -> Any:
-    """The same outside a kernel, for a table of floats."""
-    array = np.empty(len(values) + LANES, np.float32)
-    array = array[-array.ctypes.data // 4 % LANES :][: len(values)]
+    array = aligned_empty(len(values), np.float32)
     array[:] = values
     return array
 

@@ -330,3 +330,8 @@ print([sum(map(len, ad.Loader(pipeline, workers))) for workers in (2, 2, 0)])
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[8, 8, 8]"
     assert result.stderr.count('pip install "asrdata[av]"') == 1
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_one_stream_with_a_channel_mapping_is_fast(tmp_path, channels):
+    check(by_ffmpeg(tmp_path / "a.opus", sound(2, 48_000, channels), 48_000, mapping_family="1"))

@@ -52,3 +52,10 @@ def test_where_only_the_temporary_folder_is_writable(folder):
 def test_bounds_are_checked_on_request(folder):
     (folder / "constants.py").write_text("SLOT = 3")
     assert run(folder, NUMBA_BOUNDSCHECK="1") == ["IndexError: index is out of bounds"]
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+def test_an_emptied_cache_file_is_replaced(folder, ending):
+    run(folder)
+    next(folder.rglob(f"*.{ending}")).write_bytes(b"")
+    assert run(folder) + run(folder) == ["1 compiled", "1 loaded"]

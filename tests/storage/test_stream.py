@@ -4,6 +4,7 @@ import gzip
 import lzma
 import os
 import pickle
+import time
 import tracemalloc
 
 import pytest
@@ -52,7 +53,7 @@ def test_memory_stays_under_the_cap_and_the_rest_goes_to_disk(tmp_path):
     members = {f"{number}.wav": bytes([number]) * 500_000 for number in range(80)} | {"huge.wav": bytes(20_000_000)}
     pipeline = ad.shards(f"pipe:cat {write_tar(tmp_path / 'a.tar', members)}").then(ad.OpenTar())
     gc.collect()
-    descriptors = len(os.listdir("/dev/fd"))
+    descriptors = set(os.listdir("/dev/fd"))
     tracemalloc.start()
     samples = list(pipeline.options(buffer_bytes=3e6))
     peak = tracemalloc.get_traced_memory()[1]
@@ -60,14 +61,14 @@ def test_memory_stays_under_the_cap_and_the_rest_goes_to_disk(tmp_path):
     assert 2e6 < peak < 3e6 + 5e6  # a few megabytes are in flight
     assert {s.id: pickle.loads(pickle.dumps(s)).source.read() for s in samples} == members
     del samples
-    assert len(os.listdir("/dev/fd")) == descriptors
+    assert set(os.listdir("/dev/fd")) <= descriptors
 
 
 @pytest.mark.parametrize("world_size", [1, 2])
-def test_a_window_is_freed_before_the_next_is_read(tmp_path, monkeypatch, world_size):
+def test_only_the_open_window_and_the_next_are_held(tmp_path, monkeypatch, world_size):
     tars = [write_tar(tmp_path / f"{n}.tgz", {str(m): bytes(100_000) for m in range(10)}, "w:gz") for n in range(5)]
     monkeypatch.setattr("asrdata.storage.buffer._spill_file", None)
     pipeline = ad.shards(tars).then(ad.OpenTar(), ad.Shuffle(), ad.BatchBySize(5))
     gc.collect()
-    pipeline = pipeline.options(window_rows=10, buffer_bytes=1.1e6, lanes=1, rank=0, world_size=world_size)
-    assert len(ids(pipeline)) == 50 // world_size
+    pipeline = pipeline.options(window_rows=10, buffer_bytes=2.1e6, lanes=1, rank=0, world_size=world_size)
+    assert len(ids(time.sleep(0.02) or batch for batch in pipeline)) == 50 // world_size  # with time to read ahead

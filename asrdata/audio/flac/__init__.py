@@ -17,6 +17,7 @@ from miniaudio import ffi, lib
 from asrdata.audio.flac.seeking import FrameFinder, first_frame
 from asrdata.audio.recording import Floats, check_size, damaged
 from asrdata.audio.sndfile import SndFile
+from asrdata.native import load_kernels
 from asrdata.storage.blob import Blob, BytesBlob
 
 _STREAMINFO_END = 42
@@ -70,11 +71,10 @@ class Flac:
         """Fill `samples` from the frames at byte `start`, and return where they end. None leaves it to dr_flac."""
         most_size, packed = struct.unpack_from(">H8xH", self.head, 10)
         depth = (packed >> 4 & 31) + 1
-        if depth not in (8, 16) or self.channels > 2:
+        if depth not in (8, 16) or self.channels > 2 or not (kernel := load_kernels("asrdata.audio.flac.kernel")):
             return None
-        from asrdata.audio.flac.kernel import decode  # which imports Numba
-
-        return decode(data, start, depth, most_size, samples)
+        end: int | None = kernel.decode(data, start, depth, most_size, samples)
+        return end
 
 
 def is_flac(head: bytes) -> bool:

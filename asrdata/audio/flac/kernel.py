@@ -15,7 +15,7 @@ import numpy as np
 from asrdata.audio.recording import Floats, Unsupported
 from asrdata.native.bits import BYTES, PADDING, PEEK_BITS, leading_zeros, number, padded, peek, shift_down, top
 from asrdata.native.compiling import kernel, routine
-from asrdata.native.simd import LANES, aligned, load, splat_integer, store, transpose
+from asrdata.native.simd import LANES, aligned_empty, load, splat_integer, store, transpose
 
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
 _DEPTHS = np.array([0, 8, 12, -1, 16, 20, 24, 32])
@@ -227,11 +227,10 @@ def _write(rows: Any, settings: Any, lane: int, channels: int, depth: int, out: 
         raise Unsupported
 
 
-@kernel(f"i8({BYTES}, i8, i8, i8, i8, f4[::1])")
-def _decode(data: Any, start: int, channels: int, depth: int, most_size: int, out: Any) -> int:
-    stride = ((most_size // LANES + 2) | 1) * LANES  # odd, so that the rows do not compete for one set of the cache
-    rows = aligned(stride, np.int32)[: stride * LANES].reshape(LANES, stride)
-    settings, ring = np.zeros((_SETTINGS, LANES), np.int32), aligned(_RING, np.int32)
+@kernel(f"i8({BYTES}, i8, i8, i8, i8, i4[:, ::1], i4[:, ::1], i4[::1], f4[::1])")
+def _decode(
+    data: Any, start: int, channels: int, depth: int, most_size: int, rows: Any, settings: Any, ring: Any, out: Any
+) -> int:
     at, read, written = 8 * start, 0, 0
     while read < len(out):
         lanes = np.int64(0)
@@ -260,8 +259,12 @@ def decode(data: bytes, start: int, depth: int, most_size: int, out: Floats) -> 
 
     Return None if a frame is damaged, has a rare shape, or holds more than `most_size` samples.
     """
+    stride = ((most_size // LANES + 2) | 1) * LANES  # odd, so that the rows do not compete for one set of the cache
+    work = aligned_empty(LANES * (_RING + stride), np.int32)
+    ring, rows = work[: LANES * _RING], work[LANES * _RING :].reshape(LANES, stride)
+    settings = np.zeros((_SETTINGS, LANES), np.int32)
     try:
-        end: int = _decode(padded(data), start, out.shape[1], depth, most_size, out.reshape(-1))
+        end: int = _decode(padded(data), start, out.shape[1], depth, most_size, rows, settings, ring, out.reshape(-1))
     except Unsupported:
         return None
     return end

@@ -2,8 +2,6 @@
 
 libsndfile finds an offset by scanning up to it. And unless a Xing or Info frame states the length, it guesses
 one from the first frame's bit rate and reads no further. An index of the frames makes up for both.
-
-The modules with kernels are imported on use, since they import Numba.
 """
 
 from __future__ import annotations
@@ -20,6 +18,7 @@ import numpy as np
 from asrdata.audio.mp3.index import frame_bytes, frame_index, frame_samples
 from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
+from asrdata.native import load_kernels
 
 _LAYER_3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")
 _TAG, _TAG_END = re.compile(rb"Xing|Info"), 44
@@ -59,30 +58,30 @@ class Mp3:
     """libsndfile can read it whole."""
     agreed: bool = True
     """libsndfile takes the same samples to be the audio."""
+    _refused: _Run | None = None
+    """What the kernel last gave up on, so that `read` does not try it again after `read_resampled`."""
 
     def read(self, start: int, count: int) -> Floats:
-        from asrdata.audio.mp3.synthesis import synthesise
-
         run = self._run(start, count)
         if (subbands := self._subbands(run)) is None:
             return self.file.read(start, count) if self._is_plain(start) else self._by_dr_mp3(run, start, count)
         for channel in subbands:
-            synthesise(channel)
+            load_kernels("asrdata.audio.mp3.synthesis").synthesise(channel)
         if not self._is_plain(start):  # as dr_mp3 does, which has 16 bits
             subbands.clip(-1, 1, out=subbands)
         return subbands.T[self._place(run, start) :][:count]
 
     def read_resampled(self, start: int, count: int, rate: int, to_mono: Callable[[Floats], Floats]) -> Floats | None:
         """One channel at a lower rate, sooner than by `read` and soxr. None if there is no such short cut."""
-        from asrdata.audio.mp3 import resampling
-
-        if not self._is_plain(start) or not resampling.suits(count, self.sample_rate, rate):
+        resampling = self._is_plain(start) and load_kernels("asrdata.audio.mp3.resampling")
+        if not resampling or not resampling.suits(count, self.sample_rate, rate):
             return None
         run = self._run(start, count)
         begin, subbands = self._place(run, start), self._subbands(run)
         if subbands is None or begin + count > subbands.shape[1]:
             return None
-        return resampling.resample(to_mono(subbands.T), begin, count, self.sample_rate, rate)
+        resampled: Floats = resampling.resample(to_mono(subbands.T), begin, count, self.sample_rate, rate)
+        return resampled
 
     def _is_plain(self, start: int) -> bool:
         return start == 0 and self.regular
@@ -92,12 +91,13 @@ class Mp3:
         return start + self.lead - run.first * frame_samples(self.sample_rate)
 
     def _subbands(self, run: _Run) -> Floats | None:
-        from asrdata.audio.mp3.kernel import decode
-
-        if run.is_doubtful:
+        if run.is_doubtful or run == self._refused or not (kernel := load_kernels("asrdata.audio.mp3.kernel")):
             return None
         out = np.empty((self.channels, (run.last - run.first) * frame_samples(self.sample_rate)), np.float32)
-        return out if decode(run.data, run.needed - run.first, self.sample_rate, out) else None
+        if kernel.decode(run.data, run.needed - run.first, self.sample_rate, out):
+            return out
+        self._refused = run
+        return None
 
     def _run(self, start: int, count: int) -> _Run:
         size, blob = frame_samples(self.sample_rate), self.file.blob

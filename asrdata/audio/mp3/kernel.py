@@ -13,7 +13,7 @@ from asrdata.audio.recording import Floats, Unsupported
 from asrdata.native.bits import BYTES, PADDING, number, padded
 from asrdata.native.compiling import kernel, routine
 from asrdata.native.matrices import multiply
-from asrdata.native.simd import LANES, aligned, load, splat, store
+from asrdata.native.simd import LANES, aligned_empty, load, splat, store
 
 _ROW, _VECTORS = SUBBANDS // LANES, LINES // LANES
 _JOINT_STEREO, _MONO = 1, 3
@@ -120,13 +120,11 @@ def _read_frame(
     return at
 
 
-@kernel(f"void({BYTES}, i8, i8, f4[:, ::1])")
-def _decode(data: Any, spare: int, rate: int, out: Any) -> None:
-    channels, granules = len(out), 2 if rate < 3 else 1
+@kernel(f"void({BYTES}, i8, i8, u1[::1], i8[:, ::1], i8[:, ::1], f4[::1], f4[:, ::1])")
+def _decode(data: Any, spare: int, rate: int, main: Any, scales: Any, types: Any, spectra: Any, out: Any) -> None:
+    """`main` gets the frames without their headers, since a frame may start in those before it."""
+    granules, channels = types.shape
     pointer_bits, opening_bits, part_bits = _side_layout(rate, channels)
-    main = np.empty(len(data), np.uint8)  # the frames without their headers, as a frame may start in those before it
-    scales, types = np.zeros((channels, 39), np.int64), np.full((granules, channels), -1, np.int64)
-    spectra = aligned(9 * _VECTORS, np.float32)
     overlaps, block, lines = spectra[4 * LINES :], spectra[6 * LINES :], spectra[8 * LINES :]
     for n in range(2 * LINES):
         overlaps[n] = 0
@@ -159,8 +157,11 @@ def decode(data: bytes, spare: int, sample_rate: int, out: Floats) -> bool:
 
     The first `spare` frames may start in bytes that are not there, and are then silent.
     """
+    channels, rate = len(out), tables.RATES.tolist().index(sample_rate)
+    main, spectra = np.empty(len(data) + PADDING, np.uint8), aligned_empty(9 * LINES, np.float32)
+    scales, types = np.zeros((channels, 39), np.int64), np.full((2 if rate < 3 else 1, channels), -1, np.int64)
     try:
-        _decode(padded(data), spare, tables.RATES.tolist().index(sample_rate), out)
+        _decode(padded(data), spare, rate, main, scales, types, spectra, out)
     except Unsupported:
         return False
     return True

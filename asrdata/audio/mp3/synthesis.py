@@ -18,7 +18,7 @@ _IN_ORDER = np.arange(SUBBANDS, dtype=np.uint32)
 _HALVES = np.stack(np.hsplit(tables.MODULATION, 2))
 
 
-@kernel("void(f4[::1])")
+@kernel("void(f4[::1])", makes_arrays=True)
 def synthesise(samples: Any) -> None:
     """Turn whole granules of one channel into audio, in place. Silence is taken to come before them."""
     waves = aligned((HISTORY + SLOTS) * 2 * _ROW, np.float32)  # each slot's 64 samples, before the window

@@ -12,7 +12,7 @@ import mmap
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from asrdata.audio.ogg import Integers, Packets, Page, Stream, packets_of
 from asrdata.audio.recording import Floats, Recording, Unsupported, damaged
 from asrdata.audio.sndfile import SndFile, is_chained
 from asrdata.errors import ConfigError
+from asrdata.native import load_kernels
 
 _TICKS_A_SECOND = 48_000
 """Ogg Opus counts time in these, at whatever rate it is decoded."""
@@ -30,8 +31,8 @@ _LEAD_TICKS = 660 * 48
 _MOST_POSITION = 1 << 62
 _LOUDEST = 8.0
 """Far beyond full scale, the rounding of two builds of libopus can differ by more than 1e-4."""
-_HEAD = struct.Struct("<10xH4xhB")
-"""The pre-skip, the output gain and the channel mapping."""
+_HEAD = struct.Struct("<9xBH4xh")
+"""The channels, the pre-skip and the output gain. The channel mapping follows."""
 _SET_GAIN = 4034
 
 _has_advised = mmap.mmap(-1, 1)
@@ -41,17 +42,15 @@ _has_advised = mmap.mmap(-1, 1)
 class _Libopus:
     """The calls that decoding needs. It holds no state, so threads and forked workers can share it."""
 
-    def __init__(self, library: ctypes.CDLL) -> None:
-        from asrdata.audio.opus import kernel  # which imports Numba
-
-        self._library, self._kernels = library, kernel
+    def __init__(self, library: ctypes.CDLL, kernels: Any) -> None:
+        self._library, self._kernels = library, kernels
         self._parse = ctypes.cast(library.opus_packet_parse, ctypes.c_void_p).value or 0
         self._decode = ctypes.cast(library.opus_decode_float, ctypes.c_void_p).value or 0
         library.opus_decoder_ctl.argtypes = ctypes.c_void_p, ctypes.c_int  # the fixed ones, of a variadic function
 
     def measure(self, packets: Packets) -> tuple[Integers, NDArray[np.bool_]]:
         """Return each packet's ticks, and whether it may need concealment."""
-        measured = self._kernels.measure_packets(self._parse, *packets)
+        measured: tuple[Integers, NDArray[np.bool_]] | None = self._kernels.measure_packets(self._parse, *packets)
         if measured is None:
             raise Unsupported
         return measured
@@ -140,10 +139,11 @@ def open_opus(file: SndFile) -> Recording:
 
 def _read_header(stream: Stream, libopus: _Libopus) -> _Header:
     """Read the two header packets, which libsndfile has accepted, and find where the audio starts."""
-    if len(stream.first.lacing) != 1 or len(stream.first.body) != _HEAD.size:
+    if len(stream.first.lacing) != 1 or len(stream.first.body) <= _HEAD.size:
         raise Unsupported
-    pre_skip, gain, mapping = _HEAD.unpack(stream.first.body)
-    if mapping != 0 or pre_skip > _LEAD_TICKS:
+    channels, pre_skip, gain = _HEAD.unpack_from(stream.first.body)
+    one_stream_in_order = bytes([1, 1, channels - 1, *range(channels)])
+    if stream.first.body[_HEAD.size :] not in (b"\0", one_stream_in_order) or pre_skip > _LEAD_TICKS:
         raise Unsupported
     pages = stream.pages_after(stream.first)
     tags = next((page for page in pages if page.packets), None)
@@ -193,4 +193,5 @@ def _load_libopus() -> _Libopus | None:
             logging.getLogger("asrdata").warning(advice)
         return None
     library = ctypes.CDLL(av._core.__file__)  # a name is also looked up in the libraries that this one needs
-    return _Libopus(library) if hasattr(library, "opus_decode_float") else None
+    kernels = hasattr(library, "opus_decode_float") and load_kernels("asrdata.audio.opus.kernel")
+    return _Libopus(library, kernels) if kernels else None
