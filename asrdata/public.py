@@ -21,8 +21,10 @@ from asrdata.formats.nemo_config import from_nemo_config
 from asrdata.formats.reazonspeech import reazonspeech
 from asrdata.formats.shards import shards
 from asrdata.formats.shared.tars import OpenTar
+from asrdata.formats.table import table
 from asrdata.formats.tar_table import tar_table
 from asrdata.formats.tar_table.join import JoinTable
+from asrdata.formats.text_files import text_files
 from asrdata.formats.webdataset import webdataset
 from asrdata.formats.wenet import wenet
 from asrdata.jobs.cache import cached
@@ -142,7 +144,9 @@ __all__ = [
     "register_stage",
     "rng",
     "shards",
+    "table",
     "tar_table",
+    "text_files",
     "webdataset",
     "wenet",
 ]

@@ -129,6 +129,14 @@ def _ljspeech(folder):
     write(folder, _loose("wavs/{}.wav") | {"metadata.csv": _lines("{key}|{text}|other")})
 
 
+def _table(folder):
+    write(folder, _loose("audio/1/{}.wav") | {"list.txt": _lines("{key}|speaker|{text}")})
+
+
+def _text_files(folder):
+    write(folder, _loose("wav/{}.wav") | {f"txt/{key}.txt": text for key, (_, text) in CLIPS.items()})
+
+
 LAYOUTS = {
     "webdataset": (_keyed, "webdataset: '*.tar'"),
     "wenet shards": (_wenet_shards, "wenet: data.list"),
@@ -142,6 +150,8 @@ LAYOUTS = {
     "audiofolder": (_audiofolder, "audiofolder: ."),
     "librispeech": (_librispeech, "librispeech: dev"),
     "ljspeech": (_ljspeech, "ljspeech: ."),
+    "table": (_table, "table: {path: list.txt, root: audio, text: 2}"),
+    "text files": (_text_files, "text_files: ."),
 }
 """What writes it into a folder, and its source in a recipe there."""
 
@@ -149,3 +159,13 @@ LAYOUTS = {
 def written(layout, folder):
     LAYOUTS[layout][0](folder)
     return folder
+
+
+def put(folder, files):
+    """As `write`, but a number stands for so many seconds of audio."""
+    return write(folder, {name: wav(c, name) if isinstance(c, int | float) else c for name, c in files.items()})
+
+
+def heard(pipeline):
+    """Each sample's text and its length once it is decoded."""
+    return [(sample.text, round(sample.audio.shape[-1] / RATE, 3)) for sample in decoded(pipeline)]

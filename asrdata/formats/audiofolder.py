@@ -12,11 +12,13 @@ from typing import Any
 
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, listing
+from asrdata.formats.shared.finder import as_relative
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.peek import files_named, head_of, several_corpora
 from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_rows, parse_row
+from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, read_named
 from asrdata.model.registry import SOURCES
 from asrdata.model.source import Note
@@ -121,6 +123,9 @@ class _Metadata(Listing):
         return not match or match[1] == self.split
 
     def rows(self, database: sqlite3.Connection) -> Listed:
+        return with_spans(self._utterances(), self)
+
+    def _utterances(self) -> Listed:
         for line, row in self._read():
             try:
                 if isinstance(row, DataError):
@@ -165,5 +170,4 @@ class _Bare(FolderListing):
     def rows(self, database: sqlite3.Connection) -> Listed:
         for name in self.audio_files():
             label = os.path.basename(os.path.dirname(name))
-            path = f"./{name}" if ":" in name or name[0] == "~" else name
-            yield Utterance(None, name, path, None, {"label": label} if label else {})
+            yield Utterance(None, name, as_relative(name), None, {"label": label} if label else {})

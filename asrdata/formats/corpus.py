@@ -12,12 +12,14 @@ from asrdata.formats import (
     audiofolder,
     common_voice,
     deepspeech,
+    general,
     hf_parquet,
     kaldi,
     lhotse,
     librispeech,
     ljspeech,
     nemo,
+    published,
     reazonspeech,
     tar_table,
     webdataset,
@@ -47,7 +49,8 @@ _LAYOUTS: dict[str, Recogniser] = {
     "WebDataset: tars with audio and text under one key": webdataset.recognise,
     "LibriSpeech: *.trans.txt, up to three folders down": librispeech.recognise,
 }
-"""What each recogniser looks for, in the order in which they are asked. Add a new one last."""
+"""What each recogniser looks for, in the order in which they are asked. Then come the users' sources, the published
+corpora, and last the general readers, so that none takes a corpus from a reader that was there before it."""
 
 _MOST_FOLDERS = 100
 """How many subfolders are looked into, to suggest one."""
@@ -60,14 +63,16 @@ def corpus(path: str | os.PathLike[str]) -> Pipeline:
     path = Path(path).expanduser()
     if not path.exists():
         raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")
-    if (found := _recognised(path)) is not None:
-        return found
     folders = [folder for folder in matches(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
-    if choices := [folder.name for folder in folders if _holds_corpus(folder)]:
-        raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
+    for recognise in _recognised, _published, general.recognise:
+        if (found := recognise(path)) is not None:
+            return found
+        if choices := [folder.name for folder in folders if _holds_corpus(folder, recognise)]:
+            raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
     lhotse.refuse_uncut(path)
+    looked_for = [*_LAYOUTS, *_users_sources(), *published.LAYOUTS, "any table that names audio; audio with text files"]
     raise ConfigError(
-        f"no corpus was recognised in {path}. Looked for:\n  " + "\n  ".join([*_LAYOUTS, *_users_sources()])
+        f"no corpus was recognised in {path}. {general.what_is_there(path)} Looked for:\n  " + "\n  ".join(looked_for)
     )
 
 
@@ -81,13 +86,17 @@ def _recognised(path: Path) -> Pipeline | None:
     return None
 
 
+def _published(path: Path) -> Pipeline | None:
+    return next((found for recognise in published.LAYOUTS.values() if (found := recognise(path)) is not None), None)
+
+
 def _users_sources() -> dict[str, Any]:
     return {f"your source {name}": each for name, each in SOURCES.users.items() if hasattr(each, "recognise")}
 
 
-def _holds_corpus(folder: Path) -> bool:
+def _holds_corpus(folder: Path, recognise: Recogniser) -> bool:
     try:
-        return _recognised(folder) is not None
+        return recognise(folder) is not None
     except ConfigError:  # it holds several
         return True
     except (DataError, OSError):

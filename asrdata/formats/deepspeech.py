@@ -16,6 +16,7 @@ from asrdata.engine import Pipeline
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.peek import TABLE_NAME, file_recogniser
+from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
@@ -57,6 +58,9 @@ class _Csv(Listing):
     stored_name = "_Csv"
 
     def rows(self, database: sqlite3.Connection) -> Listed:
+        return with_spans(self._utterances(), self)
+
+    def _utterances(self) -> Listed:
         for row in read_table(self.path, self.format):
             yield row if isinstance(row, BadRow) else Utterance(row.line, row.name, row.name, row.text, row.fields)
 

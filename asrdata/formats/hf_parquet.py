@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from asrdata.model.sample import Origin, RowBlock, Sample
 from asrdata.model.source import Fault, Layout, Note, Row
 from asrdata.stages.duration import measure_once, probe
 from asrdata.storage.blob import Blob, BytesBlob, Slice
+from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.folders import Root, short_names, walk
 from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.locations import beside, is_local, is_pipe
@@ -66,7 +68,14 @@ def _split(folder: str) -> list[str]:
 
 
 def recognise(path: Path) -> Pipeline | None:
-    return hf_parquet(path) if files_named(path, _NAME) or files_named(path / "data", _NAME) else None
+    files = files_named(path, _NAME) or files_named(path / "data", _NAME)
+    return hf_parquet(path) if files and not _names_loose_audio(files[0]) else None
+
+
+def _names_loose_audio(path: Path) -> bool:
+    with open_parquet(str(path)) as file:
+        rows = [] if audio_columns(file) else [batch.to_pylist()[0] for batch in islice(file.iter_batches(1), 1)]
+    return any(isinstance(value, str) and AUDIO_NAME.search(value) for row in rows for value in row.values())
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from asrdata.engine import Pipeline
-from asrdata.errors import DataError
+from asrdata.errors import ConfigError, DataError
+from asrdata.formats.shared.finder import is_there
 from asrdata.formats.shared.header import NAME_HEADINGS, heading
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.peek import METADATA_CSV, file_recogniser
 from asrdata.formats.shared.table import BadRow
+from asrdata.formats.table.columns import SPEAKERS, TEXTS, Columns
+from asrdata.formats.table.listing import Table
+from asrdata.formats.table.options import TableOptions
 from asrdata.model.registry import SOURCES
 from asrdata.storage.folders import audio_named
 from asrdata.storage.locations import beside
@@ -22,10 +26,43 @@ from asrdata.storage.table import check_encoding, malformed, read_text, unescape
 
 @SOURCES.add_built_in
 def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
-    """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it."""
+    """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it.
+
+    A list with other columns, such as Piper's `id|speaker|text`, is read as `table` reads it.
+    """
     check_encoding(encoding)
     tables = (os.path.join(path, "metadata.csv") if os.path.isdir(path) else path for path in local_paths(root))
-    return loose((_Metadata(table, encoding) for table in tables), encoding)
+    return loose((_listing(table, encoding) for table in tables), encoding)
+
+
+def _listing(path: str, encoding: str) -> Listing:
+    own, general = _Metadata(path, encoding), Table(path, TableOptions(separator="|", encoding=encoding))
+    try:
+        reading = general.opening()
+    except (ConfigError, DataError):
+        return own  # whose rows say what is wrong
+    starts_above_wavs = own.folder != general.folder and any(is_there(general.folder, n) for n in reading.names())
+    is_elsewhere = not any(is_there(own.folder, audio_named(own.folder, n, ".wav")) for n in reading.names())
+    if _has_text_second(reading.columns) and not (is_elsewhere and (starts_above_wavs or own.folder == general.folder)):
+        return own
+    try:
+        reading.text  # noqa: B018
+    except ConfigError:
+        if not _has_text_second(reading.columns):
+            raise
+        return replace(general, options=replace(general.options, text=1))
+    return general
+
+
+def _has_text_second(columns: Columns) -> bool:
+    if len(columns.keys) < 3:
+        return True
+    if (usual := columns.usual(TEXTS)) is not None:
+        return usual == columns.keys[1] or columns.keys[1].endswith(("text", "transcript", "transcription"))
+    first, second, third = columns.keys[:3]
+    possible = columns.possible_texts([first])
+    is_a_name = columns.repeats(second) and third in possible and not columns.repeats(third)
+    return not possible or (second in possible and not is_a_name)
 
 
 recognise = file_recogniser(ljspeech, METADATA_CSV, rb"(?m)^[^|,\t\n]+\|")
@@ -44,17 +81,20 @@ class _Metadata(Listing):
 
     def rows(self, database: sqlite3.Connection) -> Listed:
         """Split the lines at bars. The file is not CSV: its quotes are text, and many are never closed."""
-        folder, started = self.folder, False
+        folder, started, has_speakers = self.folder, False, False
         for number, line in read_text(self.path, self.encoding):
             key, *texts = map(unescaped, line.rstrip("\r\n").split("|"))
             if not line.strip("| \t\r\n"):
                 continue
             name = audio_named(folder, key := key.strip(), ".wav")
             if not started and (not any(texts) or heading(key) in NAME_HEADINGS) and not os.path.isfile(folder + name):
+                has_speakers = len(texts) > 1 and heading(texts[1]) in SPEAKERS
                 continue  # a title or a header
             started = True
             if key and texts and not any(texts[2:]):
                 fields = {"normalized_text": texts[1]} if len(texts) > 1 else {}
+                if has_speakers and fields:
+                    fields["speaker"] = texts[1]
                 yield Utterance(number, key, name, texts[0], fields)
             else:
                 yield BadRow.of(malformed(f"it is not id|text or id|text|normalized: {line.strip()!r:.80}"), number)

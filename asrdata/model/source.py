@@ -264,4 +264,6 @@ class Wrapper(Layout):
     reads_tars = property(lambda self: self.inner.reads_tars)
     count_rows = property(lambda self: self.inner.count_rows)
     index_name = property(lambda self: self.inner.index_name)
-    versions = property(lambda self: self.inner.versions)
+
+    def versions(self) -> list[object]:
+        return self.inner.versions()

@@ -1,6 +1,6 @@
 """Delimited text, with every cell as it was written: nothing is read as a number or as missing.
 
-Tab-separated files have no quoting. Files separated by commas, semicolons or bars have CSV's.
+A table either has CSV's quoting, or its quotes are text, as in Common Voice, where many are never closed.
 """
 
 from __future__ import annotations
@@ -77,29 +77,47 @@ def guess_separator(lines: Sequence[str]) -> str:
     return max(SEPARATORS, key=lambda each: (names_audio(each), each == "\t" and tabbed, earliest[each]))
 
 
-def split_records(lines: Iterable[Line], separator: str, *, spaced: bool = False) -> Iterator[Record]:
-    """Rows that are empty, or only separators, are left out. `spaced` says that spaces follow each separator."""
+def split_records(
+    lines: Iterable[Line], separator: str, *, spaced: bool = False, plain_width: int | None = None
+) -> Iterator[Record]:
+    """Rows that are empty, or only separators, are left out. `spaced` says that spaces follow each separator.
+
+    `plain_width` says that quotes are text, and how many cells a row usually has. Quotes that can only have come from
+    a spreadsheet or pandas are undone even then.
+    """
     lines, returned = iter(lines), deque[Line]()
     while (numbered := returned.popleft() if returned else next(lines, None)) is not None:
         number, line = numbered
-        if separator == "\t" or not (spaced or '"' in line):
-            if line.strip(f"{separator} \t\r\n"):
-                yield number, line.rstrip("\r\n").split(separator)
-            continue
-        taken: list[Line] = []
-        further = itertools.islice(_taking(returned, lines, taken), MAX_RECORD_LINES)
-        try:
-            cells = next(
-                csv.reader(itertools.chain([line], further), delimiter=separator, strict=True, skipinitialspace=spaced)
-            )
-            if any(AUDIO_NAME.search(cell) for _, text in taken for cell in text.split(separator)[:-1]):
-                raise csv.Error("a quote is left open")
-        except csv.Error as error:
-            returned.extendleft(reversed(taken))  # a quote that is left open must not swallow the next rows
-            yield number, malformed(f"its quotes do not follow CSV ({error}): {line.strip()[:80]!r}")
-        else:
-            if any(map(str.strip, cells)):
-                yield number, cells
+        cells = line.rstrip("\r\n").split(separator)
+        if spaced or '"' in line:
+            taken: list[Line] = []
+            further = itertools.islice(_taking(returned, lines, taken), MAX_RECORD_LINES)
+            try:
+                parsed = _as_csv(itertools.chain([line], further), taken, separator, spaced, plain_width)
+                cells = parsed if plain_width is None or taken or len(cells) > plain_width else _unescaped(cells)
+            except csv.Error as error:
+                returned.extendleft(reversed(taken))  # a quote that is left open must not swallow the next rows
+                if plain_width is None:
+                    yield number, malformed(f"its quotes do not follow CSV ({error}): {line.strip()[:80]!r}")
+                    continue
+                cells = _unescaped(cells)
+        if any(map(str.strip, cells)):
+            yield number, cells
+
+
+def _as_csv(lines: Iterator[str], taken: list[Line], separator: str, spaced: bool, width: int | None) -> list[str]:
+    """The cells of the first record. `taken` fills with the further lines that this reads."""
+    cells = next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced))
+    swallowed = [text.split(separator) for _, text in taken]
+    if any(AUDIO_NAME.search(cell) for row in swallowed for cell in row[:-1]):
+        raise csv.Error("a quote is left open")
+    if width is not None and (len(cells) != width or any(len(row) >= width for row in swallowed)):
+        raise csv.Error("its quotes are text")
+    return cells
+
+
+def _unescaped(cells: list[str]) -> list[str]:
+    return list(map(unescaped, cells))
 
 
 def unescaped(cell: str) -> str:

@@ -14,7 +14,7 @@ from asrdata.model.registry import SOURCES
 from asrdata.stages.select import SkipMarked
 from asrdata.storage.patterns import Paths, expand_distinct
 
-_ROW = rb'(?s)\A((?!"supervisions").)*?"audio_file(path|name)'
+_ROW = rb'(?s)\A(?!\W*\[)((?!"supervisions").)*?"audio_file(path|name)'
 """Matches a NeMo row. Lhotse cuts may have `audio_filepath` too, but only after `supervisions`."""
 
 

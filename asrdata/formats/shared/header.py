@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import statistics
 from collections.abc import Iterator
 
 from asrdata.errors import DataError, listing
@@ -16,9 +17,11 @@ NAME_HEADINGS = (
 )  # fmt: skip
 TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
 OPENING_LINES = 50
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
-def records_of(lines: Iterator[Line], separator: str | None) -> tuple[str, Iterator[Record]]:
+def records_of(lines: Iterator[Line], separator: str | None, plain: str = "\t") -> tuple[str, Iterator[Record]]:
+    """The separator and the rows. With one of the `plain` separators, quotes are text unless the first rows deny it."""
     opening, filled = [], 0
     for line in lines:
         opening.append(line)
@@ -26,7 +29,25 @@ def records_of(lines: Iterator[Line], separator: str | None) -> tuple[str, Itera
             break
     separator = separator or guess_separator([text for _, text in opening if text.strip()])
     spaced = any(_is_spaced_header(text, separator) for _, text in opening)
-    return separator, split_records(itertools.chain(opening, lines), separator, spaced=spaced)
+    rows = [text.rstrip("\r\n").split(separator) for _, text in opening if text.strip()]
+    is_plain = separator in plain and rows and not _is_quoted([cell for row in rows for cell in row])
+    width = usual_width(rows) if is_plain else None
+    return separator, split_records(itertools.chain(opening, lines), separator, spaced=spaced, plain_width=width)
+
+
+def usual_width(rows: list[list[str]]) -> int:
+    """The most common number of cells. A row of one is a title or the rest of a cell, unless all are such."""
+    return min(statistics.multimode(len(row) for row in rows if len(row) > 1), default=1)
+
+
+def _is_quoted(cells: list[str]) -> bool:
+    """Whether a program has quoted these cells: all that hold text, or as Excel does, all that hold a comma."""
+    quoted = [cell[1:-1] for cell in cells if _QUOTED.fullmatch(cell)]
+    others = [cell for cell in cells if not _QUOTED.fullmatch(cell)]
+    if any(map(AUDIO_NAME.search, quoted)) or _known_headings(quoted) > 1:
+        return True
+    needs_quotes = re.compile('[,"]').search
+    return len(quoted) > 1 and all(map(needs_quotes, quoted)) and not any(map(needs_quotes, others))
 
 
 def heading(cell: str) -> str:

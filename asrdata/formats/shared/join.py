@@ -112,6 +112,9 @@ class TarJoin(Wrapper):
     def components(self) -> tuple[Component, ...]:
         return *self.inner.components, self.rule
 
+    def versions(self) -> list[object]:
+        return [(index.path.name, index.signature) for index in self.row_indexes()] or self.inner.versions()
+
     indexes_shards = property(lambda self: self.matcher.indexes_shards)
     count_rows = property(lambda self: self.matcher.count_rows)
     row_indexes = property(lambda self: self.matcher.row_indexes)

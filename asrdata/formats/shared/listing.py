@@ -68,10 +68,14 @@ class Listing:
     def audio_checksum(self, *, with_rare: bool = True) -> int:
         """A checksum of the audio files' names. It walks the folder, so workers get it from the main process."""
         names = (name for name in self.audio_files() if with_rare or not RARE_AUDIO_NAME.search(name))
-        return functools.reduce(lambda crc, name: zlib.crc32(os.fsencode(name), crc), names, 0)
+        return names_checksum(names)
 
     def root(self) -> Root:
         return Root(self.folder, search=self.searches)
+
+
+def names_checksum(names: Iterable[str]) -> int:
+    return functools.reduce(lambda crc, name: zlib.crc32(os.fsencode(name), crc), names, 0)
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,9 @@ class Lookup:
             return None
         self._used[found[0]] = 1
         return str(found[1])
+
+    def is_empty(self) -> bool:
+        return len(self._used) == 1
 
     def count(self, name: str) -> int:
         """How often `count` has now been given this name."""

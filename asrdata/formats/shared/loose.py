@@ -31,11 +31,14 @@ from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
 from asrdata.storage.tasks import concurrently
 
+_VERSION = 2
+"""Of the index. It rises when a correction changes the rows that a listing gives, so that they are read again."""
+
 _Headers = dict[tuple[str, float | None], tuple[float | None, int | None]]
 """The duration and the sample rate, by location and offset."""
 
 
-def loose(listings: Iterable[Listing], *listed_with: str | None, integers: tuple[str, ...] = ()) -> Pipeline:
+def loose(listings: Iterable[Listing], *listed_with: object, integers: tuple[str, ...] = ()) -> Pipeline:
     """The pipeline of some listings. `listed_with` are the arguments that they were made with."""
     listings = tuple(listings)
     return Pipeline(LooseFiles(listings, tuple(each.audio_checksum() for each in listings), integers, listed_with))
@@ -59,6 +62,7 @@ class LooseFiles(Layout):
     """The encoding and other arguments of the listings, for a saved state."""
 
     stored_name = "ReadTable"
+    revision = 1
 
     def shards(self) -> list[TableBlock]:
         require_files("table", self.shard_files)
@@ -105,10 +109,6 @@ class LooseFiles(Layout):
         bare = (checksum for each, checksum in zip(self.listings, self.audio_checksums, strict=True) if not each.files)
         return replace(self, listed_with=(*self.listed_with, *bare))
 
-    @property
-    def revision(self) -> int:
-        return 0 if all(listing.files for listing in self.listings) else 1
-
     def as_first_released(self) -> LooseFiles:
         return replace(self, audio_checksums=tuple(each.audio_checksum(with_rare=False) for each in self.listings))
 
@@ -137,7 +137,7 @@ def _index(listing: Listing, audio_checksum: int) -> Index:
             return indexer.summary
 
     settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
-    return open_index(("loose files", StoredRepr(settings), audio_checksum), listing.files, (), build)
+    return open_index(("loose files", _VERSION, StoredRepr(settings), audio_checksum), listing.files, (), build)
 
 
 class _Indexer:

@@ -21,6 +21,7 @@ JSON_NAME = re.compile(r"\.jsonl?(\.gz)?$", re.I)
 TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.I)
 METADATA_CSV = re.compile(r"^metadata\.csv$", re.I)
+SPLIT_NAME = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test(ing)?|eval(uation)?)([-_.]\w[\w.-]*)?", re.I)
 _NUMBERING = re.compile(r"([0-9]+)(?:-of-([0-9]+)(?:-[0-9a-f]+)?)?(?=(\.[a-z]\w*)+$)", re.I)
 
 Recogniser = Callable[[Path], Pipeline | None]
@@ -61,6 +62,17 @@ def file_recogniser(read: Callable[[Path], Pipeline], name: re.Pattern[str], con
 
 def several_corpora(folder: object, choices: Iterable[object]) -> ConfigError:
     return ConfigError(f"{folder} holds several corpora; name one of {listing(map(str, choices), 20)}")
+
+
+def call(function: str, path: object, **arguments: object) -> str:
+    """A call of one of our functions, for a message. The arguments that are None are left out."""
+    given = (f"{name}={value!r}" for name, value in arguments.items() if value is not None)
+    return f"ad.{function}({', '.join([repr(str(path)), *given])})"
+
+
+def several_readings(path: object, cause: str, calls: Iterable[str]) -> ConfigError:
+    choices = "".join(f"\n  {each}" for each in itertools.islice(calls, 20))
+    return ConfigError(f"{path}: {cause}. Choose one of:{choices}")
 
 
 def one_split(folder: str, names: list[str]) -> list[str]:

@@ -110,6 +110,10 @@ def prefixed(prefix: str, name: str) -> str:
     return prefix + name if prefix and name[0] != "/" and is_local(name) else name
 
 
+def segment_id(name: str, offset: float, duration: float | None) -> str:
+    return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
+
+
 def numbered(name: str, occurrence: int) -> str:
     """The id of a row whose name has now been seen that many times."""
     return name if occurrence == 1 else f"{name}#{occurrence}"

@@ -55,15 +55,23 @@ class TableFormat(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in "name_column", "text_column", "duration_column":
-            if isinstance(column := getattr(self, name), str):
-                check_text(name, column)
-                if self.header is False:
-                    raise ConfigError(f"{name} is a heading, but header is false: give the column's number")
-            elif column is not None:
-                check_integer(name, column, least=0)
-        if self.separator is not None and (not isinstance(self.separator, str) or len(self.separator) != 1):
-            raise ConfigError(f"separator must be one character, not {self.separator!r}")
+            check_column(name, getattr(self, name), self.header)
+        check_separator(self.separator)
         check_encoding(self.encoding)
+
+
+def check_column(name: str, column: object, header: bool | None) -> None:
+    if isinstance(column, str):
+        check_text(name, column)
+        if header is False:
+            raise ConfigError(f"{name} is a heading, but header is false: give the column's number")
+    elif column is not None:
+        check_integer(name, column, least=0)
+
+
+def check_separator(separator: object) -> None:
+    if separator is not None and (not isinstance(separator, str) or len(separator) != 1):
+        raise ConfigError(f"separator must be one character, not {separator!r}")
 
 
 def read_table(location: str, format: TableFormat) -> Generator[TableRow | BadRow, None, None]:
@@ -90,24 +98,24 @@ def read_named(location: str, key: re.Pattern[str], encoding: str) -> Iterator[t
         opening = (cells for _, cells in itertools.islice(records, OPENING_LINES) if isinstance(cells, list))
         if (header := next((cells for cells in opening if any(map(key.search, map(heading, cells)))), None)) is None:
             raise DataError(f"{location} has no header with {key.pattern.rstrip('$')!r}")
-        names = list(map(heading, _trimmed(header, 0)))
+        names = list(map(heading, trimmed(header, 0)))
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise DataError(f"{location} has several columns called {listing(repeated)}")
         for number, cells in records:
             if isinstance(cells, DataError):
                 yield number, cells
-            elif len(_trimmed(cells, 0)) > len(names):
-                yield number, _too_many(len(cells), len(names), separator)
+            elif len(trimmed(cells, 0)) > len(names):
+                yield number, too_many(len(cells), len(names), separator)
             elif cells != header:
                 yield number, dict(zip(names, cells, strict=False))
 
 
-def _trimmed(cells: list[str], least: int) -> list[str]:
+def trimmed(cells: list[str], least: int) -> list[str]:
     """The cells without the empty ones that a spreadsheet adds on the right, but at least `least` of them."""
     return cells[: max(least, next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0))]
 
 
-def _too_many(cells: int, expected: int, separator: str) -> DataError:
+def too_many(cells: int, expected: int, separator: str) -> DataError:
     fix = "" if separator == "\t" else f". Text that holds {separator!r} needs quotes"
     return malformed(f"it has {cells} cells where {expected} are expected{fix}")
 
@@ -117,19 +125,19 @@ class _Columns:
         self, location: str, header: list[str], first: list[list[str]], separator: str, format: TableFormat
     ) -> None:
         """`first` holds the opening rows, which show the table's shape."""
-        headings = _trimmed(header, 0)
+        headings = trimmed(header, 0)
         self._separator, self._known = separator, [heading(each) for each in headings]
         self._name = self._find(format.name_column, NAME_HEADINGS, 0)
         self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
         self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
         self._needed = max(self._name, self._text, self._duration or 0) + 1
         if format.text_column is None:
-            self._check_text_column(location, headings, first)
-        shortest = 0 if format.text_column is None else min((len(_trimmed(cells, 0)) for cells in first), default=0)
+            self._check_text_column(location, headings, first, format.header is False and format.separator == "\t")
+        shortest = 0 if format.text_column is None else min((len(trimmed(cells, 0)) for cells in first), default=0)
         self._width = len(headings) or max(self._needed, shortest)
         # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
         shape = [header] if header else first if len(first) > 1 else []
-        self._padding = min((len(cells) - len(_trimmed(cells, self._width)) for cells in shape), default=0)
+        self._padding = min((len(cells) - len(trimmed(cells, self._width)) for cells in shape), default=0)
         own = self._name, self._text, self._duration
         self._fields = [(number, self._known[number]) for number in range(len(headings)) if number not in own]
 
@@ -141,8 +149,8 @@ class _Columns:
         if len(cells) > self._width:
             if self._separator == "\t" and self._text == self._width - 1:
                 cells = [*cells[: self._text], "\t".join(cells[self._text :])]
-            elif len(cells := _trimmed(cells, self._width)) > self._width:
-                raise _too_many(len(cells), self._width, self._separator)
+            elif len(cells := trimmed(cells, self._width)) > self._width:
+                raise too_many(len(cells), self._width, self._separator)
         if len(cells) < self._needed or not cells[self._name].strip():
             raise malformed(
                 f"it lacks a name, or has fewer than {self._needed} cells: {self._separator.join(cells)[:80]!r}"
@@ -151,15 +159,18 @@ class _Columns:
         fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
         return TableRow(line, cells[self._name].strip(), cells[self._text], duration, fields)
 
-    def _check_text_column(self, location: str, headings: list[str], first: list[list[str]]) -> None:
-        """Refuse the guessed text column if the guess is likely to be wrong."""
+    def _check_text_column(self, location: str, headings: list[str], first: list[list[str]], is_bare_tsv: bool) -> None:
+        """Refuse the guessed text column if the guess is likely to be wrong.
+
+        Only in what the user has called a TSV without a header may every text hold tabs.
+        """
         if headings:
             title = self._known[self._text] if self._text < len(headings) else ""
             if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
                 raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
             return
-        wide = len(first) > 1 and all(len(_trimmed(row, 0)) > 2 for row in first)
-        if wide and (self._separator != "\t" or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
+        wide = len(first) > 1 and all(len(trimmed(row, 0)) > 2 for row in first)
+        if wide and (not is_bare_tsv or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
             raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
 
     def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from asrdata.errors import DataError
+from asrdata.formats.shared.spans import Times, selects_part
 from asrdata.formats.shared.table import BadRow, TableFormat, TableRow, read_table
 from asrdata.model.source import Survey
 from asrdata.progress import tracked
@@ -26,6 +27,8 @@ from asrdata.storage.settings import StorageSettings, settings
 from asrdata.storage.tar import read_members
 from asrdata.storage.tar_format import TarError, member_name
 
+_VERSION = 2
+"""Of the index. It rises when a correction changes the rows that a table gives, so that they are read again."""
 _EXAMPLES = 5
 
 
@@ -52,13 +55,13 @@ def open_tar_index(table: str, format: TableFormat, tars: Sequence[str], survey:
 
     def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
-            join = _Join(database, tracked(read_table(table, format), "indexing rows"))
+            join = _Join(table, database, tracked(read_table(table, format), "indexing rows"))
             list_members = functools.partial(_list_members, settings(), join.lacks_durations)
             for members, damage in survey.map(list_members, tars, "joining tars"):
                 store(join.members(members, damage))
             return join.summary(table, tars)
 
-    return open_index(("tar table", astuple(format)), [table], tars, build)
+    return open_index(("tar table", _VERSION, astuple(format)), [table], tars, build)
 
 
 class _Member(NamedTuple):
@@ -81,11 +84,13 @@ def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[li
 
 
 class _Join:
-    def __init__(self, database: sqlite3.Connection, rows: Iterable[TableRow | BadRow]) -> None:
+    def __init__(self, table: str, database: sqlite3.Connection, rows: Iterable[TableRow | BadRow]) -> None:
         self._database, self._faults, self._fault_count = database, list[BadRow](), 0
         self._matched, self._seconds, self._first_member = 0, 0.0, ""
         self._damage: list[str] = []
-        self.lacks_durations = False
+        self._table, self.lacks_durations = table, False
+        self._by_base_name: bool | None = None
+        """Whether the rows leave out the members' folders, as the first tar with any row shows."""
         database.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, name BLOB, content BLOB)")
         self._valid = database.executemany("INSERT INTO rows VALUES (?, ?, ?)", self._numbered(rows)).rowcount
         database.execute("CREATE INDEX by_name ON rows (name, number)")
@@ -95,6 +100,11 @@ class _Join:
         self._first_member = self._first_member or (members[0].name if members else "")
         if damage:
             self._damage.append(damage)
+        if self._by_base_name is None:
+            if any(self._number(member.name) is not None for member in members):
+                self._by_base_name = False
+            elif any(self._number(os.path.basename(member.name)) is not None for member in members):
+                self._by_base_name = True
         return [(key_of(member.name), member.size, self._entry(member)) for member in members]
 
     def summary(self, table: str, tars: Sequence[str]) -> dict[str, Any]:
@@ -124,7 +134,7 @@ class _Join:
         encode = msgspec.msgpack.Encoder().encode
         for number, row in enumerate(rows):
             if isinstance(row, TableRow):
-                self.lacks_durations |= row.duration is None
+                self.lacks_durations |= row.duration is None or Times().found_in(row.fields).selects
                 yield number, key_of(row.name), encode(row)
             else:
                 self._fault_count += 1
@@ -132,15 +142,26 @@ class _Join:
                     self._faults.append(row)
 
     def _entry(self, member: _Member) -> Entry | str:
-        query = "SELECT number FROM rows WHERE name = ? ORDER BY number LIMIT 1"
-        if (found := self._database.execute(query, (key_of(member.name),)).fetchone()) is None:
+        if (number := self._number(os.path.basename(member.name) if self._by_base_name else member.name)) is None:
             return "member without a row"
-        if self._taken[number := found[0]]:
+        if self._taken[number] and self._by_base_name:
+            raise DataError(f"{self._table} {self._place(number)} could be {member.name!r} or an earlier member")
+        if self._taken[number]:
             return "member with the name of an earlier one"
         row = self._row(number)
+        if selects_part(row.fields, (member.duration, member.sample_rate)):
+            raise DataError(
+                f"{self._table} {self._place(number)} selects a segment, and tar_table reads whole members: "
+                "unpack the tars, and use ad.table"
+            )
         duration, sample_rate = (member.duration, member.sample_rate) if row.duration is None else (row.duration, None)
         self._taken[number], self._matched, self._seconds = 1, self._matched + 1, self._seconds + (duration or 0)
         return Entry(number, row.line, row.text, duration, sample_rate, row.fields)
+
+    def _number(self, name: str) -> int | None:
+        query = "SELECT min(number) FROM rows WHERE name = ?"
+        number: int | None = self._database.execute(query, (key_of(name),)).fetchone()[0]
+        return number
 
     def _row(self, number: int) -> TableRow:
         (content,) = self._database.execute("SELECT content FROM rows WHERE number = ?", (number,)).fetchone()

@@ -37,6 +37,7 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
     table: str | os.PathLike[str] = field(metadata=FILES)
 
     refused_after = Trait.GIVES_ROWS
+    revision = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
