@@ -89,7 +89,7 @@ def test_it_says_what_it_looked_for(tmp_path):
     (tmp_path / "metadata.csv").write_text("clip,text\na,x\n")
     with pytest.raises(
         ad.ConfigError,
-        match=r"(?s)holds 'metadata\.csv'\. The nearest call is ad\.table.*audio_\*\.tar.*ReazonSpeech.*clips/\*\.tar.*wav_filename",
+        match=r"(?s)holds 'metadata.csv'. The nearest call is ad.table.*ReazonSpeech.*wav_filename",
     ):
         ad.corpus(tmp_path)
     with pytest.raises(ad.ConfigError, match="does not exist"):

@@ -7,13 +7,13 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.shared.header import OPENING_LINES, heading
+from asrdata.formats.shared.header import OPENING_LINES
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.rows import as_float
 from asrdata.formats.shared.table import BadRow
@@ -25,9 +25,11 @@ from asrdata.storage.table import malformed
 Unit = Literal["seconds", "ms", "samples"]
 Header = tuple[float | None, int | None]
 """A recording's seconds and sample rate, if it can be read."""
+_Measured = Sequence[tuple[Mapping[str, Any], Header]]
+"""The fields of some rows, each with the header of its audio."""
 
 _ROLES = {"offset": "offset|start|begin|onset", "end": "end|stop", "duration": "duration|dur"}
-_UNIT = r"(?:_(?P<seconds>s|secs?|seconds?)|_(?P<ms>ms|msec|milliseconds?)|_(?P<samples>samples?))?"
+_UNIT = r"(?:_(?P<seconds>s|secs?|seconds?)|_?(?P<ms>ms|msec|milliseconds?)|_?(?P<samples>samples?))?"
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")
 """With three digits after it, a comma may also part thousands."""
@@ -179,7 +181,7 @@ def _choose_unit(
     ]
     if not times.selects:
         return next(iter(exact), named.unit), False
-    units = exact or [unit for unit, spans in fitting.items() if _agree(times, spans, rows)] or list(fitting)
+    units = [unit for unit, spans in fitting.items() if _agree(times, spans, rows)] or exact or list(fitting)
     keys = listing(filter(None, (times.offset, times.end or times.duration)))
     if len(units) > 1:
         calls = " or ".join(f"ad.table({path!r}, unit={unit!r})" for unit in units)
@@ -194,7 +196,7 @@ def _choose_unit(
     return next(iter(units), named.unit), bool(exact) and not named.selects
 
 
-def _fitting_units(named: Times, rows: list[tuple[Mapping[str, Any], Header]]) -> dict[Unit, list[Span]]:
+def _fitting_units(named: Times, rows: _Measured) -> dict[Unit, list[Span]]:
     """The units in which most rows lie inside their audio and have a likely length, each with its spans."""
     fitting: dict[Unit, list[Span]] = {}
     for unit in [named.unit] if named.unit else get_args(Unit):
@@ -222,7 +224,7 @@ def _first_time(named: Times, fields: Mapping[str, Any]) -> Any:
     return fields.get(times.end or times.duration or times.offset or "")
 
 
-def _agree(times: Times, spans: list[Span], rows: list[tuple[Mapping[str, Any], Header]]) -> bool:
+def _agree(times: Times, spans: list[Span], rows: _Measured) -> bool:
     """Whether a duration in seconds stands beside the start and the end, and confirms them, as in SpeechBrain."""
     if not (times.end and times.duration):
         return False
@@ -244,5 +246,5 @@ def _stated_unit(key: str) -> str | None:
 
 
 def _plain(key: str) -> str:
-    """`Start (ms)` and `startMs` as `start_ms`."""
-    return re.sub(r"[\W_]+", "_", heading(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key))).strip("_")
+    """`Start (ms)` as `start_ms`."""
+    return re.sub(r"[\W_]+", "_", key.lower()).strip("_")

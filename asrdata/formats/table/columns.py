@@ -49,7 +49,7 @@ class Columns:
 
     def __init__(self, path: str, rows: list[Row], options: TableOptions) -> None:
         self._path, self._rows, self._options = path, rows, options
-        self.keys = tuple(unique(key for row in rows for key in row))
+        self.keys: tuple[str, ...] = tuple(unique(key for row in rows for key in row))
         self._has_header = not all(key.isdecimal() for key in self.keys)
         self.named = {column: self._key(role, column) for role, column in options.columns()}
         """The key of each column that an argument names."""

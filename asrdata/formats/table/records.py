@@ -12,8 +12,9 @@ from typing import Any
 
 from asrdata.errors import DataError, listing
 from asrdata.formats.shared.header import OPENING_LINES, find_header, heading, records_of, usual_width
-from asrdata.formats.shared.rows import parse_row
+from asrdata.formats.shared.rows import find_key, parse_row
 from asrdata.formats.shared.table import too_many, trimmed
+from asrdata.formats.table.columns import IDS
 from asrdata.formats.table.options import TableOptions
 from asrdata.storage import table as delimited
 from asrdata.storage.endings import AUDIO_NAME
@@ -111,7 +112,10 @@ def _header(
     header, rows = find_header(location, opening, wanted, options.header)
     cells = [trimmed(row, 0) if isinstance(row, list) else [] for _, row in opening]
     first_audio = next((n for n, row in enumerate(cells) if any(map(AUDIO_NAME.search, row))), 0)
-    if not header and first_audio and options.header is None:
+    if header or options.header is not None:
+        return trimmed(header, 0), rows
+    if first_audio:
         is_header = len(cells[first_audio - 1]) >= max(len(cells[first_audio]), 2)
         return cells[first_audio - 1] if is_header else [], opening[first_audio:]
-    return trimmed(header, 0), rows
+    first = cells[len(opening) - len(rows)] if rows else []
+    return (first, rows[1:]) if first and find_key(tuple(first), IDS) and len(first) > 1 else ([], rows)

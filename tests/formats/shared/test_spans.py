@@ -60,7 +60,7 @@ def test_times_that_fit_nothing_are_noted_or_refused(tmp_path):
     assert spans(pipeline) == [(None, 1), (None, 0.5)]
     assert pipeline.report().notes == {"times that do not fit the audio": 2}
     with pytest.raises(ad.ConfigError, match="line 2: 'start', 'end' are '90', '95', and fit the audio in no unit"):
-        list(corpus(tmp_path / "2", "start,end", "90,95", "96,99"))
+        list(corpus(tmp_path / "2", "start,end", "90,95", "96,101"))
 
 
 def test_a_unit_that_is_open_to_doubt(tmp_path):

@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 import asrdata as ad
+from asrdata.storage.json_stream import json_records
 from tests.corpus import ids
 from tests.layouts import heard, put, skipping, write_parquet
 
@@ -157,12 +158,10 @@ def test_several_tables_and_several_splits(tmp_path):
 
 
 def test_a_json_document_is_not_held_in_memory(tmp_path):
-    from asrdata.storage.json_stream import json_records
-
-    (path := tmp_path / "big.json").write_text(json.dumps({"audios": [{"path": "a.wav", "x": "y" * 9999}] * 4000}))
+    (path := tmp_path / "big.json").write_text(json.dumps({"audios": [{"path": "a.wav", "x": "y" * 99_999}] * 400}))
     tracemalloc.start()
     count = sum(1 for _ in json_records(str(path)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 4000
+    assert count == 400
     assert peak < path.stat().st_size / 5
