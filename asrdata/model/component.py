@@ -50,6 +50,8 @@ class Trait(enum.Flag):
     STACKS_CONTEXT = enum.auto()
     IGNORES_CONTEXT = enum.auto()
     """It gives the same result with and without the frames that `PadContext` adds."""
+    IMPLIED = enum.auto()
+    """A correction has added it to the plan of released pipelines, so saved states and stored results leave it out."""
 
 
 class Component(Checked):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from asrdata.engine.definition import Definition
 from asrdata.engine.identity.code_hash import checksum, code_hash
-from asrdata.engine.identity.describe import describe
+from asrdata.engine.identity.describe import describe, named
 from asrdata.engine.plan.planning import Planner
 from asrdata.engine.topology import Topology
 from asrdata.errors import DataError
@@ -24,10 +24,11 @@ from asrdata.storage.sources import RemoteFile
 def contents_hash(definition: Definition, epoch: int) -> str:
     digest, options = hashlib.blake2b(digest_size=16), definition.options()
     start, version = definition.start(epoch, Topology()), functools.lru_cache(1024)(_version)
-    stages = [each for corpus in definition.corpora for each in corpus.components]
+    stages = [each for corpus in definition.corpora for each in named(corpus.components)]
     with options.in_force():
         later = [version(file) for part in definition.parts for link in part.load for file in link.stage.files]
         later += [_audio(s, version) for stage in stages for s in stage.draws_from]
+        later += [link.stage.revision for part in definition.parts for link in part.load if link.stage.revision]
         code = [list(code_hash(each)) for stage in stages for each in stage.callables]
         digest.update(ascii((start.seed, epoch, options.on_error, list(map(describe, stages)), code, later)).encode())
         for window in Planner(definition, start).whole_epoch():

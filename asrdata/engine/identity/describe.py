@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 
-from asrdata.model.component import FILES, Component, stored_name
+from asrdata.model.component import FILES, Component, Trait, stored_name
+
+
+def named(components: Iterable[Component]) -> list[Component]:
+    """Those by which a pipeline is recognised."""
+    return [each for each in components if Trait.IMPLIED not in each.traits]
 
 
 def describe(value: object) -> str:

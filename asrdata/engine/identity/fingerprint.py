@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from asrdata.engine.chain import Part
-from asrdata.engine.identity.describe import describe
+from asrdata.engine.identity.describe import describe, named
 from asrdata.errors import DataError
 from asrdata.storage.blob import FileBlob
 from asrdata.storage.locations import is_local, is_pipe, relative_names
@@ -81,11 +81,11 @@ def _size(location: str) -> int | None:
 
 
 def _stages(part: Part) -> list[str]:
-    own = [list(map(describe, corpus.components)) for corpus in part.corpora]
+    own = [list(map(describe, named(corpus.components))) for corpus in part.corpora]
     texts = own[0] if len(own) == 1 else [f"the own stages of {len(own)} corpora: {own}"]
     if part.mixture:
         texts.append(f"mix(weights={describe(part.mixture.weights)}) {describe(part.mixture)}")
-    return texts + [describe(link.stage) for link in part.links]
+    return texts + list(map(describe, named(link.stage for link in part.links)))
 
 
 def _hash(value: object) -> str:

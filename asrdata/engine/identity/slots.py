@@ -42,7 +42,8 @@ def counts_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: o
     except Exception:  # whatever keeps a function from being pickled
         return None
     key = "counts", *settings, *(name for corpus in corpora for name in corpus.source.index_name)
-    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen))
+    revisions = [each.revision for each in components if each.revision]
+    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen, *revisions))
 
 
 class _OrderlyPickler(cloudpickle.Pickler):  # type: ignore[misc]
