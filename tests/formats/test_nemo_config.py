@@ -91,7 +91,7 @@ def test_nested_groups_weights_tags_and_extra_fields(tmp_path, sets):
     inner = [tarred("a", weight=2, extra_fields=fields, tags={"task": "inner", "own": 1}), tarred("b", weight=1)]
     group = {"type": "group", "weight": 3, "tags": {"task": "asr", "shard_id": "tag"}, "input_cfg": inner}
     config(tmp_path, [group, tarred("c", weight=1, text_field="shard_id")], name="sources.yaml")
-    pipeline = config(tmp_path, {"input_cfg": "sources.yaml", "shuffle": True, "metadata_only": True})
+    pipeline = config(tmp_path, {"input_cfg": "sources.yaml", "shuffle": True})
     assert counted(pipeline, 400) == {"a": 200, "b": 100, "c": 100}
     for sample in itertools.islice(pipeline.options(window_rows=50), 50):
         if sample.id[0] == "a":
@@ -214,7 +214,7 @@ def test_seeds(tmp_path):
         ({"input_cfg": [tarred("a", weight=1), tarred("b")]}, "every source has a weight or none"),
         ({"input_cfg": [tarred("a", max_duration=3)]}, "max_duration is not supported on a single source"),
         ({"input_cfg": [tarred("a", slice_length=3)]}, "'slice_length'.*remove it from the source a/"),
-        ({"input_cfg": [tarred("a", force_finite=True), tarred("b")]}, "force_finite"),
+        ({"input_cfg": [tarred("a", force_finite=True), tarred("b")], "metadata_only": False}, "force_finite"),
         ({"input_cfg": [tarred("a", weight=-1)]}, "weight must be at least 0"),
         ({"batch_duration": "600s"}, "batch_duration must be a number"),
     ],

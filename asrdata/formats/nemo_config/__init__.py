@@ -10,8 +10,9 @@ from typing import Any
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.nemo_config.document import read_section
-from asrdata.formats.nemo_config.keys import LOADER_KEYS, SOURCE_KEYS, Config, checked
+from asrdata.formats.nemo_config.keys import SOURCE_KEYS, Config, checked, checked_section, is_for_lhotse
 from asrdata.formats.nemo_config.sources import Sources
+from asrdata.formats.nemo_config.stages import DecodeCuts, ExpandAltText, KeepStatus, TrimSilence
 from asrdata.model.registry import SOURCES
 from asrdata.model.stage import Stage
 from asrdata.stages.augment.base import checked_decibels
@@ -37,20 +38,32 @@ def from_nemo_config(
 ) -> Pipeline:
     """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
 
-    `section` is looked for at the top and under `model`. `overrides` replace its keys, and None removes one.
+    `section` is looked for at the top, under `model` and under `data`. If it holds several datasets, name one, as in
+    "validation_ds.dev_clean". `overrides` replace its keys, and None removes one.
     An `input_cfg` with no key for batches or audio is not decoded, so that stages of your own can batch it.
     A `pipe:` in a config file runs only with `allow_pipes`.
     """
     file = path if isinstance(path, str | PathLike) else None
     try:
-        config = checked(read_section(path, section, overrides or {}), SOURCE_KEYS | LOADER_KEYS)
-        pipeline = Sources(config, file, allow_pipes).pipeline()
-        pipeline = pipeline.then(*_plan_stages(config), *(batching := _batching(config)))
-        if batching or "input_cfg" not in config or {"sample_rate", "channel_selector", "noise_path"} & set(config):
-            pipeline = pipeline.then(*_load_stages(config), *_noise(config, file, allow_pipes))
+        config = checked_section(read_section(path, section, overrides or {}))
+        sources = Sources(config, file, allow_pipes)
+        pipeline = sources.pipeline().then(
+            *_row_stages(config), *_plan_stages(config), *(batching := _batching(config))
+        )
+        needs_audio = config.get("trim_silence") or {"sample_rate", "channel_selector", "noise_path"} & set(config)
+        if batching or needs_audio or "input_cfg" not in config:
+            pipeline = pipeline.then(*_load_stages(config, sources.has_cuts), *_noise(config, file, allow_pipes))
         return pipeline.options(**_seed(config))
     except ConfigError as error:
         raise ConfigError(f"{file or 'NeMo config'}: {error}") from None
+
+
+def _row_stages(config: Config) -> list[Stage]:
+    """What NeMo's Lhotse reader does by a row's own keys, without being asked."""
+    if not is_for_lhotse(config):
+        return [KeepStatus(config["keep"])] if "keep" in config else []
+    selector = config.get("channel_selector")
+    return [ExpandAltText(selector if isinstance(selector, str) else None), KeepStatus(config.get("keep", "pass"))]
 
 
 def _plan_stages(config: Config) -> list[Stage]:
@@ -86,21 +99,24 @@ def _batching(config: Config) -> list[Stage]:
             raise ConfigError("bucket_batch_size needs bucket_duration_bins")
         return [BatchByBucket(edges, sizes)]
     seconds, count = config.get("batch_duration"), config.get("batch_size")
-    bucketing = config.get("use_bucketing", bool(edges))
+    bucketing = config.get("use_semi_sorted_batching") or config.get("use_bucketing", bool(edges))
     if seconds is None and not (bucketing and count):
         return [] if count is None else [BatchBySize(count)]
     budget = math.inf if seconds is None else seconds
     return [BatchByDuration(budget, count, config.get("quadratic_duration"), bucketing, edges if bucketing else ())]
 
 
-def _load_stages(config: Config) -> list[Stage]:
+def _load_stages(config: Config, has_cuts: bool) -> list[Stage]:
     if config.get("metadata_only"):
         return []
     if isinstance(channel := config.get("channel_selector", "mean"), list):
         if len(channel) != 1:
             raise ConfigError("channel_selector with several channels is not supported")
         (channel,) = channel
-    return [Decode(config.get("sample_rate", 16_000), "mean" if channel == "average" else channel)]
+    channel = "mean" if channel == "average" else channel
+    decode = DecodeCuts if has_cuts and channel != "mean" else Decode
+    stages: list[Stage] = [decode(config.get("sample_rate", 16_000), channel)]
+    return stages + ([TrimSilence()] if config.get("trim_silence") else [])
 
 
 def _noise(config: Config, file: str | PathLike[str] | None, allow_pipes: bool) -> list[Stage]:

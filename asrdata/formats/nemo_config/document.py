@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any
 
-from asrdata.errors import ConfigError, unknown
+from cytoolz import dissoc, valfilter
+
+from asrdata.errors import ConfigError, listing, unknown
 from asrdata.formats.nemo_config.keys import IGNORED_KEYS, Config
 from asrdata.storage.yaml_file import read_yaml
+from asrdata.validation import check_choice
 
 _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 _MAX_DEPTH = 50
 _MAX_CHARACTERS = 1 << 20
+_SIGNS_OF_SECTION = {"input_cfg", "manifest_filepath", "cuts_path", "shar_path", "datasets", "ds_item", "multi_config"}
+_MULTI_CONFIG_KEYS = ("seed", "shard_seed", "shuffle", "metadata_only", "force_finite")
+"""The keys that a `multi_config` section sets for all its configs, over their own."""
 
 
 def read_section(source: object, section: str, overrides: Mapping[str, Any]) -> Config:
@@ -22,16 +29,54 @@ def read_section(source: object, section: str, overrides: Mapping[str, Any]) -> 
         root = {"input_cfg": root}
     if not isinstance(root, Mapping):
         raise ConfigError("it holds neither a dataset section nor an input_cfg list")
-    holder = next((h for h in (root, root.get("model")) if isinstance(h, Mapping) and section in h), None)
-    if holder is None and not {"input_cfg", "manifest_filepath", "cuts_path", "shar_path"} & {*root, *overrides}:
-        model = root.get("model")
-        raise unknown("section", section, map(str, [*root, *(model if isinstance(model, Mapping) else ())]))
+    holders = [each for each in (root, root.get("model"), root.get("data")) if isinstance(each, Mapping)]
+    names = [str(name) for holder in holders for name in holder]
+    section, _, member = (section, "", "") if section in names else section.partition(".")
+    holder = next((each for each in holders if section in each), None)
+    if holder is None and _SIGNS_OF_SECTION.isdisjoint([*root, *overrides]):
+        raise unknown("section", section, names)
     found = root if holder is None else holder[section]
     if not isinstance(found, Mapping):
         raise ConfigError(f"{section} is not a mapping")
-    keys = {key: found[key] for key in found if key not in overrides and key not in IGNORED_KEYS} | dict(overrides)
     above = (root,) if holder is None else (root, found) if holder is root else (root, holder, found)
-    return dict(resolved(keys, above))
+    keys = _present(_chosen(_present(found, overrides), section, member), overrides)
+    if holder is not None and holder is root.get("data"):  # as the data module of NeMo's speechlm2 reads it
+        keys = {"use_lhotse": True} | keys | ({} if section == "train_ds" else {"force_finite": True})
+    return dict(resolved(keys | dict(overrides), above))
+
+
+def _present(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """The keys that count. The values of the others are never asked for, since OmegaConf may fail on them."""
+    return {key: keys[key] for key in keys if key not in overrides and key not in IGNORED_KEYS}
+
+
+def _chosen(keys: Config, section: str, name: str) -> Mapping[str, Any]:
+    """Of a section that describes several loaders, the keys of the one with that name, or of the only one."""
+    members = _members(keys)
+    if name:
+        check_choice(f"dataset of {section}", name, members)
+        return members[name]
+    if len(members) > 1:
+        example = f"{section}.{next(iter(members))}"
+        raise ConfigError(f"{section} has the datasets {listing(members)}: choose one, as with section={example!r}")
+    return next(iter(members.values()), keys)
+
+
+def _members(keys: Config) -> dict[str, Mapping[str, Any]]:
+    """By name, the loaders of a section that has several. Each of NeMo's three forms inherits in its own way."""
+    if isinstance(datasets := keys.get("datasets"), Mapping) and _are_mappings(datasets.values()):
+        return {str(name): ChainMap(own, dissoc(keys, "datasets")) for name, own in datasets.items()}
+    if isinstance(items := keys.get("ds_item"), Sequence) and _are_mappings(items):
+        return {str(own.get("name", number)): own for number, own in enumerate(items)}
+    if keys.get("multi_config"):
+        configs: Config = valfilter(lambda value: isinstance(value, Mapping), keys)
+        shared = {"use_lhotse": True} | {key: keys.get(key) for key in _MULTI_CONFIG_KEYS}
+        return {name: ChainMap(shared, own) for name, own in configs.items()}
+    return {}
+
+
+def _are_mappings(items: Iterable[object]) -> bool:
+    return all(isinstance(item, Mapping) for item in items)
 
 
 def resolved(value: Any, above: tuple[Any, ...], key: str = "", depth: int = 0) -> Any:

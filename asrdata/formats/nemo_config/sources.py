@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from asrdata.engine import Pipeline, mix
 from asrdata.errors import ConfigError, listing
+from asrdata.formats.hf_parquet import hf_parquet
 from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.formats.nemo import nemo, nemo_tarred
 from asrdata.formats.nemo_config.document import resolved
-from asrdata.formats.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked
+from asrdata.formats.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked, has_weight, is_for_lhotse
+from asrdata.formats.nemo_config.stages import LanguageFrom
 from asrdata.model.stage import Stage
 from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
 from asrdata.stages.shuffle import Shuffle
@@ -23,12 +25,8 @@ from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import check_choice, check_number
 
 _MAX_DEPTH = 20
-_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "group")
+_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "parquet", "group")
 _PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
-_LHOTSE_KEYS = {
-    "input_cfg", "cuts_path", "shar_path", "batch_duration", "use_bucketing", "bucket_duration_bins", "shard_seed",
-    "extra_fields",
-}  # fmt: skip
 
 
 class _Parent(NamedTuple):
@@ -37,27 +35,32 @@ class _Parent(NamedTuple):
     file: str | None
     inherited: Config
     depth: int = 0
+    temperatures: tuple[float, ...] = ()
+    """For the weights of its own list, and then for those of each level below."""
 
 
 class Sources:
     def __init__(self, section: Config, file: str | os.PathLike[str] | None, allow_pipes: bool) -> None:
         self._section, self._file, self._allow_pipes = section, file and os.fspath(file), allow_pipes
-        manifests = section.get("manifest_filepath")
-        weighted = isinstance(manifests, list) and any(map(_has_weight, manifests))
-        lhotse_only = weighted or not _LHOTSE_KEYS.isdisjoint(section)
-        self._classic = not section.get("use_lhotse", lhotse_only or "is_tarred" not in section)
-        self._finite = self._classic or section.get("force_finite", False)
-        self._has_tars = False
+        self._classic = not is_for_lhotse(section) and not {"use_lhotse", "is_tarred"}.isdisjoint(section)
+        self._finite = self._classic or section.get("force_finite", False) or section.get("metadata_only", False)
+        self._repeats, self._levels = False, 0
+        self.has_cuts = False
 
     def pipeline(self) -> Pipeline:
         section = {key: value for key, value in self._section.items() if key in SOURCE_KEYS}
-        if self._section.get("is_tarred") and not {"tarred_audio_filepaths", "input_cfg", "shar_path"} & set(section):
+        needs_tars = self._section.get("is_tarred") and not self._section.get("use_lhotse")
+        if needs_tars and {"tarred_audio_filepaths", "input_cfg", "shar_path"}.isdisjoint(section):
             raise ConfigError("is_tarred is true, but there are no tarred_audio_filepaths")
         if self._classic and self._section.get("is_tarred") is False:
             section.pop("tarred_audio_filepaths", None)
         pipeline = self._entry(section, _Parent(self._file or None, {}))
+        if isinstance(given := section.get("reweight_temperature"), list) and self._levels not in (0, len(given)):
+            raise ConfigError(
+                f"reweight_temperature must be one number, or one for each of the {self._levels} level(s) of input_cfg"
+            )
         pipeline = pipeline.options(allow_pipes=True) if self._allow_pipes else pipeline
-        return pipeline.repeat() if self._has_tars and not self._finite else pipeline
+        return pipeline.repeat() if self._repeats and not self._finite else pipeline
 
     def _entry(self, entry: Config, above: _Parent) -> Pipeline:
         if above.depth > _MAX_DEPTH:
@@ -65,7 +68,9 @@ class Sources:
         if above.depth and entry.get("metadata_only", False) > self._section.get("metadata_only", False):
             raise ConfigError("metadata_only is not supported on a single source; set it for the whole section")
         inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
-        parent = _Parent(above.file, inherited, above.depth + 1)
+        own = entry.get("reweight_temperature")
+        temperatures = above.temperatures[1:] if own is None else _temperatures(own)
+        parent = _Parent(above.file, inherited, above.depth + 1, temperatures)
         pipeline = self._group(entry["input_cfg"], parent) if "input_cfg" in entry else self._manifests(entry, parent)
         if not isinstance(fields := entry.get("extra_fields", []), list):
             raise ConfigError("extra_fields must be a list")
@@ -73,6 +78,7 @@ class Sources:
         return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
 
     def _group(self, entries: Any, parent: _Parent) -> Pipeline:
+        self._levels = max(self._levels, parent.depth)
         if isinstance(entries, str):
             parent = parent._replace(file=(file := self._paths(entries, parent)))
             entries = resolved(document := read_yaml(file), (document,))
@@ -91,15 +97,19 @@ class Sources:
             self._finite = True
         if not self._finite and any(entry.get("force_finite") for entry in entries):
             raise ConfigError("force_finite is not supported on only some sources; set it for the whole section")
-        return self._combined([self._entry(entry, parent) for entry in entries], weights or None)
+        pipelines = [self._entry(entry, parent) for entry in entries]
+        return self._combined(pipelines, weights or None, *parent.temperatures[:1])
 
     def _manifests(self, entry: Config, parent: _Parent) -> Pipeline:
         if entry.get("shar_path"):
             return self._shar(entry["shar_path"], parent)
         if entry.get("cuts_path"):
+            self.has_cuts = True
             return self._with_options(lhotse_cuts(self._paths(entry["cuts_path"], parent)), parent)
         if "manifest_filepath" not in entry:
             raise ConfigError("a source needs manifest_filepath, cuts_path, shar_path or input_cfg")
+        if entry.get("type") == "parquet":
+            return self._parquet(entry, parent)
         manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
         if not (isinstance(manifests, list) and manifests and all(isinstance(item, list) for item in manifests)):
             return self._corpus(manifests, tars, parent)
@@ -117,14 +127,26 @@ class Sources:
         if tars is None:
             corpus = nemo(manifests, **names)
         else:
-            self._has_tars = True
+            self._repeats = True
             lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
             corpus = nemo_tarred(manifests, self._paths(tars, parent), strict=not lenient, **names)
         return self._with_options(corpus, parent)
 
+    def _parquet(self, entry: Config, parent: _Parent) -> Pipeline:
+        self._repeats = True
+        text, language = parent.inherited.get("text_field", "text"), parent.inherited.get("lang_field", "lang")
+        files = self._paths(entry["manifest_filepath"], parent)
+        try:  # `text` is the first column that hf_parquet looks for, and then need not be there
+            corpus = hf_parquet(
+                files, audio_column=entry.get("audio_field", "audio"), text_column=None if text == "text" else text
+            )
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("audio_column=", "audio_field")) from None
+        return self._with_options(corpus.then(LanguageFrom(language)), parent)
+
     def _shar(self, path: Any, parent: _Parent) -> Pipeline:
         """A folder, the patterns of its fields, or a list of folders that may have weights."""
-        self._has_tars = True
+        self._repeats = True
         if isinstance(path, dict):
             if set(path) != {"cuts", "recording"}:
                 raise ConfigError(f"as a mapping, shar_path supports cuts with recording, not {listing(path)}")
@@ -141,13 +163,15 @@ class Sources:
         shuffles_alone = parent.inherited.get("shuffle") and not self._section.get("shuffle")
         return corpus.then(Shuffle()) if shuffles_alone else corpus
 
-    def _combined(self, pipelines: list[Pipeline], weights: Any) -> Pipeline:
+    def _combined(self, pipelines: list[Pipeline], weights: Any, temperature: float = 1) -> Pipeline:
         """Mix the pipelines, or chain them if the config is finite. There NeMo's weights decide only the order."""
         if isinstance(weights, list):
             for weight in weights:
                 check_number("weight", weight, least=0)
             if self._finite and any(weights):
                 pipelines = list(itertools.compress(pipelines, weights))
+            if temperature != 1:
+                weights = [weight and (weight / max(weights)) ** temperature for weight in weights]
             if self._finite and len(set(filter(None, weights))) > 1:
                 warnings.warn(
                     "This NeMo config is finite, so each source is read once, whatever its weight.", stacklevel=2
@@ -179,17 +203,21 @@ class Sources:
         return beside if is_local(pattern) and _exists(beside) else pattern
 
 
-def _has_weight(bucket: Any) -> bool:
-    return isinstance(bucket, list) and len(bucket) == 2 and not isinstance(bucket[1], str)
-
-
 def _weights(items: list[Any], where: str, noun: str) -> list[Any]:
     """The weights of a list of `input_cfg` entries, or of `[path, weight]` pairs. Empty if there are none."""
-    weights = [item[1] for item in items if _has_weight(item)]
+    weights = [item[1] for item in items if has_weight(item)]
     weights += [item["weight"] for item in items if isinstance(item, dict) and "weight" in item]
     if 0 < len(weights) < len(items):
         raise ConfigError(f"in {where}, either every {noun} has a weight or none has")
     return weights
+
+
+def _temperatures(given: Any) -> tuple[float, ...]:
+    """One for each level of `input_cfg`. A single number serves all."""
+    values = tuple(given) if isinstance(given, list) else (given,) * _MAX_DEPTH
+    for value in values:
+        check_number("reweight_temperature", value, least=0, most=10)
+    return values
 
 
 def _exists(pattern: str) -> bool:

@@ -1,0 +1,136 @@
+"""What NeMo's readers do to samples, where no public stage does the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from asrdata.errors import DataError
+from asrdata.formats.shared.rows import as_text
+from asrdata.model.compact import held_fields
+from asrdata.model.component import Scope, Trait
+from asrdata.model.context import current
+from asrdata.model.sample import Sample
+from asrdata.model.stage import SampleStage, Stage
+from asrdata.stages.decode import OWN_CHANNEL, Decode
+from asrdata.stages.edits import Cut, edited
+from asrdata.stages.inputs import audio_of
+from asrdata.storage.table import malformed
+from asrdata.validation import Text
+
+_STATUS, _ALT_TEXT = "validation_status", "alt_text"
+_ABOUT_AUDIO = (OWN_CHANNEL, _STATUS, "speaker", "gender", "recording_id")
+"""The fields of a row that are also true of its other texts."""
+_FRAME, _HOP = 2048, 512
+_SILENT_SHARE, _LEAST_POWER = 1e-6, 1e-10
+
+
+@dataclass(frozen=True)
+class KeepStatus(Stage):
+    """Leave out the rows that have a `validation_status` other than `keep`."""
+
+    keep: str = "pass"
+
+    revision = 1
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.IMPLIED if self.keep == "pass" else Trait.NONE
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        filtered = current().report.filtered
+        for sample in items:
+            if held_fields(sample).get(_STATUS, self.keep) == self.keep:
+                yield sample
+            else:
+                filtered[_STATUS] += 1
+
+
+@dataclass(frozen=True)
+class ExpandAltText(Stage):
+    """After each row, give one more sample for each entry of its `alt_text`, with the id `id@name`."""
+
+    channel_field: str | None = None
+
+    revision = 1
+    traits = Trait.IMPLIED
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context = current()
+        for sample in items:
+            if held_fields(sample).get(_ALT_TEXT) is None:
+                yield sample
+                continue
+            try:
+                samples = self._expanded(sample)
+            except DataError as error:
+                context.fail(error, sample)
+                continue
+            context.report.added += len(samples) - 1
+            yield from samples
+
+    def _expanded(self, sample: Sample) -> list[Sample]:
+        fields = dict(sample.fields)
+        if not isinstance(entries := fields.pop(_ALT_TEXT), dict):
+            raise malformed(f"alt_text is {entries!r:.80}, not a mapping of names to a text and a lang")
+        shared = {key: value for key, value in fields.items() if key in (*_ABOUT_AUDIO, self.channel_field)}
+        samples = [sample.replace(fields=fields)]
+        for name, entry in entries.items():
+            if entry is None:  # a Parquet column has every name in every row
+                continue
+            if not isinstance(entry, dict) or entry.get("text") is None:
+                raise malformed(f"the entry {name!r} of alt_text is {entry!r:.80}, which has no text")
+            own = shared | entry
+            text, language = as_text("text", own.pop("text")), as_text("lang", own.pop("lang", None))
+            samples.append(sample.replace(id=f"{sample.id}@{name}", text=text, language=language, fields=own))
+        return samples
+
+
+@dataclass(frozen=True)
+class LanguageFrom(SampleStage):
+    """Take the language from a field, where a sample has it."""
+
+    lang_field: Text
+
+    traits = Trait.ONE_TO_ONE
+
+    def apply(self, sample: Sample) -> Sample:
+        language = as_text(self.lang_field, held_fields(sample).get(self.lang_field))
+        return sample.replace(language=language) if language else sample
+
+
+@dataclass(frozen=True)
+class DecodeCuts(Decode):
+    """`Decode`, where an index counts the channels of a cut and not those of its file."""
+
+    stored_name = "Decode"
+    revision = 1
+
+    def _channel(self, sample: Sample) -> int | str:
+        channel = super()._channel(sample)
+        if (own := held_fields(sample).get(OWN_CHANNEL)) is None:
+            return channel
+        if isinstance(channel, int) and channel > 0:
+            message = f"channel_selector asks for channel {channel}, but the cut has only one, which counts as 0"
+            raise DataError(message, reason="no such channel")
+        return int(own)
+
+
+@dataclass(frozen=True)
+class TrimSilence(SampleStage):
+    """Cut off the frames at both ends that are 60 dB or more below the clip's loudest, as `librosa.effects.trim`."""
+
+    scope = Scope.LOAD
+    traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
+
+    def apply(self, sample: Sample) -> Sample:
+        audio, rate = audio_of(sample, "trim_silence")
+        centred = torch.constant_pad_nd(audio.square(), (_FRAME // 2, _FRAME // 2))
+        power = centred.unfold(-1, _FRAME, _HOP).mean(-1).clamp(min=_LEAST_POWER)
+        loud = (power > power.max() * _SILENT_SHARE).nonzero()[:, -1]
+        if not len(loud):  # the audio is not finite
+            return sample
+        start, end = int(loud.min()) * _HOP, (int(loud.max()) + 1) * _HOP
+        return edited(sample, Cut((end - start) / rate, skip=start / rate))
