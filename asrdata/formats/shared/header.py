@@ -46,6 +46,8 @@ def _is_quoted(cells: list[str]) -> bool:
     others = [cell for cell in cells if not _QUOTED.fullmatch(cell)]
     if any(map(AUDIO_NAME.search, quoted)) or _known_headings(quoted) > 1:
         return True
+    if len(quoted) > 2 * len(others):  # names without an extension too
+        return True
     needs_quotes = re.compile('[,"]').search
     return len(quoted) > 1 and all(map(needs_quotes, quoted)) and not any(map(needs_quotes, others))
 

@@ -71,6 +71,8 @@ class Times:
         offset, end = self._seconds(fields, self.offset, rate), self._seconds(fields, self.end, rate)
         if end is None:
             return Span(offset, self._seconds(fields, self.duration, rate) or None)
+        if offset is None and self.offset:
+            raise malformed(f"it has an end, but no {self.offset}")
         if (duration := round(end - (offset or 0), 9)) <= 0:
             raise malformed(f"it ends at {end:g} s, which is not after its start at {offset or 0:g} s")
         return Span(offset or 0, duration)

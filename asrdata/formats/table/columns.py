@@ -78,9 +78,9 @@ class Columns:
         audio = set(audio)
         if usual := find_key(self.keys, (*TEXTS, "target") if "source" in audio else TEXTS):  # which is FunASR's
             return usual
-        found = self.possible_texts(audio)
+        found = [key for key in self.possible_texts(audio) if not find_key((key,), SPEAKERS + LANGUAGES)]
         if self._has_header and len(self.keys) > 2:
-            if found := [key for key in found if self._has_sentences(key) and not find_key((key,), SPEAKERS)]:
+            if found := [key for key in found if self._has_sentences(key)]:
                 raise self._choose("no heading is a usual one for text", [{"text": key} for key in found])
         elif len(found) > 1:
             raise self._choose("several columns could hold the text", [{"text": as_column(key)} for key in found])
@@ -105,7 +105,8 @@ class Columns:
         if self._has_header or text is None or len(others) != 1 or others[0] in self.named.values():
             return None
         is_token = not self._has_sentences(others[0]) and not self._mostly(others[0], re.compile(r"[0-9][.,][0-9]"))
-        return others[0] if is_token and self.repeats(others[0]) else None
+        names = self._strings(others[0])
+        return others[0] if is_token and len(set(names)) < len(names) else None
 
     def usual(self, headings: tuple[str, ...]) -> str | None:
         return find_key(self.keys, headings)

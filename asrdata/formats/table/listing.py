@@ -158,8 +158,8 @@ class Reading:
         used = self._audio, text_key, language_key, self.id
         fields = {key: value for key, value in row.items() if key not in used and (value or not key.isdecimal())}
         fields |= {key: value_at(row, key) for key in (self.times.offset, self.times.end, self.times.duration) if key}
-        if speaker:
-            fields["speaker"] = speaker
+        if speaker and speaker.strip():
+            fields["speaker"] = speaker.strip()
         if str(fields.get("_skipme")).strip().lower() in ("0", "false"):  # as a delimited table writes them
             fields["_skipme"] = False
         return Utterance(line, (own_id or "").strip() or name, name, text, fields, language or None)

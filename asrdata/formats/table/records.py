@@ -104,6 +104,12 @@ def _at_first_space(lines: Iterator[Line]) -> Iterator[delimited.Record]:
     return ((number, [*line.strip().split(None, 1), ""][:2]) for number, line in lines if line.strip())
 
 
+def _is_title(row: delimited.Record) -> bool:
+    """Whether it has a single filled cell, and that is no name of a clip."""
+    cells = trimmed(row[1], 0) if isinstance(row[1], list) else []
+    return len(cells) == 1 and bool(re.search(r"\S\s+\S|^sep=", cells[0]))
+
+
 def _header(
     location: str, opening: list[delimited.Record], options: TableOptions
 ) -> tuple[list[str], list[delimited.Record]]:
@@ -117,5 +123,6 @@ def _header(
     if first_audio:
         is_header = len(cells[first_audio - 1]) >= max(len(cells[first_audio]), 2)
         return cells[first_audio - 1] if is_header else [], opening[first_audio:]
+    rows = list(itertools.dropwhile(_is_title, rows))
     first = cells[len(opening) - len(rows)] if rows else []
     return (first, rows[1:]) if first and find_key(tuple(first), IDS) and len(first) > 1 else ([], rows)

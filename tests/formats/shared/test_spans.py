@@ -70,9 +70,9 @@ def test_a_unit_that_is_open_to_doubt(tmp_path):
 
 
 def test_a_bad_time_costs_its_row(tmp_path):
-    times = "0,1", "1,2", "0,2", "2,1", '"1,500",2'
-    names, report = skipping(corpus(tmp_path, "start,end", *times, names=["talk.wav"] * 5))
-    assert (names, report.skipped) == (["talk.wav@0+1", "talk.wav@1+1", "talk.wav@0+2"], {"malformed row": 2})
+    times = "0,1", "1,2", "0,2", "2,1", '"1,500",2', ",2"
+    names, report = skipping(corpus(tmp_path, "start,end", *times, names=["talk.wav"] * 6))
+    assert (names, report.skipped) == (["talk.wav@0+1", "talk.wav@1+1", "talk.wav@0+2"], {"malformed row": 3})
 
 
 def test_an_offset_that_first_comes_late(tmp_path):

@@ -37,6 +37,8 @@ def table(folder, content, name="list.txt", **options):
         f"a {A}\nb {B}\n",
         f"a.wav {A}\nb.flac {B}",
         f"a|anna|{A}\nb|bert|{B}\n",
+        f"My corpus||\na|anna|{A}\nb|anna|{B}\n",
+        f'"a"|"anna"|"{A}"\n"b"|"anna"|"{B}"\n',
         f"a|{A}|{A}\nb|{B}|{B}\n",
         f"{A}\ts\\a.wav\t8000\n{B}\ts\\b.wav\t4000\n",
         f"/another/machine/wavs/s/a.wav|{A}\n$data_root/s/b.wav|{B}\n",
