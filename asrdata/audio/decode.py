@@ -127,7 +127,7 @@ def select_channel(samples: Floats, channel: int | None) -> Floats:
     return np.ascontiguousarray(samples[:, channel or 0])
 
 
-def resample(samples: Floats, source_rate: float, target_rate: int) -> Floats:
+def resample(samples: Floats, source_rate: float, target_rate: float) -> Floats:
     """Along the first axis."""
     if source_rate == target_rate:
         return samples

@@ -48,6 +48,7 @@ _LAYOUTS: dict[str, Recogniser] = {
     "Hugging Face Parquet: *.parquet, also in data/": hf_parquet.recognise,
     "WebDataset: tars with audio and text under one key": webdataset.recognise,
     "LibriSpeech: *.trans.txt, up to three folders down": librispeech.recognise,
+    "Lhotse recordings with supervisions: .jsonl, .jsonl.gz or .json": lhotse.recognise_supervisions,
 }
 """What each recogniser looks for, in the order in which they are asked. Then come the users' sources, the published
 corpora, and last the general readers, so that none takes a corpus from a reader that was there before it."""

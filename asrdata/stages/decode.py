@@ -12,13 +12,14 @@ from msgspec import Meta
 
 from asrdata.audio.decode import Frames, locate, open_recording, read_frames, read_resampled, select_channel
 from asrdata.audio.recording import Recording, check_size
+from asrdata.audio.transform import Transform
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, Span, place
 from asrdata.model.stage import Decoding, SampleStage
-from asrdata.stages.edits import Cut, Join, Speed, clips_of, edits_of, resampled
+from asrdata.stages.edits import Cut, Join, Speed, as_stated, clips_of, edits_of, resampled
 from asrdata.storage.blob import Blob
 from asrdata.storage.parquet import Cell
 from asrdata.storage.ranges import Range, Read, whole_member
@@ -75,7 +76,7 @@ class Decode(SampleStage, in_recipes=True):
             audio, rate, offset = self._read(sample, (sample.offset, sample.duration), [])
             return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate)
         whole, steps, _ = edits_of(sample)
-        left = list(steps)
+        left = [step for step in steps if not isinstance(step, Transform)]
         if left and isinstance(left[0], Join):
             (audio, rate), offset = self._join(left.pop(0)), None
         else:
@@ -97,7 +98,7 @@ class Decode(SampleStage, in_recipes=True):
         source = as_blob(sample.source)
         if sample.offset == 0:  # the start of what may be a long recording, so its size decides how it is read
             source = source.for_reading(whole=False)
-        recording = open_recording(source, whole=not offset and not sample.offset)
+        recording = as_stated(open_recording(source, whole=not offset and not sample.offset), sample)
         frames = located = locate(recording, *span)
         while edits and isinstance(edits[0], Cut | Speed):
             if isinstance(edit := edits.pop(0), Cut):

@@ -17,7 +17,7 @@ from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
-from asrdata.stages.edits import Cut, edited
+from asrdata.stages.edits import Cut, as_stated, edited
 from asrdata.stages.inputs import check_not_tokenized
 from asrdata.storage.blob import Blob
 from asrdata.storage.folders import local_size
@@ -39,7 +39,7 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
     if sample.audio is not None and sample.sample_rate:
         seconds = sample.audio.shape[-1] / sample.sample_rate
     elif sample.source is not None:
-        recording = open_recording(as_blob(sample.source))
+        recording = as_stated(open_recording(as_blob(sample.source)), sample)
         seconds = locate(recording, sample.offset, None).length / recording.sample_rate
     else:
         raise DataError("it has no duration, and no audio to take one from", reason="no audio")

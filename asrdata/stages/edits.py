@@ -2,6 +2,8 @@
 
 They are planned on metadata, so that batching sees their effect, and `Decode` carries them out. Each holds a rule
 and no number of samples, as only `Decode` knows the audio's true length.
+
+A corpus may state a `Transform` of its files. That is then the first edit, and all spans count in its result.
 """
 
 from __future__ import annotations
@@ -13,7 +15,8 @@ import numpy as np
 import torch
 
 from asrdata.audio.decode import Frames, crop, resample, to_frames
-from asrdata.audio.recording import Floats, check_size, empty
+from asrdata.audio.recording import Floats, Recording, check_size, empty
+from asrdata.audio.transform import Transform, Transformed
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.sample import Edits, Sample, Span, place
 from asrdata.stages.inputs import audio_of
@@ -122,12 +125,30 @@ def edits_of(sample: Sample) -> Edits:
     edits, span = sample._edits, (sample.offset, sample.duration)
     if edits and edits.result == span:
         return edits
-    if edits and sample.audio is None and not all(isinstance(step, Cut) for step in edits.steps):
+    if edits and sample.audio is None and not all(isinstance(step, Cut | Transform) for step in edits.steps):
         raise ConfigError(
             f"a stage changed the offset or duration of {place(sample)} after SpeedPerturb, PadAudio or JoinClips "
             "had planned with them: move that stage before those, or use Truncate"
         )
-    return Edits(span, (), span)
+    transform = transform_of(sample)
+    return Edits(span, (transform,) if transform else (), span)
+
+
+def with_transform(sample: Sample, transform: Transform) -> Sample:
+    """Give a sample that has just been read its transform, and return it."""
+    span = sample.offset, sample.duration
+    sample._edits = Edits(span, (transform,), span)
+    return sample
+
+
+def transform_of(sample: Sample) -> Transform | None:
+    first = sample._edits.steps[0] if sample._edits and sample._edits.steps else None
+    return first if isinstance(first, Transform) else None
+
+
+def as_stated(recording: Recording, sample: Sample) -> Recording:
+    """The recording in which a sample's offset and duration count, given that of its source."""
+    return Transformed(recording, transform) if (transform := transform_of(sample)) else recording
 
 
 def clips_of(sample: Sample) -> list[Sample]:

@@ -11,7 +11,7 @@ import io
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from asrdata.errors import ConfigError, DataError
@@ -22,6 +22,7 @@ from asrdata.storage.stream import as_file
 SEPARATORS = "\t,;|"
 MAX_RECORD_LINES = 100
 """Over how many lines a quoted cell may run."""
+SPACES = re.compile(r"\s+")
 _BLANKS = re.compile(r"[ \t]+")
 
 Line = tuple[int, str]
@@ -57,11 +58,18 @@ def read_text(location: str, encoding: str) -> Generator[Line, None, None]:
             ) from None
 
 
-def read_keyed(location: str, encoding: str) -> Iterator[tuple[int, str, str]]:
-    """Kaldi's kind of table: each line's number, its first word, and the rest. Only spaces and tabs part them."""
+def read_keyed(
+    location: str, encoding: str, is_key: Callable[[str], bool] | None = None
+) -> Iterator[tuple[int, str, str]]:
+    """Kaldi's kind of table: each line's number, its first word, and the rest. Spaces and tabs part them.
+
+    So does any other space, such as a no-break one, where `is_key` says that the word which holds it is no key.
+    """
     for number, line in read_text(location, encoding):
         if line := line.strip(" \t\r\n"):
             key, *rest = _BLANKS.split(line, 1)
+            if is_key and SPACES.search(key) and not is_key(key):
+                key, *rest = SPACES.split(line, 1)
             yield number, key, "".join(rest)
 
 

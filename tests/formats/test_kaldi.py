@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import asrdata as ad
-from tests.corpus import ids, noise, wav
+from tests.corpus import encode, ids, noise, wav
+from tests.jobs.check.faulty import checked
 from tests.layouts import decoded, skipping, write
 
 
@@ -73,11 +74,93 @@ def test_faults(tmp_path, name, more, message, reason):
     assert (delivered, report.skipped, report.notes) == (["a"], {reason: 1}, {"recording without a segment": 1})
 
 
-def test_archives_are_refused(tmp_path):
+def test_features_are_refused(tmp_path):
     with pytest.raises(ad.ConfigError, match=r"feats\.scp are not supported"):
         ad.corpus(write(tmp_path, {"feats.scp": "a f.ark:9"}))
-    with pytest.raises(ad.DataError, match="line 1: an ark offset is not supported"):
-        list(ad.kaldi(write(tmp_path, {"wav.scp": "a data/wav.1.ark:17"})))
+
+
+def as_kaldiio_writes(file):
+    width = -(-len(file).bit_length() // 8)
+    return b"AUDIO" + bytes([width]) + len(file).to_bytes(width, "little") + file
+
+
+def write_ark(folder, entries):
+    """The script is in `data`, and its paths start at the folder above."""
+    ark, script = b"", ""
+    for key, entry in entries.items():
+        ark += f"{key} ".encode()
+        script += f"{key} dump/wav.ark:{len(ark)}\n"
+        ark += entry
+    return write(folder, {"dump/wav.ark": ark, "data/wav.scp": script}) / "data"
+
+
+ENTRIES = {
+    "a": wav(0.5, "a"),
+    "b": as_kaldiio_writes(encode(noise(8000, "b"), "FLAC")),
+    "c": as_kaldiio_writes(wav(0.5, "c")),
+}
+
+
+def test_arks_in_every_job(tmp_path):
+    pipeline = ad.corpus(write(write_ark(tmp_path, ENTRIES), {"text": "a yes\nb yes\nc yes\n"}))
+    assert [(s.duration, s.sample_rate) for s in pipeline] == [(0.5, 16_000)] * 3
+    first = next(iter(pipeline))
+    assert (first.origin.member, first.source.read()) == ("dump/wav.ark:2", ENTRIES["a"])
+    ad.pack(pipeline, tmp_path / "packed", 1, num_workers=0)
+    for each in pipeline, pipeline.then(ad.Shuffle(reach="corpus")), ad.corpus(tmp_path / "packed"):
+        assert sorted(s.audio.tolist() for s in decoded(each)) == sorted(noise(8000, key).tolist() for key in ENTRIES)
+    assert checked(pipeline, quick=True)["faults"] == checked(pipeline)["faults"] == []
+
+
+def test_segments_of_arks(tmp_path):
+    folder = write(write_ark(tmp_path, ENTRIES), {"segments": "1 a 0.1 0.2\n2 b 0.25 -1\n3 c 0 0.1\n4 c 0.6 -1\n"})
+    pipeline = ad.kaldi(folder).then(ad.Decode()).options(on_error="skip")
+    expected = noise(8000, "a")[1600:3200], noise(8000, "b")[4000:], noise(8000, "c")[:1600]
+    assert [s.audio.tolist() for s in pipeline] == [each.tolist() for each in expected]
+    assert pipeline.report().skipped == {"offset out of range": 1}
+
+
+def test_an_ark_that_arrives_or_is_completed_later(tmp_path):
+    folder, ark = write_ark(tmp_path, ENTRIES), tmp_path / "dump/wav.ark"
+    whole = ark.read_bytes()
+    ark.unlink()
+    assert skipping(ad.kaldi(folder))[1].skipped == {"missing file": 3}
+    ark.write_bytes(whole[:20_000])
+    delivered, report = skipping(ad.kaldi(folder))
+    assert (delivered, report.skipped) == (["a"], {"damaged audio": 2})
+    ark.write_bytes(whole)
+    assert ids(ad.kaldi(folder)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (b"\0BFM \4", "a matrix or an array is not supported"),
+        (encode(noise(800), "FLAC"), "FLAC with no length"),
+        (wav(0.1)[1:], "no audio starts there"),
+        (wav(0.1)[:-1], "the ark is cut"),
+        (b"AUDIO", "the ark is cut"),
+    ],
+    ids=range(5),
+)
+def test_bad_entries(tmp_path, entry, message):
+    with pytest.raises(ad.DataError, match=rf"wav\.scp line 1: 'dump/wav\.ark:2': .*{message}"):
+        list(ad.kaldi(write_ark(tmp_path, {"a": entry})))
+
+
+@pytest.mark.parametrize("entry", ["wav.ark:2[0:9]", "ark:wav.ark", "http://127.0.0.1:9/wav.ark:2"])
+def test_other_kinds_of_entry_are_refused(tmp_path, entry):
+    with pytest.raises(ad.DataError, match=r"line 1: .* is not supported"):
+        list(ad.kaldi(write(tmp_path, {"wav.scp": f"a {entry}"})))
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u3000"])
+def test_an_unusual_space_ends_an_id_unless_the_id_holds_it(tmp_path, space):
+    files = {"wav.scp": "a x.wav\nb x.wav\nc x.wav\na_b x.wav\n", "text": "a_one  two_three\nb_\nc\na_b four\n"}
+    files = {name: content.replace("_", space) for name, content in (files | {"utt2spk": "a_s"}).items()}
+    samples = list(ad.corpus(write(tmp_path, files | {"x.wav": wav(0.1)})))
+    assert [s.text for s in samples] == [f"one  two{space}three", "", "", "four"]
+    assert (samples[0].fields, samples[3].id) == ({"speaker": "s"}, f"a{space}b")
 
 
 def test_a_late_fault_is_raised_at_the_start(tmp_path):

@@ -79,8 +79,8 @@ def test_all_channels_of_a_multicut(cuts, tmp_path):
     [
         (lambda cut: cut.pad(2), "MixedCut"),
         (lambda cut: lhotse.cut.PaddingCut("p", 1, 16_000, 0), "PaddingCut"),
-        (lambda cut: cut.perturb_speed(1.1), r"transforms \(Speed\)"),
-        (lambda cut: cut.resample(8000), r"transforms \(Resample\)"),
+        (lambda cut: cut.perturb_speed(1.1).perturb_tempo(1.1), r"transforms \(Tempo\)"),
+        (lambda cut: cut.reverb_rir(), r"transforms \(ReverbWithImpulseResponse\)"),
         (lambda cut: lhotse.utils.fastcopy(cut, recording=None), "features"),
         (lambda cut: cut.recording, "manifest of recordings"),
     ],
@@ -162,3 +162,28 @@ def test_text_that_is_spoken_outside_its_cut_is_noted(cuts, tmp_path):
     windows.to_shar(shar, {"recording": "wav"})
     for path in tmp_path / "windows.jsonl", shar:
         assert skipping(ad.corpus(path))[1].notes == {"supervision beyond its cut": 2}
+
+
+def test_a_neighbour_that_overlaps_a_little_gives_no_text(cuts, tmp_path):
+    said = [("one", 0, 0.4), ("two", 0.39, 0.6), ("hm", 0.6, 0.1)]
+    parts = [lhotse.SupervisionSegment(text, "mono", *span, text=text, speaker=text) for text, *span in said]
+    trimmed = lhotse.MonoCut("talk", 0, 1, 0, parts, recording=cuts[0].recording).trim_to_supervisions()
+    trimmed.to_file(tmp_path / "cuts.jsonl")
+    (shar := tmp_path / "shar").mkdir()
+    trimmed.to_shar(shar, {"recording": "wav"})
+    for path in tmp_path / "cuts.jsonl", shar:
+        samples = list(pipeline := ad.corpus(path))
+        assert [(s.text, s.fields.get("speaker")) for s in samples] == [("one", "one"), ("two hm", None), ("hm", "hm")]
+        assert [len(s.fields["supervisions"]) for s in samples] == [2, 3, 2]
+        assert pipeline.report().notes == {"text of a neighbouring supervision left out": 3}
+
+
+def test_libriheavy(tmp_path):
+    rows = [cut(f"small/1/b_{n}", 0.1, text, "download/librilight/small/1/b.wav") for n, text in enumerate([None, "x"])]
+    for row in rows:
+        row["supervisions"][0] |= {"language": "English", "speaker": "1", "custom": {"texts": ["Why, no!", "WHY NO"]}}
+    write(tmp_path, {"download/librilight/small/1/b.wav": wav(0.1)})
+    book, own = decoded(ad.corpus(write_manifest(tmp_path / "download/libriheavy/libriheavy_cuts_small.jsonl", rows)))
+    assert (book.text, book.language, book.fields["speaker"], own.text) == ("Why, no!", "English", "1", "x")
+    assert book.fields["texts"][1] == "WHY NO"
+    assert np.array_equal(book.audio, noise(1600))

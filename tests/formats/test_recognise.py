@@ -103,7 +103,7 @@ def test_cuts_and_nemo_manifests_that_were_made_from_each_other(tmp_path):
     assert [ids(ad.corpus(tmp_path / name)) for name in ("cuts.jsonl", "nemo.jsonl")] == [["c"], ["a.wav"]]
 
 
-def test_recordings_are_refused_by_name(tmp_path):
+def test_recordings_alone_are_refused_by_name(tmp_path):
     write_manifest(tmp_path / "recordings.jsonl", [cut("c", 0.1, "x", "a.wav")["recording"]])
-    with pytest.raises(ad.ConfigError, match="make cuts with"):
+    with pytest.raises(ad.ConfigError, match="recordings, but no supervisions"):
         ad.corpus(tmp_path)

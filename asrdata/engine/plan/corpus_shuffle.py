@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, cast
 import msgspec
 from cytoolz import partition_all
 
+from asrdata.audio.transform import Transform
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.identity.slots import rows_slot
 from asrdata.engine.options import Options
@@ -30,6 +31,7 @@ from asrdata.model.report import Report
 from asrdata.model.sample import LazySample, Origin, Sample, place
 from asrdata.model.source import Survey
 from asrdata.randomness import permuted
+from asrdata.stages.edits import transform_of, with_transform
 from asrdata.storage.addresses import address_of, blob_at
 from asrdata.storage.blob import Blob, Slice
 from asrdata.storage.index import Store
@@ -142,9 +144,10 @@ def _record(sample: Sample, home: _Home) -> bytes:
         )
     fields = sample._own_fields()
     values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, fields
+    transforms = [transform] if (transform := transform_of(sample)) else []
     try:
         record = msgspec.msgpack.encode(
-            (values, origin.member, origin.line, origin.row, part, address, None if own == home else own)
+            (values, origin.member, origin.line, origin.row, part, address, None if own == home else own, *transforms)
         )
     except (UnicodeError, OverflowError, TypeError) as error:
         raise ConfigError(f"{_SHUFFLE} cannot store {place(sample)}: {error}") from None
@@ -155,8 +158,10 @@ def _record(sample: Sample, home: _Home) -> bytes:
 
 
 def _sample(record: list[Any], home: _Home) -> Sample:
-    values, member, line, row, part, address, own = record
+    values, member, line, row, part, address, own, *transforms = record
     shard, manifest, file = own or home
     source: Blob | None = Slice(blob_at(file), *part) if part else address and blob_at(address)
     sample = Sample(*values, Origin(shard, member, manifest, line, row), source)  # type: ignore[call-arg]
+    if transforms:
+        with_transform(sample, Transform(*transforms[0]))
     return compact(sample) if sample.fields else sample

@@ -1,4 +1,4 @@
-"""Lhotse's cuts and Shar."""
+"""Lhotse's cuts, recordings with supervisions, and Shar."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.lhotse.cuts import CutList
 from asrdata.formats.lhotse.shar import SharRule
+from asrdata.formats.lhotse.supervisions import KIND_IN_NAME, RECORDINGS, SUPERVISIONS, find_supervisions, kind_of
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import JSON_NAME, file_recogniser, files_named, has, head_of
+from asrdata.formats.shared.peek import JSON_NAME, file_recogniser, files_named, has
 from asrdata.model.registry import SOURCES
 from asrdata.stages.select import SkipMarked
 from asrdata.storage.locations import is_http, is_local, is_pipe
@@ -26,8 +27,12 @@ _FIELD = re.compile(r"(?!cuts\.)[^.]+(.*)\.jsonl(\.gz)?")
 
 @SOURCES.add_built_in
 def lhotse_cuts(path: Paths) -> Pipeline:
-    """Manifests of cuts whose recordings are files, URLs or, with `allow_pipes`, commands."""
-    return loose(map(CutList, expand_distinct(path))).then(SkipMarked())
+    """Manifests of cuts whose recordings are files, URLs or, with `allow_pipes`, commands.
+
+    A local manifest of supervisions or of recordings is joined to the other beside it, for a sample a supervision.
+    """
+    listings = dict.fromkeys(map(_listing, expand_distinct(path)))  # a pattern may match both files of a pair
+    return loose(listings).then(SkipMarked())
 
 
 @SOURCES.add_built_in
@@ -60,10 +65,30 @@ def recognise_shar(path: Path) -> Pipeline | None:
     return lhotse_shar(path) if has(path, "cuts.*jsonl*") and has(path, "recording.*tar*", "features.*tar") else None
 
 
+def recognise_supervisions(path: Path) -> Pipeline | None:
+    found = find_supervisions(path)
+    return loose([found]).then(SkipMarked()) if found else None
+
+
 def refuse_uncut(path: Path) -> None:
-    """Raise an error that says what to do, if the path holds what `lhotse prepare` writes."""
-    if any(re.search(rb'"(sources|recording_id)"\s*:', head_of(file)) for file in files_named(path, JSON_NAME)):
-        raise ConfigError(f"{path} has Lhotse's recordings or supervisions: make cuts with CutSet.from_manifests")
+    """Raise an error that says what is missing, if the path holds recordings or supervisions that are in no pair."""
+    for file in files_named(path, JSON_NAME):
+        if kind := kind_of(file):
+            other = SUPERVISIONS if kind == RECORDINGS else RECORDINGS
+            raise ConfigError(
+                f"{file} has Lhotse's {kind}, but no {other} were found for them. Put those beside it, named alike, "
+                f"as {RECORDINGS}_train.jsonl.gz and {SUPERVISIONS}_train.jsonl.gz are, "
+                "or make cuts with CutSet.from_manifests"
+            )
+
+
+def _listing(location: str) -> CutList:
+    """Only a file whose name suggests it is looked into, since there may be thousands of files of cuts."""
+    if KIND_IN_NAME.search(os.path.basename(location)) and os.path.isfile(location):
+        if found := find_supervisions(Path(location)):
+            return found
+        refuse_uncut(Path(location))
+    return CutList(location)
 
 
 def _cut_files(path: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from asrdata.errors import DataError
-from asrdata.formats.lhotse.cuts import OVERHANG, read_cut
+from asrdata.formats.lhotse.cuts import read_cut
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
 from asrdata.formats.shared.rows import numbered, parse_row
 from asrdata.formats.shared.tars import Member, Tar
@@ -31,6 +31,7 @@ class SharRule(Rule):
     """For each tar, its cuts, and then the files of any extra fields."""
 
     stored_name = "JoinCuts"
+    revision = 1
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -66,12 +67,11 @@ class _SharMatcher(Matcher):
         for number, (line, _, content) in enumerate(list(read_rows(manifest))):
             origin = Origin(tar.path, None, manifest, line, None if first is None else first + number)
             try:
-                cut, overhangs = read_cut(line, content, in_shar=True)
+                cut, notes = read_cut(line, parse_row(content), in_shar=True)
             except DataError as error:
                 yield Fault(error, origin)
                 continue
-            if overhangs:
-                yield Note(OVERHANG, origin)
+            yield from (Note(note, origin) for note in notes)
             seen[cut.id] += 1
             sample_id, fields = numbered(self._prefixes[tar.path] + cut.id, seen[cut.id]), extra.get(cut.id, {})
             sample = Sample(sample_id, cut.text, cut.language, None, cut.duration, cut.sample_rate, cut.fields | fields)

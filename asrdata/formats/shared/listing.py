@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from asrdata.formats.shared.table import BadRow
+from asrdata.model.sample import Sample
 from asrdata.model.source import Note
 from asrdata.storage.endings import AUDIO_NAME, RARE_AUDIO_NAME
 from asrdata.storage.folders import Root, walk
@@ -31,6 +32,8 @@ class Utterance(NamedTuple):
     sample_rate: int | None = None
     file: int = 0
     """Which of the listing's `files` has the line."""
+    detail: Any = None
+    """Plain values for the listing's `complete`."""
 
 
 Listed = Iterator[Utterance | BadRow | Note]
@@ -59,6 +62,14 @@ class Listing:
     def rows(self, database: sqlite3.Connection) -> Listed:
         """Yield the rows in order. `database` is scratch space for any `Lookup` that this needs."""
         raise NotImplementedError
+
+    def complete(self, sample: Sample, detail: Any) -> Sample:
+        """Finish the sample of a row that has a `detail`."""
+        raise NotImplementedError
+
+    def archives(self) -> list[str]:
+        """The files whose byte positions the rows hold. The index is stale when one of them changes."""
+        return []
 
     def audio_files(self) -> Iterable[str]:
         """The audio files that should have a row, relative to `folder`."""

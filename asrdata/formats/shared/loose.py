@@ -88,7 +88,7 @@ class LooseFiles(Layout):
             if not size:
                 yield Fault(*_fault(BadRow(*stored), files))
                 continue
-            line, sample_id, name, text, fields, language, offset, duration, rate, file = stored
+            line, sample_id, name, text, fields, language, offset, duration, rate, file, *detail = stored
             origin = Origin(None, name, files[file] if files else None, line, number)
             source = as_blob(location := root.locate(name, origin))
             if size[0] is not None and size[0] != local_size(location):  # the audio has changed
@@ -97,7 +97,8 @@ class LooseFiles(Layout):
                 if fields.get(key, "").strip().isdecimal():
                     fields[key] = int(fields[key])
             sample_id = prefixed(shard.id_prefix, sample_id)
-            yield compact(Sample(sample_id, text, language, offset, duration, rate, fields, origin, source))
+            sample = Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
+            yield compact(shard.listing.complete(sample, *detail) if any(detail) else sample)
 
     @property
     def shard_files(self) -> tuple[str, ...]:
@@ -137,7 +138,8 @@ def _index(listing: Listing, audio_checksum: int) -> Index:
             return indexer.summary
 
     settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
-    return open_index(("loose files", _VERSION, StoredRepr(settings), audio_checksum), listing.files, (), build)
+    key = "loose files", _VERSION, StoredRepr(settings), audio_checksum
+    return open_index(key, listing.files, listing.archives(), build)
 
 
 class _Indexer:

@@ -18,6 +18,7 @@ from asrdata.model.sample import LazySample, Sample
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.decode import OWN_CHANNEL, Decode
+from asrdata.stages.edits import as_stated, transform_of
 
 _CHUNK_SAMPLES = 1 << 24
 _TASK_FIELDS = "channel", OWN_CHANNEL, "source_lang", "target_lang", "task", "taskname", "pnc"
@@ -66,7 +67,7 @@ def span_of(sample: Sample, recording: Recording) -> Frames:
 
 def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Faults:
     assert sample.source is not None
-    recording = open_recording(sample.source, whole=not rules.quick and not sample.offset)
+    recording = as_stated(open_recording(sample.source, whole=not rules.quick and not sample.offset), sample)
     frames, rate = span_of(sample, recording), recording.sample_rate
     clip.seconds, clip.sample_rate, clip.channels = frames.length / rate, rate, recording.channels
     if sample.sample_rate not in (None, rate):  # no fault: tools disagree on Opus, and some rows name a target
@@ -86,7 +87,7 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Fa
             levels.add(samples)
         content = digest.hexdigest()
         yield from rules.on_audio(levels)
-    clip.digest = keyed(content, sample.language, *map(sample.fields.get, _TASK_FIELDS))
+    clip.digest = keyed(content, transform_of(sample), sample.language, *map(sample.fields.get, _TASK_FIELDS))
 
 
 def _chunks(recording: Recording, frames: Frames, channel: int | str) -> Iterator[Floats]:

@@ -22,6 +22,7 @@ from asrdata.jobs.check.clips import span_of
 from asrdata.jobs.check.result import Result
 from asrdata.model.account import Finding
 from asrdata.model.sample import Sample
+from asrdata.stages.edits import as_stated
 
 EXCERPT_SECONDS = 15
 _FAULTY, _EACH_KIND, _GOOD = 18, 2, 6
@@ -71,7 +72,7 @@ def _example(sample: Sample, fault: Finding | None) -> Example | None:
     if sample.source is None:
         return None
     try:
-        recording = open_recording(sample.source)
+        recording = as_stated(open_recording(sample.source), sample)
         frames, rate = span_of(sample, recording), recording.sample_rate
         excerpt = read_frames(recording, crop(frames, to_frames(EXCERPT_SECONDS, rate), 0))
         audio = np.clip(resample(select_channel(excerpt, None), rate, _RATE), -1, 1)

@@ -19,7 +19,7 @@ from asrdata.model.sample import Sample, place
 from asrdata.model.stage import SampleStage
 from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import Cut, edits_of
+from asrdata.stages.edits import Cut, edits_of, transform_of
 from asrdata.storage.sources import RemoteFile, as_blob
 
 _OWN_KEYS = ("audio_filepath", "duration", "offset", "text", "lang", "sampling_rate", "shard_id")
@@ -62,6 +62,8 @@ class Pack(SampleStage):
         if sample.audio is None or not sample.sample_rate:
             raise ConfigError(f"{place(sample)} has audio but no sample_rate")
         audio = Decoded(torch.atleast_2d(torch.as_tensor(sample.audio)).float().numpy(force=True).T, sample.sample_rate)
+        if transform_of(sample) and abs(audio.samples).max(initial=0) > 1:
+            current().account.note("transformed audio clipped at full scale", sample)
         rate = self.encoding.write(audio, file := io.BytesIO())
         seconds = audio.frames / audio.sample_rate
         if audio.channels == 1:  # the channel has been chosen
