@@ -12,6 +12,7 @@ import soxr
 from asrdata.audio.ffmpeg import Ffmpeg, ffmpeg_format
 from asrdata.audio.flac import is_flac, open_flac
 from asrdata.audio.mp3 import Mp3, open_mp3
+from asrdata.audio.mp3.index import first_frame, has_frames
 from asrdata.audio.opus import open_opus
 from asrdata.audio.recording import Floats, Recording, check_size, empty
 from asrdata.audio.sndfile import SndFile
@@ -24,6 +25,8 @@ WHOLE_FILE_SLACK = 0.2
 
 _HEAD_BYTES = 4096
 _MOST_TAGS = 8
+_MOST_JUNK_BYTES = 72 << 10
+"""The 64 KiB that libsndfile passes over, and a few frames."""
 
 
 class Frames(NamedTuple):
@@ -63,12 +66,26 @@ def _open(blob: Blob, head: bytes) -> Recording:
         return open_wav(blob, head)
     if is_flac(head):
         return open_flac(blob, head)
+    if head.startswith(b"\xff") and not has_frames(head, 0, 2) and (mp3 := _mp3_after_junk(blob)):
+        return mp3  # its first bytes could be taken for a header of MP3 or AAC
     if format := ffmpeg_format(head):
         return Ffmpeg.open(blob, format)
-    file = SndFile.open(blob)
+    try:
+        file = SndFile.open(blob)
+    except DataError as error:
+        if error.reason == "damaged audio" and (mp3 := _mp3_after_junk(blob)):
+            return mp3
+        raise
     if file.format == "MP3":
         return open_mp3(file)
     return open_opus(file) if file.format == "OPUS" else file
+
+
+def _mp3_after_junk(blob: Blob) -> Recording | None:
+    """An MP3 that begins with padding or inside a frame. libsndfile finds one only in a file that is named .mp3."""
+    if not (start := first_frame(blob.read(0, _MOST_JUNK_BYTES))):
+        return None
+    return open_mp3(SndFile.open(Slice(blob, start, blob.size - start)))
 
 
 def locate(recording: Recording, offset: float | None, duration: float | None) -> Frames:

@@ -25,6 +25,7 @@ _FORMATS = {
     "aac": re.compile(rb"\xff[\xf0\xf1\xf8\xf9]"),
     "nistsphere": re.compile(rb"NIST_1A.{0,1016}embedded-shorten", re.S),
 }
+_NOT_PCM = re.compile(rb".*sample_coding +-s\d+ +(m?u|a)-?law", re.S | re.I)
 _LEAD_SECONDS = 0.5
 """Decoded before a segment and dropped, while the decoder settles."""
 _SLACK_SECONDS = 0.15
@@ -46,6 +47,11 @@ class Ffmpeg:
 
     @classmethod
     def open(cls, blob: Blob, format: str) -> Ffmpeg:
+        if format == "nistsphere" and _NOT_PCM.match(blob.read(0, 1024)):
+            raise damaged(
+                "this SPHERE file is mu-law or A-law compressed with shorten, which FFmpeg cannot decode. "
+                "Convert it with sph2pipe, as in: sph2pipe -p -f wav in.sph out.wav"
+            )
         with audio_stream(blob, format) as (container, stream):
             rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
             if not rate or not channels:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from asrdata.audio.recording import Floats, Recording, damaged
 from asrdata.audio.sndfile import SndFile
 from asrdata.errors import StorageError
-from asrdata.storage.blob import Blob, BytesBlob
+from asrdata.storage.blob import Blob, BytesBlob, Slice
 
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 _MAX_CHUNKS = 1000
@@ -72,7 +72,8 @@ def open_wav(blob: Blob, head: bytes) -> Recording:
         raise damaged(f"the WAV is cut: its header promises {declared:,} bytes of audio, it has {present:,}")
     if code == _PCM and bits == 16 and channels and width == 2 * channels and 0 < sample_rate < 1 << 31:
         return Pcm16(blob, start, sample_rate, channels, declared // width)
-    return SndFile.open(blob)
+    end = start + declared + declared % 2  # libsndfile would take what follows for more chunks, even stray bytes
+    return SndFile.open(Slice(blob, 0, end) if end < blob.size else blob)
 
 
 def _find_chunks(blob: Blob, head: bytes) -> tuple[bytes, int, int]:

@@ -13,6 +13,7 @@ resume.state    the batch's position as JSON, with the fingerprint of its pipeli
 from asrdata.engine.chain import Link, Links
 from asrdata.engine.inspection import Inspection, inspections, planned_batches
 from asrdata.engine.loader import Loader
+from asrdata.engine.missing_text import note_missing_text
 from asrdata.engine.mix import mix
 from asrdata.engine.options import Options
 from asrdata.engine.passes import Pass, open_readers, outline, seconds_by_stage
@@ -25,6 +26,6 @@ from asrdata.engine.sync.agreement import disagreement
 
 __all__ = [
     "CorpusShuffle", "Inspection", "Link", "Links", "Loader", "Options", "Pass", "Pipeline", "Position", "Reader",
-    "UserSource", "disagreement", "inspections", "mix", "open_readers", "outline", "planned_batches",
-    "seconds_by_stage",
+    "UserSource", "disagreement", "inspections", "mix", "note_missing_text", "open_readers", "outline",
+    "planned_batches", "seconds_by_stage",
 ]  # fmt: skip

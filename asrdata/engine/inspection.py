@@ -54,8 +54,8 @@ class Inspection(NamedTuple):
             raise ConfigError("the pipeline yields shards, so there are no rows to check: add OpenTar and a join")
         return items, context.account
 
-    def late_fault(self, sample: Sample, *, loading: bool) -> Finding | None:
-        """The first error that the late stages would meet on a sample. Without `loading` they end at the plan."""
+    def late_findings(self, sample: Sample, *, loading: bool) -> list[Finding]:
+        """The first error of the late stages on a sample, or else their notes. Without `loading` they only plan."""
         context, samples = self._context(), [detached(sample)]
         try:
             for link in self.late:
@@ -67,8 +67,8 @@ class Inspection(NamedTuple):
                 samples = [each for batch in made for each in batch] if link.stage.scope is Scope.BATCH else made
         except DataError as error:
             context.fail(error)
-        fault = next((each for each in context.account.findings or () if each.is_fault), None)
-        return fault and fault._replace(origin=sample.origin, sample_id=sample.id)
+        found = [each._replace(origin=sample.origin, sample_id=sample.id) for each in context.account.findings or ()]
+        return [each for each in found if each.is_fault][:1] or list(dict.fromkeys(found))
 
     def _context(self) -> Context:
         return Context(Account(skips_errors=True, findings=[]), _seed(self.options), window=(self.number, 0))

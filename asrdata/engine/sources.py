@@ -51,6 +51,7 @@ class InMemory(Layout):
     stored_name = "ReadSamples"
     traits = Layout.traits | Trait.IN_MEMORY
     shard_files = ()
+    no_text_note = None
 
     def shards(self) -> list[RowBlock]:
         return [RowBlock("<memory>", rows) for rows in in_blocks(range(len(self.samples)))]

@@ -21,7 +21,6 @@ from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_row
 from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, read_named
 from asrdata.model.registry import SOURCES
-from asrdata.model.source import Note
 from asrdata.storage.endings import AUDIO_NAME, likely_audio
 from asrdata.storage.folders import walk
 from asrdata.storage.locations import beside
@@ -137,8 +136,6 @@ class _Metadata(Listing):
             except DataError as error:
                 yield BadRow.of(error, line)
                 continue
-            if text is None:
-                yield Note("row without text", f"line {line}, which has {listing(fields) or 'only a name'}")
             yield Utterance(line, name, name, text, fields, language)
 
     def _read(self) -> Iterator[tuple[int, dict[str, Any] | bytes | DataError]]:

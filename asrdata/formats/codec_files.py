@@ -64,6 +64,7 @@ class CodeFiles(Layout):
     frame_rate: float | None = None
 
     stored_name = "ReadCodes"
+    no_text_note = None
 
     def shards(self) -> Sequence[Shard]:
         if not _is_npy(self.shard_files[0]):

@@ -79,6 +79,7 @@ class FeatureCache(Layout):
     context: int = field(metadata=FILES)
 
     stored_name = "ReadFeatures"
+    no_text_note = None
 
     @property
     def shard_files(self) -> tuple[str, ...]:

@@ -19,12 +19,12 @@ from typing import Any
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError, StorageError, listing
 from asrdata.formats.shared.peek import files_named, one_split
-from asrdata.formats.shared.rows import Described, describe_row
+from asrdata.formats.shared.rows import Described, describe_row, segment_of
 from asrdata.model.compact import compact, compact_values
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import Origin, RowBlock, Sample
-from asrdata.model.source import Fault, Layout, Note, Row
+from asrdata.model.source import Fault, Layout, Row
 from asrdata.stages.duration import measure_once, probe
 from asrdata.storage.blob import Blob, BytesBlob, Slice
 from asrdata.storage.endings import AUDIO_NAME
@@ -101,6 +101,7 @@ class ParquetFiles(Layout):
 
     stored_name = "ReadParquet"
     indexes_shards = True
+    revision = 1
 
     @functools.cached_property
     def is_stream(self) -> bool:
@@ -145,13 +146,12 @@ class ParquetFiles(Layout):
             text, language, fields = row
             try:
                 source, duration, rate = _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
+                offset, duration = segment_of(fields, duration, rate)
             except DataError as error:
                 yield Fault(error, origin)
                 continue
-            if text is None:
-                yield Note("row without text", origin)
             sample_id = f"{shard.name}/{shard.first + number}"
-            yield compact(Sample(sample_id, text, language, None, duration, rate, fields, origin, source))
+            yield compact(Sample(sample_id, text, language, offset, duration, rate, fields, origin, source))
 
     def _sizes(self) -> dict[str, list[int]]:
         """For each file, the rows in each of its groups. Remote footers are read once, into an index."""

@@ -20,6 +20,7 @@ from asrdata.formats.shared.rows import Described, as_name, as_span, describe_ro
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
+from asrdata.model.segment_fields import gives_start, length_from
 from asrdata.model.source import Survey
 from asrdata.stages.duration import probe
 from asrdata.storage.files import require_files
@@ -102,7 +103,11 @@ class _RawList(Listing):
                 row = parse_row(content, ("key", "wav", "start", "end"))
                 key, name = as_name("key", row.pop("key", None)), as_name("wav", row.pop("wav", None))
                 start, end, offset, duration, rate = row.pop("start", None), row.pop("end", None), None, None, None
-                if start is not None or end is not None:
+                if start is None and end is not None and gives_start(row):
+                    row["end"] = end  # no segment of WeNet's own, so `Decode` judges these fields
+                elif start is not None or end is not None:
+                    if end is None and (length := length_from(as_span(start, None)[0], row, rate_of(name))):
+                        end = float(start) + length
                     offset, duration = as_span(start or 0, end)
                     if rate := rate_of(name):  # WeNet rounds both ends down to a sample
                         first = int(offset * rate)

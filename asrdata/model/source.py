@@ -24,6 +24,8 @@ from asrdata.progress import tracked
 from asrdata.storage.files import is_absent, require_files
 from asrdata.storage.index import Index
 
+NO_TEXT = "row without text"
+
 
 class Source:
     """A corpus in a layout of your own. Subclass it as a frozen dataclass, and give an instance to `Pipeline`.
@@ -216,6 +218,11 @@ class Layout(Source, Component):
         """The source with only those files that the first release found, to compare with a state saved then."""
         return self
 
+    @property
+    def no_text_note(self) -> str | None:
+        """The name under which the engine notes its rows that have no text. None if they need none."""
+        return NO_TEXT
+
     counts_by_reading = False
     """Whether `count_rows` takes as long as reading all the rows, so that it is not done just in case."""
 
@@ -262,6 +269,7 @@ class Wrapper(Layout):
     is_stream = property(lambda self: self.inner.is_stream)
     is_thread_safe = property(lambda self: self.inner.is_thread_safe)
     reads_tars = property(lambda self: self.inner.reads_tars)
+    no_text_note = property(lambda self: self.inner.no_text_note)
     count_rows = property(lambda self: self.inner.count_rows)
     index_name = property(lambda self: self.inner.index_name)
 

@@ -28,6 +28,8 @@ _T = TypeVar("_T")
 class Decoding(NamedTuple):
     sample_rate: int | None
     channel: int | str
+    field: str | None = None
+    """The field that holds each row's channel, if `channel` names one."""
 
 
 class Tokens(NamedTuple):

@@ -18,6 +18,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, Span, place
+from asrdata.model.segment_fields import refuse_unfollowed
 from asrdata.model.stage import Decoding, SampleStage
 from asrdata.stages.edits import Cut, Join, Speed, as_stated, clips_of, edits_of, resampled
 from asrdata.storage.blob import Blob
@@ -30,13 +31,16 @@ BYTES_A_SECOND = 48_000
 """A guess at the size of audio that has not been fetched yet."""
 OWN_CHANNEL = "_channel"
 """The field that says which channel of its file a sample is. `Decode` then takes that channel, and not the mean."""
+WITHOUT_FIELD = "row without the channel field"
+"""How the note begins for a row that lacks the field which `channel` names."""
 
 
 @dataclass(frozen=True)
 class Decode(SampleStage, in_recipes=True):
     """Fill `audio` from `source`, at `sample_rate` or else at the file's own rate.
 
-    `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those.
+    `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those. A row
+    without that field gets the default.
     """
 
     sample_rate: Annotated[int, Meta(ge=1_000, le=768_000)] | None = None
@@ -54,7 +58,11 @@ class Decode(SampleStage, in_recipes=True):
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(self.sample_rate, self.channel)
+        return Decoding(self.sample_rate, self.channel, self._field)
+
+    @property
+    def _field(self) -> str | None:
+        return str(self.channel) if _as_channel(self.channel) is None else None
 
     def before_collate(self) -> Decode:
         """Let `collate` convert 16-bit WAV straight into the batch, which saves a third of the time."""
@@ -100,6 +108,10 @@ class Decode(SampleStage, in_recipes=True):
             source = source.for_reading(whole=False)
         recording = as_stated(open_recording(source, whole=not offset and not sample.offset), sample)
         frames = located = locate(recording, *span)
+        if span[0] is None:
+            refuse_unfollowed(sample, recording.frames / recording.sample_rate, recording.sample_rate)
+            if sample.text and located.length < recording.frames:
+                current().account.note("duration shorter than the file", sample)
         while edits and isinstance(edits[0], Cut | Speed):
             if isinstance(edit := edits.pop(0), Cut):
                 frames = edit.kept(frames, recording.sample_rate, speed)
@@ -131,20 +143,26 @@ class Decode(SampleStage, in_recipes=True):
         return join.audio(clips)
 
     def _channel(self, sample: Sample) -> int | str:
-        value = self.channel
-        if value == "mean":
-            value = sample.fields.get(OWN_CHANNEL, value)
-        elif isinstance(value, str) and value != "all":
-            value = sample.fields.get(value, value)
-        if (text := str(value).lower()).isdecimal():
-            return int(text)
-        if text in ("mean", "average", "all"):
-            return text
-        found = f"holds {value!r}" if self.channel in sample.fields else "is missing"
-        raise DataError(
-            f'a channel is "mean", "all", an index or a field, and the field {self.channel!r} {found}',
-            reason="no such channel",
-        )
+        key, value = self.channel, self.channel
+        if isinstance(key, str) and key not in ("mean", "all"):
+            value = sample.fields.get(key, key)
+            if value is None or (self._field and key not in sample.fields):
+                current().account.note(f"{WITHOUT_FIELD} {key!r}", sample)
+                key = "mean"
+        if key == "mean":
+            key, value = OWN_CHANNEL, sample.fields.get(OWN_CHANNEL, "mean")
+        if (channel := _as_channel(value)) is None:
+            raise DataError(
+                f'a channel is "mean", "all", an index or a field, and the field {key!r} holds {value!r}',
+                reason="no such channel",
+            )
+        return channel
+
+
+def _as_channel(value: object) -> int | str | None:
+    if (text := str(value).lower()).isdecimal():
+        return int(text)
+    return text if text in ("mean", "average", "all") else None
 
 
 def _audio(recording: Recording, frames: Frames, channel: int | str, rate: int, speed: float) -> torch.Tensor:

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 
 import asrdata as ad
 from asrdata.audio.decode import open_recording
@@ -99,6 +100,46 @@ def test_through_pyav(tmp_path, name, codec, rate, options, channels):
 def test_shortened_sphere(tmp_path):
     audio = noise(256 * 250)
     check(tmp_path, shortened_sphere(np.int16(audio * 32768), 8000), audio[:, None], 8000, 0, 0)
+
+
+@pytest.mark.parametrize("coding", [b"-s27 ulaw", b"-s29 mu-law", b"-s27 alaw"])
+def test_shortened_sphere_that_is_not_pcm_names_the_remedy(monkeypatch, coding):
+    source = shortened_sphere(np.zeros(256, np.int16), 8000)
+    monkeypatch.setitem(sys.modules, "av", None)  # installing it would not help
+    with pytest.raises(ad.DataError, match=r"shorten.*sph2pipe"):
+        decode(source[:1024].replace(b"-s26 pcm", coding)[:1024] + source[1024:])
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM", "GSM610"])
+@pytest.mark.parametrize(("name", "size"), [(b"QWDu", 3_000_000_000), (b"data", 40), (b"PEAK", 3)])
+def test_stray_bytes_after_the_data_of_a_wav(subtype, name, size):
+    clean = encode(noise(1000), subtype=subtype)
+    source = clean + name + struct.pack("<I", size) + b"\1" * 40
+    for riff_size in clean[4:8], struct.pack("<I", len(source) - 8):
+        assert np.array_equal(decode(source[:4] + riff_size + source[8:]), decode(clean))
+
+
+@pytest.mark.parametrize("xing", ["0", "1"])
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+@pytest.mark.parametrize(
+    ("junk", "cut"),
+    [(bytes(7), 0), (bytes(60_000), 0), (b"\xff" * 9, 0), (TAG + b"junk", 0), (b"", 1000), (b"\xff\xf1", 1000)],
+    ids=["zeros", "many zeros", "ones", "after a tag", "inside a frame", "like AAC"],
+)
+def test_an_mp3_that_does_not_begin_with_a_frame(tmp_path, junk, cut, rate, xing):
+    path = tmp_path / "a.mp3"
+    clean = with_ffmpeg(path, speechlike(2, rate), rate, "libmp3lame", write_xing=xing, id3v2_version="0")
+    path.write_bytes(source := junk + clean[cut:])
+    whole = decode(source)
+    np.testing.assert_allclose(whole, soundfile.read(path)[0], atol=1e-4)
+    np.testing.assert_allclose(decode(source, offset=1.0), whole[rate:], atol=1e-4)
+
+
+def test_a_false_header_before_an_mp3_and_junk_with_no_mp3():
+    clean = encode(speechlike(2, 16_000), "MP3")
+    assert np.array_equal(decode(b"\xff\xfb\x90\x00" + bytes(9) + clean), decode(clean))
+    with pytest.raises(ad.DataError, match="cannot be decoded"):
+        decode(np.random.default_rng(0).bytes(100_000))
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,59 @@ def test_no_such_channel(channel, message):
         decoded(encode(STEREO), ad.Decode(channel=channel))
 
 
+def stereo_rows(*fields):
+    return ad.Pipeline(ad.Sample(str(n), str(n), fields=own, source=encode(STEREO)) for n, own in enumerate(fields))
+
+
+def test_a_row_without_the_channels_field_gets_the_default():
+    pipeline = stereo_rows({}, {"side": None}, {"_channel": 0}, {"side": 1}).then(ad.Decode(channel="side"))
+    expected = STEREO.mean(axis=1), STEREO.mean(axis=1), STEREO[:, 0], STEREO[:, 1]
+    assert np.array_equal([sample.audio.numpy() for sample in pipeline], expected)
+    assert pipeline.report().notes == {"row without the channel field 'side'": 3}
+    result = ad.check(pipeline, num_workers=0, allow=["duplicate"]).as_dict()
+    assert result["sound"]
+    assert {each["kind"]: each["count"] for each in result["notes"]}["row without the channel field 'side'"] == 3
+
+
+def test_the_channels_field_may_come_late_or_from_a_load_stage(caplog):
+    late = (stereo_rows({}) + stereo_rows({"side": 1})).then(ad.Decode(channel="side"))
+    assert len(list(late)) == 2
+    assert caplog.text.count("'side', which no row has had so far") == 1
+    set_side = ad.Map(ad.needs_audio(lambda sample: sample.replace(fields={"side": 1})))
+    (sample,) = stereo_rows({}).then(set_side, ad.Decode(channel="side"))
+    assert np.array_equal(sample.audio, STEREO[:, 1])
+
+
+def test_a_channels_field_that_no_row_has_is_told(caplog):
+    pipeline = stereo_rows({"side": 0}, {"side": 1}).then(ad.Decode(channel="sdie"))
+    with pytest.raises(ad.DataError, match="'sdie' is missing from every row"):
+        list(pipeline.options(on_error="skip"))
+    faults = ad.check(pipeline, num_workers=0, allow=["duplicate"]).as_dict()["faults"]
+    assert [each["kind"] for each in faults] == ["no such channel"]
+    caplog.clear()
+    next(iter(pipeline.repeat()))
+    assert "'sdie', which no row has had so far" in caplog.text
+    with pytest.raises(ad.DataError, match="the field 'side' holds 'left'"):
+        list(stereo_rows({"side": "left"}).then(ad.Decode(channel="side")))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "stages", "noted"),
+    [
+        ({"duration": 2.0}, [], 1),
+        ({"duration": 2.0}, [ad.Truncate(1)], 1),
+        ({"duration": 2.9}, [], 0),
+        ({"duration": 2.0, "offset": 0.0}, [], 0),
+        ({"duration": 2.0, "text": None}, [], 0),
+        ({"duration": 3.0}, [ad.Truncate(1), ad.Decode()], 0),
+    ],
+)
+def test_a_duration_that_crops_a_file_under_its_whole_text_is_noted(attributes, stages, noted):
+    pipeline = ad.Pipeline([ad.Sample("x", source=encode(AUDIO), **{"text": "all of it"} | attributes)])
+    list(pipeline := pipeline.then(*stages, ad.Decode()))
+    assert pipeline.report().notes["duration shorter than the file"] == noted
+
+
 @pytest.mark.parametrize("rate", [8000, 22_050, 48_000])
 def test_resampling_keeps_the_tone_and_removes_what_would_alias(rate):
     def tone(hz, rate):

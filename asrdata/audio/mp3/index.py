@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import zlib
 from array import array
 from collections.abc import Callable, Sequence
@@ -25,6 +26,9 @@ _BLOCK_FRAMES = 1024
 _STORED_SECONDS = 60
 """A shorter file is scanned in about a millisecond, and a corpus may have millions of them."""
 _REMEMBERED_FILES = 256
+_RUN_FRAMES = 4
+_THIRD_BYTES = re.escape(bytes(byte for byte in range(0x10, 0xF0) if byte & 0x0C != 0x0C))
+_HEADER = re.compile(rb"\xff(?=[\xe2\xe3\xf2\xf3\xfa\xfb][%s])" % _THIRD_BYTES)
 
 
 class FrameIndex(NamedTuple):
@@ -50,6 +54,28 @@ def frame_bytes(header: bytes, sample_rate: int) -> int:
     """The length of a frame, from its first three bytes."""
     kbits = KBITS[sample_rate < 32_000][header[2] >> 4]
     return 125 * frame_samples(sample_rate) * kbits // sample_rate + (header[2] >> 1 & 1)
+
+
+def first_frame(data: bytes) -> int | None:
+    """Where the first run of Layer III frames begins. One header alone may be there by chance."""
+    starts = (header.start() for header in _HEADER.finditer(data))
+    return next((start for start in starts if has_frames(data, start, _RUN_FRAMES)), None)
+
+
+def has_frames(data: bytes, start: int, count: int) -> bool:
+    """Whether so many Layer III frames of one sample rate follow each other from `start`, or fewer end the data."""
+    rates = set()
+    for number in range(count):
+        if not _HEADER.match(data, start):
+            return number > 1 and start == len(data)
+        rates.add(rate := _sample_rate(header := data[start : start + 3]))
+        start += frame_bytes(header, rate)
+    return len(rates) == 1
+
+
+def _sample_rate(header: bytes) -> int:
+    divisor = {3: 1, 2: 2, 0: 4}[header[1] >> 3 & 3]
+    return (44_100, 48_000, 32_000)[header[2] >> 2 & 3] // divisor
 
 
 def frame_index(file: SndFile) -> FrameIndex:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cloudpickle
 
 from asrdata.engine.chain import Corpus
 from asrdata.engine.identity.code_hash import code_hash
 from asrdata.engine.identity.describe import describe
+from asrdata.model.component import Component
 from asrdata.model.source import Layout
 from asrdata.storage.index import Slot, cheap_versions
 from asrdata.storage.locations import is_local, is_pipe
@@ -23,7 +24,8 @@ def rows_slot(corpus: Corpus, opened: Layout, on_error: str) -> Slot:
     key = "catalog", list(map(describe, corpus.components)), on_error, groups, *opened.index_name
     places = [*(shard.path for shard in opened.listed[:1]), *(file for group in groups for file in group)]
     tars = list(filter(is_local, groups[0])) if opened.reads_tars else []
-    return Slot(key, places, lambda: [*map(cheap_versions, groups), *map(tar_version, tars), opened.versions()])
+    later = _revisions(corpus.components)
+    return Slot(key, places, lambda: [*map(cheap_versions, groups), *map(tar_version, tars), opened.versions(), *later])
 
 
 def counts_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: object) -> Slot | None:
@@ -42,8 +44,12 @@ def counts_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: o
     except Exception:  # whatever keeps a function from being pickled
         return None
     key = "counts", *settings, *(name for corpus in corpora for name in corpus.source.index_name)
-    revisions = [each.revision for each in components if each.revision]
-    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen, *revisions))
+    return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen, *_revisions(components)))
+
+
+def _revisions(components: Iterable[Component]) -> list[int]:
+    """They make an index stale that was built before a correction."""
+    return [each.revision for each in components if each.revision]
 
 
 class _OrderlyPickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from asrdata.engine.chain import Part, first
 from asrdata.engine.definition import Definition
 from asrdata.engine.load.account import RunAccount
+from asrdata.engine.load.channel_field import with_channel_field
 from asrdata.engine.load.fetching import Fetcher
 from asrdata.engine.load.loading import load, load_filler, load_spare
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
@@ -100,6 +101,8 @@ class Run:
         windows = planner.lane(lane, saved, ahead := ShardsAhead())
         if self._topology.consumers > 1:
             windows = repeatable(planner, windows)
+        if not any(corpus.pin for corpus in self._definition.corpora):
+            windows = with_channel_field(windows, is_whole_epoch=self._start.lanes == 1 and not saved)
         windows = Peekable(windows, ahead)
         self._fetchers[lane] = self._new_fetcher(windows.peek)
         for window in windows:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, first
+from asrdata.engine.missing_text import note_missing_text
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.model.component import Scope
@@ -62,7 +63,9 @@ class Reader:
         shard, context.stage = self.shards[number], self._label
         with context.active(), context.account.timed(self._label):
             check_unchanged([shard.path, *self._shared_files])
-            return samples_of(ahead.result() if ahead else self.source.read(shard), shard.path, context)
+            samples = samples_of(ahead.result() if ahead else self.source.read(shard), shard.path, context)
+            note_missing_text(samples, self.source.no_text_note, context.account)
+            return samples
 
 
 def _absorbing(source: Layout, links: Links) -> tuple[Layout, Links]:

@@ -48,6 +48,8 @@ class JoinManifest(JoinStage, in_recipes=True):
     lang_field: Text = "lang"
     strict: Flag = False
 
+    revision = 1
+
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "manifest", tuple(expand_distinct(self.manifest)))
@@ -55,6 +57,10 @@ class JoinManifest(JoinStage, in_recipes=True):
     @property
     def files(self) -> tuple[str, ...]:
         return cast("tuple[str, ...]", self.manifest)
+
+    @property
+    def no_text_note(self) -> str:
+        return f"row without {self.text_field!r}"
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         manifests = survey.existing("manifest", self.files)

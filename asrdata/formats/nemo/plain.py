@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from asrdata.errors import DataError
 from asrdata.formats.nemo.rows import RowReader, read_manifest
+from asrdata.formats.shared.peek import head_of
 from asrdata.model.compact import held_fields
 from asrdata.model.component import FILES
 from asrdata.model.sample import RowBlock
 from asrdata.model.source import Layout, Row
 from asrdata.stages.select import is_marked
 from asrdata.storage.blob import Blob, FileBlob
-from asrdata.storage.files import require_files
+from asrdata.storage.files import per_file, require_files
 from asrdata.storage.line_index import row_blocks
-from asrdata.storage.lines import Block
+from asrdata.storage.lines import Block, LineTooLong, read_rows
 from asrdata.storage.locations import beside, is_local, relative_folders
 from asrdata.storage.sources import RemoteFile, locate
 from asrdata.validation import Text
+
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,19 @@ class PlainManifests(Layout):
     lang_field: Text = "lang"
 
     stored_name = "ReadManifest"
+    revision = 1
+
+    @property
+    def no_text_note(self) -> str:
+        return f"row without {self.text_field!r}"
 
     def shards(self) -> list[ManifestBlock]:
+        require_files("manifest", self.shard_files)
+        if array := next(filter(_is_array, self.shard_files), None):
+            raise DataError(
+                f"{array} is a JSON array, but a NeMo manifest has one JSON object on each line. "
+                f"Read it with ad.table({array!r})"
+            )
         return manifest_blocks(self.shard_files)
 
     def read(self, shard: ManifestBlock) -> Iterator[Row]:
@@ -56,6 +73,15 @@ class PlainManifests(Layout):
             if sample.origin and (name := sample.origin.member) and not is_marked(held_fields(sample)):
                 sample.source = _audio_file(locate(folder, name, sample.origin), name)
         yield from samples
+
+
+@per_file
+def _is_array(manifest: str) -> bool:
+    try:
+        start = b"".join(line[:100] for _, _, line in itertools.islice(read_rows(manifest, again=True), 2))
+    except LineTooLong:
+        start = head_of(manifest)
+    return _ARRAY.match(start) is not None
 
 
 def _audio_file(location: str, as_written: str) -> Blob:

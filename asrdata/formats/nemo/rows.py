@@ -16,15 +16,18 @@ from asrdata.formats.shared.rows import (
     all_differ,
     as_float,
     as_text,
+    find_key,
     numbered,
     parse_row,
     prefixed,
     respelt_keys,
+    segment_id,
     utf8_text,
 )
 from asrdata.model.compact import LARGE_BYTES, compact
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.source import Fault, Note, Remark
+from asrdata.model.segment_fields import length_from
+from asrdata.model.source import Fault, Remark
 from asrdata.stages.select import is_marked
 from asrdata.storage.lines import Block, read_lines, row_runs
 from asrdata.storage.locations import beside
@@ -36,6 +39,7 @@ JsonRow = dict[str, Any]
 MAX_NUMBER = 1e9
 _DECODED_ROWS = 1000
 _SHARED_VALUES = 20_000
+_OTHER_RATE = ("sample_rate",)
 _decode_object = msgspec.json.Decoder(dict).decode
 
 _Names = list[Annotated[str, msgspec.Meta(min_length=1)]]
@@ -88,7 +92,7 @@ class RowReader:
     """Sets apart the names of this manifest from those of manifests in other folders."""
 
     def read(self, runs: Iterable[Lines], members: Sequence[str] = ()) -> Generator[Remark, None, list[Sample]]:
-        """Yield the faults and notes as they are met, and return the samples.
+        """Yield the faults as they are met, and return the samples.
 
         Rows that name the `members` of a tar in order share those strings, and hold no copies.
         """
@@ -115,13 +119,18 @@ class RowReader:
 
         try:
             rows = list(map(_decode_object, lines.contents))
-            if any(respelt_keys(keys, (self.text_field, self.lang_field)) for keys in set(map(tuple, rows))):
+            shapes = set(map(tuple, rows))
+            if any(respelt_keys(keys, (self.text_field, self.lang_field)) for keys in shapes):
                 return None
             names, offsets = column("audio_filepath", _Names), column("offset", _Offsets)
             durations, rates = column("duration", _Durations), column("sampling_rate", _Rates)
             texts, languages = column(self.text_field, list[str]), column(self.lang_field, list[str | None])
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
+        if None in durations and any(o is not None and d is None for o, d in zip(offsets, durations, strict=True)):
+            return None
+        if any(find_key(keys, _OTHER_RATE) for keys in shapes):
+            rates = [rate or _other_rate(row) for rate, row in zip(rates, rows, strict=True)]
         names = members if names == members else names
         durations, languages = _shared(durations, known), _shared(languages, known)
         texts = _shared(texts, known) if len(set(texts[:20])) < 20 else texts  # keywords repeat, and sentences do not
@@ -139,7 +148,7 @@ class RowReader:
             try:
                 row = parse_row(line, (self.text_field, self.lang_field))
                 name = _pop_name(row)
-                yield from self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
+                yield self._sample(row, name, Origin(self.shard, name, self.manifest, line_number, row_number))
             except DataError as error:
                 origin = Origin(self.shard, name, self.manifest, line_number, row_number)
                 if is_marked(row):  # `_skipme` may have been set because of this fault
@@ -147,12 +156,15 @@ class RowReader:
                 else:
                     yield Fault(error, origin)
 
-    def _sample(self, row: JsonRow, name: str, origin: Origin) -> Iterator[Sample | Note]:
+    def _sample(self, row: JsonRow, name: str, origin: Origin) -> Sample:
         offset, duration = (_number("offset", row.pop("offset", None)), _number("duration", row.pop("duration", None)))
         sample_rate = whole_number(row, "sampling_rate")
         row.pop("sampling_rate", None)
         if duration == 0 or sample_rate == 0:
             raise malformed(f"{'duration' if duration == 0 else 'sampling_rate'} is 0")
+        sample_rate = sample_rate or _other_rate(row)
+        if offset is not None and duration is None:
+            duration = length_from(offset, row, sample_rate)
         text = None
         if self.text_field in row:
             text = _text(self.text_field, row.pop(self.text_field))
@@ -161,16 +173,12 @@ class RowReader:
             text = " ".join(utf8_text(line).strip() for _, _, line in lines).strip()
         elif self.text_field == "text" and "normalized_text" in row:  # where NeMo's classic reader looks last
             text = _text("normalized_text", row["normalized_text"])
-        else:
-            yield Note(f"row without {self.text_field!r}", origin)
         language = _text(self.lang_field, row.pop(self.lang_field, None))
-        yield Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
+        return Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
 
     def _id(self, name: str, offset: float | None, duration: float | None) -> str:
         name = prefixed(self.id_prefix, name)
-        if offset is None:
-            return name
-        return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
+        return name if offset is None else segment_id(name, offset, duration)
 
 
 def _in_pieces(lines: Lines) -> Iterator[Lines]:
@@ -206,6 +214,12 @@ def _pop_name(row: JsonRow) -> str:
     if not isinstance(name, str) or not name:
         raise malformed(f"{key} is {name!r:.80}, not a path")
     return name
+
+
+def _other_rate(row: JsonRow) -> int | None:
+    """The row's `sample_rate`, which stays among its fields. So a value that is no rate is no error either."""
+    rate = as_float(row[key]) if (key := find_key(tuple(row), _OTHER_RATE)) else 0.0
+    return int(rate) if 0 < rate <= MAX_NUMBER and rate.is_integer() else None
 
 
 def _number(key: str, value: Any) -> float | None:

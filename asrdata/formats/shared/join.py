@@ -7,13 +7,14 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from asrdata.engine import note_missing_text
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.tars import ShardFiles, Tar, TarEnd, TarMembers
 from asrdata.model.account import Finding
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, Shard, place
-from asrdata.model.source import Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
+from asrdata.model.source import NO_TEXT, Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
 from asrdata.model.stage import Stage
 from asrdata.storage.index import Index
 
@@ -23,6 +24,10 @@ class Rule(Component):
 
     scope = Scope.READ
     traits = Trait.GIVES_ROWS
+
+    @property
+    def no_text_note(self) -> str:
+        return NO_TEXT
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         """Prepare the join of these tars. It is called once in each pass over the corpus."""
@@ -115,6 +120,7 @@ class TarJoin(Wrapper):
     def versions(self) -> list[object]:
         return [(index.path.name, index.signature) for index in self.row_indexes()] or self.inner.versions()
 
+    no_text_note = property(lambda self: self.rule.no_text_note)
     indexes_shards = property(lambda self: self.matcher.indexes_shards)
     count_rows = property(lambda self: self.matcher.count_rows)
     row_indexes = property(lambda self: self.matcher.row_indexes)
@@ -148,7 +154,9 @@ class JoinStage(Rule, Stage):
         if members := [_as_member(item, self) for item in items]:
             context = current()  # a join's faults are rows of the corpus, also when a user's stage has called it
             account = dataclasses.replace(context.account, in_user_code=False)
-            yield from samples_of(self.match_alone(members), self.files[0], context.counting_in(account))
+            samples = samples_of(self.match_alone(members), self.files[0], context.counting_in(account))
+            note_missing_text(samples, self.no_text_note, account)
+            yield from samples
 
 
 def _as_member(item: object, rule: Rule) -> Sample:

@@ -14,12 +14,12 @@ from cytoolz import partition_all
 
 from asrdata.errors import DataError, StorageError, listing
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
-from asrdata.formats.shared.rows import Described, numbered, parse_row
+from asrdata.formats.shared.rows import Described, numbered, parse_row, segment_of
 from asrdata.formats.shared.tars import Group, Tar, at_last_dot
 from asrdata.model.compact import compact
 from asrdata.model.component import StoredRepr
 from asrdata.model.sample import Origin, Sample
-from asrdata.model.source import Fault, Note, Row, Survey
+from asrdata.model.source import Fault, Row, Survey
 from asrdata.stages.duration import probe
 from asrdata.storage.blob import Blob, BytesBlob
 from asrdata.storage.endings import RARE_AUDIO_NAME, likely_audio
@@ -69,6 +69,7 @@ class KeyedRule(Rule):
     """Makes one sample of each run of members with one key. A subclass says which hold the audio and the text."""
 
     revision = 1
+    no_text_note = "audio without text"
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         return _KeyedMatcher(self, tars)
@@ -113,11 +114,14 @@ class _KeyedMatcher(Matcher):
             fields |= {parts[number].field: Attachment(parts[number].content) for number in unread}
             _, name, content = parts[audio]
             origin = Origin(tar.path, name)
-            if text is None:
-                yield Note("audio without text", origin)
             seen[key] += 1
+            try:
+                offset, duration = segment_of(fields, duration, rate)
+            except DataError as error:
+                yield Fault(error, origin)
+                continue
             sample_id = numbered(self._rule.identify(self._names[tar.path], key, fields), seen[key])
-            yield compact(Sample(sample_id, text, language, None, duration, rate, fields, origin, content))
+            yield compact(Sample(sample_id, text, language, offset, duration, rate, fields, origin, content))
 
     def describe_loss(self, lost: list[Sample]) -> str:
         return f"The sample {lost[0].id!r} is lost, with any after it"

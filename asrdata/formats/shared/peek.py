@@ -27,7 +27,7 @@ _NUMBERING = re.compile(r"([0-9]+)(?:-of-([0-9]+)(?:-[0-9a-f]+)?)?(?=(\.[a-z]\w*
 Recogniser = Callable[[Path], Pipeline | None]
 
 
-def head_of(file: Path) -> bytes:
+def head_of(file: Path | str) -> bytes:
     with closing(text_chunks(str(file))) as chunks:
         return b"".join(itertools.islice(chunks, 2))[: 1 << 16].replace(b"\0", b"")
 

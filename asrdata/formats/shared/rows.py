@@ -15,6 +15,8 @@ import numpy as np
 
 from asrdata.errors import DataError, listing
 from asrdata.formats.shared.header import TEXT_HEADINGS, heading
+from asrdata.model.sample import Span
+from asrdata.model.segment_fields import selected_span
 from asrdata.storage.lines import read_rows, text_chunks
 from asrdata.storage.locations import is_local
 from asrdata.storage.table import malformed
@@ -103,6 +105,11 @@ def as_span(start: Any, end: Any) -> tuple[float, float | None]:
     if (duration := round(as_seconds("the end", end) - offset, 9)) <= 0:
         raise malformed(f"it ends at {end} s, which is not after its start at {start} s")
     return offset, duration
+
+
+def segment_of(fields: dict[str, Any], seconds: float | None, rate: int | None) -> Span:
+    """The offset and duration of a row whose audio lasts that long. Both are None for audio that cannot be read."""
+    return (selected_span(fields, seconds, rate) if seconds and rate else None) or (None, seconds)
 
 
 def prefixed(prefix: str, name: str) -> str:

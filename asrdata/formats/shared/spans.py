@@ -18,6 +18,7 @@ from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.rows import as_float
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.source import Note
+from asrdata.model.times import SHORTEST_SECONDS, clock_seconds, stated_unit, time_key
 from asrdata.stages.duration import measure
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.table import malformed
@@ -28,16 +29,11 @@ Header = tuple[float | None, int | None]
 _Measured = Sequence[tuple[Mapping[str, Any], Header]]
 """The fields of some rows, each with the header of its audio."""
 
-_ROLES = {"offset": "offset|start|begin|onset", "end": "end|stop", "duration": "duration|dur"}
-_UNIT = r"(?:_(?P<seconds>s|secs?|seconds?)|_?(?P<ms>ms|msec|milliseconds?)|_?(?P<samples>samples?))?"
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")
 """With three digits after it, a comma may also part thousands."""
-_SHORTEST_SECONDS = 0.1
-"""A unit that makes most segments shorter than this is the wrong one."""
 
 
-class Span(NamedTuple):
+class _Segment(NamedTuple):
     offset: float | None
     duration: float | None
 
@@ -67,27 +63,28 @@ class Times:
     def found_in(self, fields: Mapping[str, Any]) -> Times:
         return _with_usual_keys(self, tuple(fields))
 
-    def span(self, fields: Mapping[str, Any], rate: int | None) -> Span:
+    def span(self, fields: Mapping[str, Any], rate: int | None) -> _Segment:
         offset, end = self._seconds(fields, self.offset, rate), self._seconds(fields, self.end, rate)
         if end is None:
-            return Span(offset, self._seconds(fields, self.duration, rate) or None)
+            return _Segment(offset, self._seconds(fields, self.duration, rate) or None)
         if offset is None and self.offset:
             raise malformed(f"it has an end, but no {self.offset}")
         if (duration := round(end - (offset or 0), 9)) <= 0:
             raise malformed(f"it ends at {end:g} s, which is not after its start at {offset or 0:g} s")
-        return Span(offset or 0, duration)
+        return _Segment(offset or 0, duration)
 
     def needs_rate(self) -> bool:
         return any(self._unit_of(key) == "samples" for key in (self.offset, self.end, self.duration) if key)
 
     def _unit_of(self, key: str) -> str | None:
-        return _stated_unit(key) or self.unit
+        unit = stated_unit(key)
+        return self.unit if unit in (None, "frames") else unit
 
     def _seconds(self, fields: Mapping[str, Any], key: str | None, rate: int | None) -> float | None:
         value = fields.get(key) if key else None
         if isinstance(value, str):
-            if clock := _CLOCK.fullmatch(value := value.strip()):
-                return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
+            if (seconds := clock_seconds(value := value.strip())) is not None:
+                return seconds
             value = value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value
         if key is None or value is None or value == "" or value != value:  # pandas writes NaN for no value
             return None
@@ -98,21 +95,6 @@ class Times:
         if rate is None:
             raise DataError(f"{key} counts samples, and its audio cannot be read for a rate", reason="unreadable audio")
         return number / rate
-
-
-def time_role(key: str) -> str | None:
-    """Whether a heading is a usual one for an `offset`, an `end` or a `duration`."""
-    name = _plain(key)
-    patterns = ((role, rf"(?:seg_|segment_)?(?:{words})(?:_?time)?{_UNIT}") for role, words in _ROLES.items())
-    return next((role for role, pattern in patterns if re.fullmatch(pattern, name)), None)
-
-
-def selects_part(fields: Mapping[str, Any], header: Header) -> bool:
-    """Whether a row has times that, in some unit, mean a part of its audio."""
-    if not Times().found_in(fields).selects or header[0] is None:
-        return False
-    readings = _fitting_units(Times(), [(fields, header)]).values()
-    return bool(readings) and not any(span.is_whole(header[0]) or not any(span) for (span,) in readings)
 
 
 def with_spans(rows: Listed, source: Listing, named: Times | None = None) -> Listed:
@@ -163,7 +145,7 @@ def _followed(
         yield row
 
 
-def _adds_nothing(span: Span, seconds: float | None) -> bool:
+def _adds_nothing(span: _Segment, seconds: float | None) -> bool:
     return not span.offset if span.offset is None or span.duration is None else span.is_whole(seconds)
 
 
@@ -198,9 +180,9 @@ def _choose_unit(
     return next(iter(units), named.unit), bool(exact) and not named.selects
 
 
-def _fitting_units(named: Times, rows: _Measured) -> dict[Unit, list[Span]]:
+def _fitting_units(named: Times, rows: _Measured) -> dict[Unit, list[_Segment]]:
     """The units in which most rows lie inside their audio and have a likely length, each with its spans."""
-    fitting: dict[Unit, list[Span]] = {}
+    fitting: dict[Unit, list[_Segment]] = {}
     for unit in [named.unit] if named.unit else get_args(Unit):
         spans, fits = [], 0
         for fields, (seconds, rate) in rows:
@@ -208,11 +190,11 @@ def _fitting_units(named: Times, rows: _Measured) -> dict[Unit, list[Span]]:
                 spans.append(span := replace(named, unit=unit).found_in(fields).span(fields, rate))
                 fits += span.is_whole(seconds) or span.is_inside(seconds)
             except DataError:
-                spans.append(Span(None, None))
+                spans.append(_Segment(None, None))
         lengths = [span.duration for span in spans if span.duration]
         has_fractions = any(as_float(_first_time(named, fields)) % 1 > 0 for fields, _ in rows)
         is_guess = unit != "seconds" and not named.unit
-        if is_guess and (not lengths or statistics.median(lengths) < _SHORTEST_SECONDS):
+        if is_guess and (not lengths or statistics.median(lengths) < SHORTEST_SECONDS):
             continue
         if is_guess and has_fractions and (fitting or unit == "samples"):
             continue
@@ -226,7 +208,7 @@ def _first_time(named: Times, fields: Mapping[str, Any]) -> Any:
     return fields.get(times.end or times.duration or times.offset or "")
 
 
-def _agree(times: Times, spans: list[Span], rows: _Measured) -> bool:
+def _agree(times: Times, spans: list[_Segment], rows: _Measured) -> bool:
     """Whether a duration in seconds stands beside the start and the end, and confirms them, as in SpeechBrain."""
     if not (times.end and times.duration):
         return False
@@ -236,17 +218,7 @@ def _agree(times: Times, spans: list[Span], rows: _Measured) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _with_usual_keys(named: Times, keys: tuple[str, ...]) -> Times:
-    usual = {role: key for key in reversed(keys) if (role := time_role(key))}
+    """Frames may be those of features or of a video, so such keys count only if the user names them."""
+    usual = {key.role: key.name for key in map(time_key, reversed(keys)) if key and key.unit != "frames"}
     end = named.end or (None if named.duration else usual.get("end"))
     return Times(named.offset or usual.get("offset"), end, named.duration or usual.get("duration"), named.unit)
-
-
-@functools.lru_cache(maxsize=256)
-def _stated_unit(key: str) -> str | None:
-    match = re.search(rf"{_UNIT}$", _plain(key))
-    return match and match.lastgroup
-
-
-def _plain(key: str) -> str:
-    """`Start (ms)` as `start_ms`."""
-    return re.sub(r"[\W_]+", "_", key.lower()).strip("_")

@@ -29,6 +29,7 @@ class ShardFiles(Layout):
 
     traits = Trait.NONE
     components = ()
+    no_text_note = None
 
     def shards(self) -> list[Shard]:
         return list(map(Shard, self.shard_files))

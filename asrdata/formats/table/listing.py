@@ -16,12 +16,13 @@ from asrdata.formats.shared.finder import Finder, is_there
 from asrdata.formats.shared.header import OPENING_LINES
 from asrdata.formats.shared.listing import Listed, Listing, Utterance, names_checksum
 from asrdata.formats.shared.rows import as_name, as_text, find_key, segment_id
-from asrdata.formats.shared.spans import Times, time_role, with_spans
+from asrdata.formats.shared.spans import Times, with_spans
 from asrdata.formats.shared.table import BadRow
 from asrdata.formats.table.columns import IDS, LANGUAGES, SPEAKERS, TEXTS, Columns, Row, value_at
 from asrdata.formats.table.options import PLACEHOLDER, TableOptions, as_column
 from asrdata.formats.table.records import Records, read_records
 from asrdata.model.source import Note
+from asrdata.model.times import time_key
 from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.folders import walk
 from asrdata.storage.locations import beside, is_local
@@ -48,7 +49,7 @@ class Table(Listing):
         key = self._segments_key(record)
         if key is None:
             return [record]
-        shared = {k: v for k, v in record.items() if k != key and not time_role(k) and not find_key((k,), IDS)}
+        shared = {k: v for k, v in record.items() if k != key and not time_key(k) and not find_key((k,), IDS)}
         return [shared | segment for segment in record[key]]
 
     def opening(self) -> Reading:

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from asrdata.errors import DataError
-from asrdata.formats.shared.spans import Times, selects_part
+from asrdata.formats.shared.rows import segment_of
+from asrdata.formats.shared.spans import Times
 from asrdata.formats.shared.table import BadRow, TableFormat, TableRow, read_table
 from asrdata.model.source import Survey
 from asrdata.progress import tracked
@@ -81,6 +82,14 @@ def _list_members(options: StorageSettings, probing: bool, tar: str) -> tuple[li
     except TarError as error:
         return members, f"{tar}: {error}"
     return members, None
+
+
+def _selects_part(row: TableRow, member: _Member) -> bool:
+    try:
+        offset, _ = segment_of({"duration": row.duration, **row.fields}, member.duration, member.sample_rate)
+    except DataError:  # unclear times cost only their own row, in `Decode`
+        return False
+    return offset is not None
 
 
 class _Join:
@@ -149,7 +158,7 @@ class _Join:
         if self._taken[number]:
             return "member with the name of an earlier one"
         row = self._row(number)
-        if selects_part(row.fields, (member.duration, member.sample_rate)):
+        if _selects_part(row, member):
             raise DataError(
                 f"{self._table} {self._place(number)} selects a segment, and tar_table reads whole members: "
                 "unpack the tars, and use ad.table"

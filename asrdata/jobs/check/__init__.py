@@ -20,6 +20,7 @@ from asrdata.jobs.workers import Workers
 from asrdata.model.account import Finding
 from asrdata.model.source import Layout, Survey
 from asrdata.recipe import read_source
+from asrdata.stages.decode import WITHOUT_FIELD
 from asrdata.validation import check_choice, check_integer
 
 
@@ -70,6 +71,9 @@ class Check:
         for finding in self.findings:
             self._record(result, rules.with_severity(finding))
         self._read_shards(result)
+        for kind in result.notes:
+            if kind.name.startswith(WITHOUT_FIELD) and kind.count >= result.report.delivered:
+                self._record(result, Finding("no such channel", f"every row is a {kind.name}"))
         with outline(self.pipeline).options.in_force():
             for finding in (each for source in self.sources for each in source.rows_outside_shards()):
                 result.report.skipped[finding.kind] += 1

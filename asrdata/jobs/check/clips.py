@@ -15,6 +15,7 @@ from asrdata.errors import DataError
 from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
 from asrdata.model.sample import LazySample, Sample
+from asrdata.model.segment_fields import refuse_unfollowed
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.decode import OWN_CHANNEL, Decode
@@ -73,6 +74,8 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Fa
     if sample.sample_rate not in (None, rate):  # no fault: tools disagree on Opus, and some rows name a target
         message = f"the row says {sample.sample_rate} Hz, and the audio {rate} Hz"
         clip.findings.append(Finding.at(sample, "other sample rate", message, is_fault=False))
+    if sample.offset is None:
+        refuse_unfollowed(sample, recording.frames / rate, rate)
     yield from rules.on_length(sample, recording)
     if not may_be_cut:
         check_size(frames.length * recording.channels)

@@ -48,7 +48,7 @@ def check_shard(job: Inspection, rules: Rules) -> CheckedShard:
             clip = examine(sample, rules, labelled, may_be_cut)
             findings = list(map(rules.with_severity, clip.findings))
             if job.late and not any(each.is_fault for each in findings):
-                findings += filter(None, [job.late_fault(sample, loading=not rules.quick)])
+                findings += job.late_findings(sample, loading=not rules.quick)
             checked.findings += findings
             checked.figures.add(sample, clip)
             if fault := next((each for each in findings if each.is_fault), None):

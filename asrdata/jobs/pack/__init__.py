@@ -40,7 +40,7 @@ def pack(
 ) -> Report:
     """Write every sample once into the folder `out`, as that many tars with their manifests, and return the account.
 
-    Audio files are copied unchanged, unless `sample_rate` or `codec` asks for another form.
+    Audio files are copied unchanged, unless NeMo cannot open them, or `sample_rate` or `codec` asks for another form.
     """
     if not isinstance(pipeline, Pipeline):
         raise ConfigError(f"pack takes a Pipeline, such as ad.corpus(path), not {type(pipeline).__name__}")

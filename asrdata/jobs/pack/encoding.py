@@ -28,6 +28,7 @@ _CHUNK_FRAMES = 1 << 21
 _OPUS_RATES = 8_000, 12_000, 16_000, 24_000, 48_000
 _OVER_16_BITS = "PCM_24", "PCM_32", "FLOAT", "DOUBLE"
 _OGG_HEADER_BYTES = 27
+_NEMO_EXTENSIONS = frozenset(("opus", *map(str.lower, soundfile.available_formats())))
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Encoding(Checked):
         codec = format_of(blob.read(0, HEAD_BYTES))
         if self.codec in (None, codec) and self.sample_rate in (None, recording.sample_rate):
             return blob, None
+        return self.convert(blob, spare)
+
+    def convert(self, blob: Blob, spare: Path) -> tuple[Blob, int]:
+        recording = open_recording(blob)
         with open(spare, "w+b") as file:
             return FileBlob(str(spare)), self.write(recording, file, _bits(blob))
 
@@ -93,6 +98,14 @@ class Encoding(Checked):
         if opus:
             _fix_serial_number(file)
         return rate
+
+
+def nemo_opens(blob: Blob, extension: str) -> bool:
+    """NeMo's classic reader goes by a member's extension, and both of its readers hand the bytes to soundfile."""
+    if extension in _NEMO_EXTENSIONS:
+        with suppress(soundfile.LibsndfileError), opened(blob) as stream, soundfile.SoundFile(stream) as file:
+            return bool(file.frames)
+    return False
 
 
 def chunks(blob: Blob) -> Iterator[bytes]:

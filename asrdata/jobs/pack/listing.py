@@ -27,7 +27,7 @@ from asrdata.storage.files import version_of
 from asrdata.storage.locations import is_pipe
 from asrdata.storage.sources import RemoteFile, as_blob
 
-VERSION = 1
+VERSION = 2
 ROWS, KEYS, _COPIES = "rows", "keys", "audio"
 KEY = struct.Struct("<16s8sq")
 """For each row: a hash of its recording, a hash of the recording's name, and where its line starts."""

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from asrdata.engine import Options
-from asrdata.errors import DataError, StorageError
+from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.jobs.outputs import Piece
 from asrdata.jobs.pack.dealing import Dealt, read_plan
-from asrdata.jobs.pack.encoding import Encoding, chunks
+from asrdata.jobs.pack.encoding import Encoding, chunks, nemo_opens
 from asrdata.jobs.pack.listing import ROWS, VERSION, Listed
 from asrdata.jobs.pack.names import HEAD_BYTES, format_of, member_name
+from asrdata.model.account import Account
 from asrdata.model.report import Report
 from asrdata.storage.blob import Blob
 
@@ -43,6 +44,8 @@ def write_shard(
             listed = list(map(Listed.parse, _lines(dealt, lists)))
             try:
                 audio, rate = encoding.apply(listed[0].audio.blob(lists[dealt.lines[0][0]]), spare)
+                if rate is None and not nemo_opens(audio, extension := _extension(listed[0], audio)):
+                    audio, rate = _for_nemo(audio, extension, encoding, spare, account)
             except DataError as error:
                 account.fail(error, listed[0].place, len(listed))
                 account.log()
@@ -59,6 +62,27 @@ def write_shard(
     return account.report
 
 
+def _for_nemo(
+    audio: Blob, extension: str, encoding: Encoding, spare: Path, account: Account
+) -> tuple[Blob, int | None]:
+    """Convert a file that NeMo cannot open. If that fails it is copied, as any damaged file is."""
+    try:
+        converted = encoding.convert(audio, spare)
+    except StorageError:
+        raise
+    except (DataError, ConfigError) as error:
+        cause = error.reason if isinstance(error, DataError) else "converting it needs the av extra"
+        account.note(f".{extension} file that NeMo cannot open, copied as it is ({cause})")
+        return audio, None
+    account.note(f".{extension} file that NeMo cannot open, converted")
+    return converted
+
+
+def _extension(listed: Listed, audio: Blob) -> str:
+    head = audio.read(0, HEAD_BYTES)
+    return format_of(head) or listed.extension or ("mp3" if head.startswith(b"ID3") else "wav")
+
+
 def _lines(dealt: Dealt, lists: Sequence[Path]) -> Iterator[bytes]:
     for number, lines in itertools.groupby(dealt.lines, lambda line: line[0]):
         with open(f"{lists[number]}/{ROWS}", "rb") as rows:
@@ -71,8 +95,7 @@ def _add(
     listed: list[Listed], namesake: int, audio: Blob, rate: int | None, shard: int, tar: BinaryIO, manifest: BinaryIO
 ) -> None:
     """Add a recording to the tar and its rows to the manifest. `rate` is given if it has been encoded anew."""
-    stem, head = listed[0].stem, audio.read(0, HEAD_BYTES)
-    extension = format_of(head) or listed[0].extension or ("mp3" if head.startswith(b"ID3") else "wav")
+    stem, extension = listed[0].stem, _extension(listed[0], audio)
     header = tarfile.TarInfo(member_name(stem, namesake, extension))
     header.size = audio.size
     tar.write(header.tobuf(tarfile.PAX_FORMAT))
@@ -83,6 +106,5 @@ def _add(
     tar.write(bytes(-end % tarfile.BLOCKSIZE))
     for number, each in enumerate(listed):
         row = {"audio_filepath": member_name(stem, namesake, extension, number), **each.row, "shard_id": shard}
-        if rate and "sampling_rate" in row:
-            row["sampling_rate"] = rate
+        row |= {key: rate for key in ("sampling_rate", "sample_rate") if rate and key in row}
         manifest.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode(errors="backslashreplace"))

@@ -29,7 +29,25 @@ def test_renamed_text_and_language(tmp_path):
 def test_a_misspelt_text_field_is_noted(tmp_path):
     pipeline = ad.nemo(write_manifest(tmp_path / "m.json", [row("a")]), text_field="txet")
     assert [sample.text for sample in pipeline] == [None]
-    assert pipeline.report().notes == {"row without 'txet'": 1}
+    assert pipeline.report().notes == {"row without 'txet'": 1, "text may be in the field 'text'": 1}
+
+
+@pytest.mark.parametrize("slow", [{}, {"duration": "1"}], ids=["by column", "by row"])
+def test_sample_rate_serves_for_sampling_rate_and_stays_a_field(tmp_path, slow):
+    given = [{"sample_rate": 8000}, {"Sample_Rate": "8000"}, {"sample_rate": "8k"}, {"sample_rate": None}, {}]
+    rows = [row("a") | each | slow for each in (*given, {"sample_rate": 8000, "sampling_rate": 16_000})]
+    samples = read(tmp_path, *rows)
+    assert [sample.sample_rate for sample in samples] == [8000, 8000, None, None, None, 16_000]
+    assert [sample.fields for sample in samples] == [*given, {"sample_rate": 8000}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("longest_line", [50, 1 << 20])
+def test_a_json_array_is_refused_with_the_call_that_reads_it(tmp_path, monkeypatch, indent, longest_line):
+    monkeypatch.setattr("asrdata.storage.lines.MAX_LINE_BYTES", longest_line)
+    (tmp_path / "m.json").write_text(json.dumps([row("a"), row("b")], indent=indent), "utf-8-sig")
+    with pytest.raises(ad.DataError, match=r"m\.json is a JSON array.*ad\.table\('.*m\.json'\)"):
+        list(ad.nemo(tmp_path / "m.json").options(on_error="skip"))
 
 
 def test_the_classic_readers_keys(tmp_path):
@@ -125,7 +143,9 @@ def test_every_segment_has_its_own_id(tmp_path):
 
 
 VALUES = st.sampled_from([None, 0, -1, 2, 1.5, 1e10, True, "", "3", "a.wav", "/b.wav", [], "s3://c"])
-KEYS = st.sampled_from(["audio_filepath", "duration", "offset", "sampling_rate", "text", "lang", "Text", "_skipme"])
+KEYS = st.sampled_from(
+    ["audio_filepath", "duration", "offset", "sampling_rate", "sample_rate", "text", "lang", "Text", "_skipme", "end"]
+)
 
 
 @given(st.lists(st.dictionaries(KEYS, VALUES, max_size=2), max_size=3), st.sampled_from(["", "folder/"]))

@@ -1,4 +1,5 @@
 import io
+import sys
 import tracemalloc
 
 import av
@@ -8,6 +9,7 @@ import soundfile
 import soxr
 
 import asrdata as ad
+from tests.audio.encoders import shortened_sphere, speechlike, with_ffmpeg
 from tests.corpus import encode, noise, row
 from tests.jobs.pack.reading import contents
 from tests.jobs.pack.test_pack import heard, loose, names, pack
@@ -44,6 +46,35 @@ def test_resampling_in_chunks_leaves_no_seam_and_keeps_segments(tmp_path, small_
     expected = soxr.resample(soundfile.read(tmp_path / "a")[0], 44_100, 16_000)
     np.testing.assert_allclose(soundfile.read(io.BytesIO(first[1]))[0], expected, atol=1e-4)
     assert second[1] == files["b.wav"]
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 16_000}])
+def test_what_nemo_cannot_open_is_converted(tmp_path, options):
+    files = {
+        "a.m4a": with_ffmpeg(tmp_path / "a.m4a", speechlike(1, 16_000), 16_000, "aac"),
+        "b.sph": encode(noise(16_000), "NIST"),
+        "c.sph": shortened_sphere(np.int16(noise(16_128) * 32768), 16_000),
+        "d.mp3": bytes(100) + encode(tone(16_000), "MP3"),
+        "e.mp3": encode(tone(16_000), "MP3"),
+    }
+    source = loose(tmp_path, files, [row(name, 1) for name in files])
+    (shard,) = pack(source, tmp_path / "out", 1, **options)
+    assert names([shard]) == ["a.flac", "b.flac", "c.flac", "d.flac", "e.mp3"]
+    for sample, (_, member) in zip(source.then(ad.Decode()), shard, strict=True):
+        np.testing.assert_allclose(soundfile.read(io.BytesIO(member))[0], sample.audio, atol=1e-4)
+    notes = ad.pack(source, tmp_path / "again", 1, num_workers=0).notes
+    assert notes == {f".{e} file that NeMo cannot open, converted": n for e, n in (("m4a", 1), ("sph", 2), ("mp3", 1))}
+
+
+def test_what_cannot_be_converted_is_copied_and_noted(tmp_path, monkeypatch):
+    files = {"a.m4a": with_ffmpeg(tmp_path / "a.m4a", speechlike(1, 8000), 8000, "aac"), "b.wma": b"no audio"}
+    monkeypatch.setitem(sys.modules, "av", None)
+    report = ad.pack(loose(tmp_path, files, [row(name, 1) for name in files]), tmp_path / "out", 1, num_workers=0)
+    assert [sample.source.read() for sample in ad.corpus(tmp_path / "out")] == list(files.values())
+    assert report.notes == {
+        ".m4a file that NeMo cannot open, copied as it is (converting it needs the av extra)": 1,
+        ".wma file that NeMo cannot open, copied as it is (damaged audio)": 1,
+    }
 
 
 def test_opus_is_the_same_in_every_run_and_ffmpeg_reads_it(tmp_path):
