@@ -22,6 +22,7 @@ class Numbers(Layout):
     count: int
 
     shard_files = components = ()
+    no_text_note = None
 
     def shards(self):
         return [ad.Shard(str(number)) for number in range(self.count)]

@@ -255,6 +255,7 @@ def test_a_raised_error_says_that_the_rest_of_the_shard_is_lost():
     assert ids(pipeline) == ["first"]
     assert pipeline.report().notes == {
         "Given": 1,
+        "row without text": 1,
         "rest of the shard lost after an error in Given; see asrdata.Source": 1,
     }
     with pytest.raises(ad.DataError, match="too many errors"):

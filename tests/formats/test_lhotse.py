@@ -60,7 +60,8 @@ def test_further_fields_and_missing_recordings_in_shar(cuts, tmp_path):
         list(ad.lhotse_shar(shar))
     delivered, report = skipping(ad.lhotse_shar(shar))
     assert delivered == ["a.1", "d"]
-    assert (report.skipped, report.notes) == ({"row without a member": 2}, {"member without a row": 1})
+    assert report.skipped == {"row without a member": 2}
+    assert report.notes == {"member without a row": 1, "row without text": 1}
 
 
 def test_real_cuts(data):
@@ -161,7 +162,7 @@ def test_text_that_is_spoken_outside_its_cut_is_noted(cuts, tmp_path):
     (shar := tmp_path / "shar").mkdir()
     windows.to_shar(shar, {"recording": "wav"})
     for path in tmp_path / "windows.jsonl", shar:
-        assert skipping(ad.corpus(path))[1].notes == {"supervision beyond its cut": 2}
+        assert skipping(ad.corpus(path))[1].notes == {"supervision beyond its cut": 2, "row without text": 2}
 
 
 def test_a_neighbour_that_overlaps_a_little_gives_no_text(cuts, tmp_path):

@@ -56,7 +56,7 @@ def test_equals_lhotse(cuts, tmp_path, name):
         assert_close(ours.audio, theirs.load_audio()[0])
         if name in ("slower", "faster", "volume", "up"):  # in the others, a start falls between two samples
             assert np.abs(ours.audio.numpy() - theirs.load_audio()[0])[50:-50].max() < 0.002
-    assert not pipeline.report().notes
+    assert pipeline.report().notes.keys() == {"row without text"}
 
 
 def test_later_edits_count_in_the_transformed_audio(cuts, tmp_path):
@@ -105,7 +105,7 @@ def test_what_is_too_loud_to_pack_is_noted(cuts, tmp_path):
     pipeline = saved(cuts.subset(first=1).perturb_volume(5), tmp_path)
     assert counts(checked(pipeline)) == {"clipping": 1}
     report = ad.pack(pipeline, tmp_path / "packed", 1, num_workers=0)
-    assert report.notes == {"transformed audio clipped at full scale": 1}
+    assert report.notes == {"transformed audio clipped at full scale": 1, "row without text": 1}
 
 
 def transformed(folder, seconds, name, **arguments):

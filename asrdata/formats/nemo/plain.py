@@ -80,7 +80,8 @@ def _is_array(manifest: str) -> bool:
     try:
         start = b"".join(line[:100] for _, _, line in itertools.islice(read_rows(manifest, again=True), 2))
     except LineTooLong:
-        start = head_of(manifest)
+        if not _ARRAY.match(start := head_of(manifest)):
+            raise
     return _ARRAY.match(start) is not None
 
 

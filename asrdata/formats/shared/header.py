@@ -17,6 +17,8 @@ NAME_HEADINGS = (
 )  # fmt: skip
 TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "normalized_text")
 OPENING_LINES = 50
+SEVERAL_WORDS = re.compile(r"\S\s+\S|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
+"""Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese are written without spaces."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 import re
 from collections import Counter
@@ -12,7 +13,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.formats.shared.header import NAME_HEADINGS, OPENING_LINES, TEXT_HEADINGS, find_header, heading, records_of
+from asrdata.formats.shared.header import (
+    NAME_HEADINGS,
+    OPENING_LINES,
+    SEVERAL_WORDS,
+    TEXT_HEADINGS,
+    find_header,
+    heading,
+    records_of,
+)
 from asrdata.formats.shared.rows import as_float
 from asrdata.storage.table import check_encoding, malformed, read_text
 from asrdata.validation import Checked, Flag, check_integer, check_text
@@ -20,6 +29,7 @@ from asrdata.validation import Checked, Flag, check_integer, check_text
 Column = str | int | None
 
 _OTHER_HEADING = re.compile("duration|speaker|size|length|seconds")
+_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?")
 
 
 class TableRow(NamedTuple):
@@ -162,16 +172,21 @@ class _Columns:
     def _check_text_column(self, location: str, headings: list[str], first: list[list[str]], is_bare_tsv: bool) -> None:
         """Refuse the guessed text column if the guess is likely to be wrong.
 
-        Only in what the user has called a TSV without a header may every text hold tabs.
+        `is_bare_tsv` says that the caller knows the table for a TSV without a header, whose text may hold tabs.
         """
         if headings:
             title = self._known[self._text] if self._text < len(headings) else ""
             if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
                 raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
             return
-        wide = len(first) > 1 and all(len(trimmed(row, 0)) > 2 for row in first)
-        if wide and (not is_bare_tsv or all(re.fullmatch(r"[0-9]+([.,][0-9]+)?", row[1]) for row in first)):
-            raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
+        if len(first) < 2 or any(len(trimmed(row, 0)) <= 2 for row in first):
+            return
+        cells, doubt = [row[1] for row in first], f"{location} has no header and more than two columns"
+        if is_bare_tsv and not all(_NUMBER.fullmatch(cell) for cell in cells):
+            return
+        if self._separator != "\t" or not any(map(SEVERAL_WORDS.search, cells)):
+            raise DataError(f"{doubt}: set text_column to a number")
+        logging.getLogger("asrdata").warning("%s. All after the first are its text, unless you set text_column", doubt)
 
     def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:
         if isinstance(column, str):

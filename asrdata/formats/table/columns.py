@@ -10,7 +10,7 @@ from typing import Any
 from cytoolz import unique
 
 from asrdata.errors import ConfigError, listing
-from asrdata.formats.shared.header import NAME_HEADINGS, TEXT_HEADINGS, heading
+from asrdata.formats.shared.header import NAME_HEADINGS, SEVERAL_WORDS, TEXT_HEADINGS, heading
 from asrdata.formats.shared.peek import several_readings
 from asrdata.formats.shared.rows import find_key
 from asrdata.formats.table.options import TableOptions, as_column
@@ -24,8 +24,6 @@ SPEAKERS = ("speaker", "speaker_id", "speaker_name", "client_id", "spk", "spk_id
 IDS = ("id", "key", "utt_id", "uttid", "utterance_id", "segment_id", "sid")
 
 _NUMBER = re.compile(r"^\s*[-+]?[0-9]+([.,:][0-9]+)*\s*$")
-_SEVERAL_WORDS = re.compile(r"\S\s+\S|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
-"""Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese are written without spaces."""
 
 
 def value_at(row: Row, key: str) -> Any:
@@ -142,7 +140,7 @@ class Columns:
         return 2 * sum(bool(pattern.search(value)) for value in self._strings(key)) > len(self._strings(key))
 
     def _has_sentences(self, key: str) -> bool:
-        return any(map(_SEVERAL_WORDS.search, self._strings(key)))
+        return any(map(SEVERAL_WORDS.search, self._strings(key)))
 
     def _distinct(self, keys: list[str]) -> list[str]:
         """Columns of equal content are one reading."""

@@ -132,11 +132,22 @@ def test_no_other_cell_ends_up_in_the_text(tmp_path, content, format):
 
 
 @pytest.mark.parametrize(
-    "content", ["a.wav\t1.5\tone\nb.wav\t2\ttwo\n", "a.wav,me,one\nb.wav,me,two\n", "path,duration\na.wav,1\n"]
+    "content",
+    [
+        "a.wav\t1.5\tone\nb.wav\t2\ttwo\n",
+        "a.wav\tme\tone\nb.wav\tme\ttwo\n",
+        "a.wav,me,one\nb.wav,me,two\n",
+        "path,duration\na.wav,1\n",
+    ],
 )
 def test_a_doubtful_text_column_is_asked_for(tmp_path, content):
     with pytest.raises(ad.DataError, match="set text_column"):
         read(tmp_path, content)
+
+
+def test_tabs_in_every_text_are_kept_with_a_warning(tmp_path, caplog):
+    assert pairs(read(tmp_path, "a\tgood day\t1\nb\tbye\t2\n")) == [("a", "good day\t1"), ("b", "bye\t2")]
+    assert "unless you set text_column" in caplog.text
 
 
 def test_nothing_is_cut_off_or_swallowed(tmp_path):
