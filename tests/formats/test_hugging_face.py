@@ -67,6 +67,12 @@ def test_uncompressed_parquet_with_repeats_and_gaps(tmp_path, options):
     assert ([s.duration for s in samples], pipeline.report().notes) == ([0.1, 0.1, 0.2, 0.1], {"row without text": 4})
 
 
+def test_normalized_text_is_the_text_and_stays_a_field(tmp_path):
+    row = {"audio": clip(), "text_normalized": "Two.", "text_original": "2."}
+    (sample,) = ad.hf_parquet(write_parquet(tmp_path / "t.parquet", [row]))
+    assert (sample.text, sample.fields) == ("Two.", {"text_normalized": "Two.", "text_original": "2."})
+
+
 def test_parquet_columns(tmp_path):
     path = write_parquet(tmp_path / "t.parquet", [{"a": clip(), "b": clip(0.2), "text": "x", "de": "y"}])
     with pytest.raises(ad.ConfigError, match="audio in 'a', 'b': choose one"):

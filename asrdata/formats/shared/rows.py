@@ -55,6 +55,8 @@ def describe_row(row: dict[str, Any], text_column: str | None = None) -> Describ
         others = f", only {listing(keys)}" if keys else ""
         raise malformed(f"it has no {text_column!r}{others}")
     text = None if text_key is None else as_text(text_key, row.pop(text_key))
+    if text_key is None and (normalized := find_key(keys, ("text_normalized",))):
+        text = as_text(normalized, row[normalized])  # it stays a field, where programs have always found it
     language_key, speaker_key = find_key(keys, _LANGUAGES), find_key(keys, _SPEAKERS)
     language = row.pop(language_key) if language_key and isinstance(row.get(language_key), str) else None
     if speaker_key and row.get(speaker_key) not in (None, ""):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import re
 from collections import Counter
@@ -141,9 +140,12 @@ class _Columns:
         self._text = self._find(format.text_column, TEXT_HEADINGS, int(self._name == 0))
         self._duration = None if format.duration_column is None else self._find(format.duration_column, (), 0)
         self._needed = max(self._name, self._text, self._duration or 0) + 1
+        shortest = min((len(trimmed(cells, 0)) for cells in first), default=0)
         if format.text_column is None:
-            self._check_text_column(location, headings, first, format.header is False and format.separator == "\t")
-        shortest = 0 if format.text_column is None else min((len(trimmed(cells, 0)) for cells in first), default=0)
+            if headings:
+                self._check_heading(location, headings)
+            elif not self._has_columns_after_text(location, first, format):
+                shortest = 0
         self._width = len(headings) or max(self._needed, shortest)
         # A spreadsheet ends every row with its empty columns; in a single row of a TSV, such tabs are text.
         shape = [header] if header else first if len(first) > 1 else []
@@ -169,24 +171,25 @@ class _Columns:
         fields = {name: cells[number] for number, name in self._fields if number < len(cells)}
         return TableRow(line, cells[self._name].strip(), cells[self._text], duration, fields)
 
-    def _check_text_column(self, location: str, headings: list[str], first: list[list[str]], is_bare_tsv: bool) -> None:
-        """Refuse the guessed text column if the guess is likely to be wrong.
+    def _check_heading(self, location: str, headings: list[str]) -> None:
+        """Refuse the guessed text column if its heading makes the guess doubtful."""
+        title = self._known[self._text] if self._text < len(headings) else ""
+        if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
+            raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
 
-        `is_bare_tsv` says that the caller knows the table for a TSV without a header, whose text may hold tabs.
+    def _has_columns_after_text(self, location: str, first: list[list[str]], format: TableFormat) -> bool:
+        """For a table with no header and a guessed text column. If it is wide, that must be the one with sentences.
+
+        Only in what the caller knows for a TSV without a header may every text hold tabs.
         """
-        if headings:
-            title = self._known[self._text] if self._text < len(headings) else ""
-            if title not in TEXT_HEADINGS and (len(headings) > 2 or _OTHER_HEADING.search(title)):
-                raise DataError(f"{location}: set text_column, as none of {listing(headings)} is known to hold text")
-            return
         if len(first) < 2 or any(len(trimmed(row, 0)) <= 2 for row in first):
-            return
-        cells, doubt = [row[1] for row in first], f"{location} has no header and more than two columns"
-        if is_bare_tsv and not all(_NUMBER.fullmatch(cell) for cell in cells):
-            return
-        if self._separator != "\t" or not any(map(SEVERAL_WORDS.search, cells)):
-            raise DataError(f"{doubt}: set text_column to a number")
-        logging.getLogger("asrdata").warning("%s. All after the first are its text, unless you set text_column", doubt)
+            return False
+        if format.header is False and format.separator == "\t" and not all(_NUMBER.fullmatch(row[1]) for row in first):
+            return False
+        with_sentences = {number for row in first for number, cell in enumerate(row) if SEVERAL_WORDS.search(cell)}
+        if self._separator != "\t" or with_sentences - {self._name} != {self._text}:
+            raise DataError(f"{location} has no header and more than two columns: set text_column to a number")
+        return True
 
     def _find(self, column: Column, usual: tuple[str, ...], otherwise: int) -> int:
         if isinstance(column, str):

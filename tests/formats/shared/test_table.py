@@ -145,9 +145,10 @@ def test_a_doubtful_text_column_is_asked_for(tmp_path, content):
         read(tmp_path, content)
 
 
-def test_tabs_in_every_text_are_kept_with_a_warning(tmp_path, caplog):
-    assert pairs(read(tmp_path, "a\tgood day\t1\nb\tbye\t2\n")) == [("a", "good day\t1"), ("b", "bye\t2")]
-    assert "unless you set text_column" in caplog.text
+def test_without_a_header_the_text_is_the_second_column_if_no_other_has_sentences(tmp_path):
+    assert pairs(read(tmp_path, "a\tgood day\tann\nb\tbye\tbob\n")) == [("a", "good day"), ("b", "bye")]
+    with pytest.raises(ad.DataError, match="set text_column"):
+        read(tmp_path, "a\tgood day\tAnn Lee\nb\tbye\tBob\n")
 
 
 def test_nothing_is_cut_off_or_swallowed(tmp_path):
