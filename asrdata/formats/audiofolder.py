@@ -16,7 +16,7 @@ from asrdata.formats.shared.finder import as_relative
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.listing import FolderListing, Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import files_named, head_of, several_corpora
+from asrdata.formats.shared.peek import call, files_named, head_of, several_corpora
 from asrdata.formats.shared.rows import as_name, as_text, describe_row, json_rows, parse_row
 from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, read_named
@@ -81,7 +81,8 @@ def _find(folder: str, split: str | None) -> tuple[str, list[str]]:
     if top := [name for name in tables if "/" not in name]:
         if len(names := sorted(set(splits.values()))) > 1:
             raise ConfigError(
-                f"{folder} has the splits {', '.join(names)}: choose one with split=, or name {top[0]} for all its rows"
+                f"{folder} has the splits {', '.join(names)}: choose one, as in "
+                f"{call('audiofolder', folder, split=names[0])}, or name {top[0]} for all its rows"
             )
         tables = top
     elif len(splits) > 1:

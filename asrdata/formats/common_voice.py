@@ -13,7 +13,7 @@ from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.listing import Listed, Listing, Lookup, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import files_named, head_of, several_corpora
+from asrdata.formats.shared.peek import call, files_named, head_of, several_corpora
 from asrdata.formats.shared.rows import as_float, describe_row
 from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
@@ -83,7 +83,8 @@ def _choose_table(folder: str, split: str | None) -> str:
     if not (splits := _find_splits(Path(folder))):
         raise ConfigError(f"{folder} has no table such as train.tsv: name a locale's folder, which holds clips/")
     if split is None and len(splits) > 1:
-        raise ConfigError(f"{folder} has the splits {', '.join(splits)}: choose one with split=, or name its table")
+        example = call("common_voice", folder, split="train" if "train" in splits else max(splits))
+        raise ConfigError(f"{folder} has the splits {', '.join(splits)}: choose one, as in {example}")
     check_choice("split", split := next(iter(splits)) if split is None else split, splits)
     return os.path.join(folder, splits[split].name)
 

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import re
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from asrdata.engine import Pipeline
+from asrdata.errors import ConfigError, DataError
+from asrdata.formats.shared.finder import is_there
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import TABLE_NAME, file_recogniser
+from asrdata.formats.shared.peek import TABLE_NAME, file_recogniser, has
 from asrdata.formats.shared.spans import with_spans
 from asrdata.formats.shared.table import BadRow, TableFormat, read_table
+from asrdata.formats.table import table
+from asrdata.formats.table.listing import Table
+from asrdata.formats.table.options import TableOptions
 from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, in_blocks
@@ -47,7 +55,17 @@ def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26
     return Pipeline(FeatureCache(os.path.expanduser(path), num_coefficients, context))
 
 
-recognise_csv = file_recogniser(deepspeech_csv, TABLE_NAME, rb"wav[ _-]filename")
+def _recognised_csv(path: Path) -> Pipeline:
+    """SPGISpeech has the same columns, but its paths start in a folder below the table, where `table` seeks them."""
+    with suppress(ConfigError, DataError):
+        names = Table(str(path), TableOptions()).opening().names()
+        below = (depth + glob.escape(name) for name in names[:1] if not os.path.isabs(name) for depth in ("*/", "*/*/"))
+        if not any(is_there(str(path.parent), name) for name in names) and has(path.parent, *below):
+            return table(path)
+    return deepspeech_csv(path)
+
+
+recognise_csv = file_recogniser(_recognised_csv, TABLE_NAME, rb"wav[ _-]filename")
 recognise_cache = file_recogniser(deepspeech_cache, re.compile(r"\.(h5|hdf5)$", re.I), rb"^\x89HDF")
 
 

@@ -61,7 +61,8 @@ def _has_text_second(columns: Columns) -> bool:
         return usual == columns.keys[1] or columns.keys[1].endswith(("text", "transcript", "transcription"))
     first, second, third = columns.keys[:3]
     possible = columns.possible_texts([first])
-    is_a_name = columns.repeats(second) and third in possible and not columns.repeats(third)
+    may_be_name = columns.repeats(second) or columns.are_names_beside(second, third)
+    is_a_name = may_be_name and third in possible and not columns.repeats(third)
     return not possible or (second in possible and not is_a_name)
 
 

@@ -15,7 +15,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.finder import as_relative, stem_of
 from asrdata.formats.shared.listing import FolderListing, Listed, Lookup, Utterance, names_checksum
 from asrdata.formats.shared.loose import loose
-from asrdata.formats.shared.peek import SPLIT_NAME, call, matches, several_corpora, several_readings
+from asrdata.formats.shared.peek import SPLIT_NAME, call, head_of, matches, several_corpora, several_readings
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.registry import SOURCES
 from asrdata.model.source import Note
@@ -23,12 +23,14 @@ from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.folders import walk
 from asrdata.storage.locations import beside
 from asrdata.storage.patterns import Paths, local_paths
-from asrdata.storage.table import check_encoding, read_text
+from asrdata.storage.table import check_encoding, malformed, read_text
 from asrdata.validation import Checked, Text
 
 _TEXT_NAME = re.compile(r"\.(txt|lab)$", re.I)
 _ABOUT = re.compile(r"(readme|licen[cs]e|notes?|changelog|update|speaker)[^/]*", re.I)
-_SAMPLED_FOLDERS, _SAMPLED_FILES = 20, 500
+_TIMED_LINE = re.compile(r"\[?\d+([.:]\d+)+[\s,]+[\d.:]+\]?\s|\d+\s\d{4,}\s")
+"""A line of HTK's, Festival's or Audacity's labels, or of a transcript with times."""
+_SAMPLED_FOLDERS, _SAMPLED_FILES, _SAMPLED_PAIRS = 20, 500, 10
 
 
 @SOURCES.add_built_in
@@ -63,7 +65,15 @@ def first_pairs(folder: Path) -> list[tuple[str, str]]:
     own = [each.name for each in matches(folder, "*") if each.is_file()][:_SAMPLED_FILES]
     texts = {stem: name for name in below + own if _TEXT_NAME.search(name) for stem in _stems(name)}
     audio = sorted(set(filter(AUDIO_NAME.search, below + own)))
-    return [(name, texts[stem_of(name)]) for name in audio if stem_of(name) in texts]
+    pairs = [(name, texts[stem_of(name)]) for name in audio if stem_of(name) in texts][:_SAMPLED_PAIRS]
+    return [pair for pair in pairs if not _has_times(head_of(folder / pair[1]).decode(errors="replace").splitlines())]
+
+
+def _has_times(lines: list[str]) -> bool:
+    """Whether the lines are labels for parts of a clip. A single one without a tab may be spoken numbers."""
+    lines = [line for line in lines if line.strip()]
+    timed = [line for line in lines if _TIMED_LINE.match(line)]
+    return 2 * len(timed) > len(lines) and (len(timed) > 1 or "\t" in timed[0])
 
 
 @dataclass(frozen=True)
@@ -117,7 +127,9 @@ class TextFiles(FolderListing):
                 endings = (str(each).removeprefix(clip) for each in (clips.get(clip), name))
                 raise self.choose(f"{clip!r} has several audio files", [{"audio_ending": each} for each in endings])
             try:
-                lines = (line.strip() for _, line in read_text(self.folder + text_file, self.choice.encoding))
+                lines = [line.strip() for _, line in read_text(self.folder + text_file, self.choice.encoding)]
+                if _has_times(lines):
+                    raise malformed(f"{text_file} holds labels with times, not the text of a whole clip")
                 yield self.describe(Utterance(None, clip, as_relative(name), " ".join(filter(None, lines)), {}))
             except DataError as error:
                 yield BadRow.of(error, None)

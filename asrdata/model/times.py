@@ -15,7 +15,7 @@ _UNIT = (
 )
 _KEY = re.compile(
     r"(?:(?:audio|seg|segment|utt|utterance)_?)?(?:time_?)?"
-    r"(?:(?P<offset>offset|start|begin|onset)|(?P<end>end|stop)|(?P<duration>duration|dur))"
+    r"(?:(?P<offset>offset|start|begin|onset|tmin)|(?P<end>end|stop|tmax)|(?P<duration>duration|dur))"
     r"(?:_?(?:time|ts|timestamp))?" + _UNIT
 )
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")

@@ -30,7 +30,7 @@ def json_records(location: str) -> Generator[Any, None, None]:
             yield from ijson.items(file, "item", use_float=True)
         elif len(place) > 2 and place[1] is None:
             yield from ijson.items(file, f"{place[0]}.item", use_float=True)
-        elif len(place) == 2:
+        elif len(place) == 2 or place[2:] == ["file"]:  # SpeechBrain's segments have {"file", "start", "stop"}
             pairs = ijson.kvitems(file, "", use_float=True)
             yield from ({"id": key} | value if isinstance(value, dict) else value for key, value in pairs)
         else:

@@ -72,3 +72,18 @@ def test_an_edited_text_is_read_again(tmp_path):
 def test_where_nothing_fits_it_gives_the_nearest_call(tmp_path):
     with pytest.raises(ad.ConfigError, match=r"It holds 'a\.wav'\. The nearest call is ad\.audiofolder\("):
         ad.corpus(put(tmp_path, {"a.wav": 0.1}))
+
+
+@pytest.mark.parametrize(
+    "labels", ["#\n0.11 125 pau\n0.20 125 ao", "0 3125000 sil\n3125000 3525000 m", "0.1\t0.4\thi", "[0.1,0.4]\tann\thi"]
+)
+def test_labels_with_times_are_not_taken_for_text(tmp_path, labels):
+    put(tmp_path, {"wav/a.wav": 0.5, "lab/a.lab": labels})
+    with pytest.raises(ad.ConfigError, match="no corpus was recognised"):
+        ad.corpus(tmp_path)
+    with pytest.raises(ad.DataError, match=r"a\.lab holds labels with times"):
+        list(ad.text_files(tmp_path))
+
+
+def test_spoken_numbers_are_text(tmp_path):
+    assert heard(ad.corpus(put(tmp_path, {"a.wav": 0.5, "a.txt": "1.5 2 3"}))) == [("1.5 2 3", 0.5)]

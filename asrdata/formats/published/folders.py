@@ -19,10 +19,10 @@ _SAMPLES = re.compile(r"^\d+ \d+ ")
 def recognise(path: Path) -> Pipeline | None:
     if not path.is_dir():
         return None
-    if has(path, "speaker-info.txt") and has(path, "txt/*/*.txt"):
+    if has(path, "txt/*/*.txt") and has(path, "speaker-info.txt", "*/*/*_mic1.flac"):
         microphone = "_mic1.flac" if has(path, "*/*/*_mic1.flac") else None  # two speakers lack the other one
         return from_folders([_Vctk(str(path), (), Choice("txt", audio_ending=microphone))])
-    pairs = first_pairs(path)[:10]
+    pairs = first_pairs(path)
     if pairs and all(re.search(r"(^|/)\d+_\d+_\d+_\d+\.(normalized|original)\.txt$", text) for _, text in pairs):
         return from_folders([_LibriTts(str(path), (), Choice(text_ending=".normalized.txt"))])
     if pairs and all(re.match(rb"\d+ \d{4,} ", head_of(path / text)) for _, text in pairs):

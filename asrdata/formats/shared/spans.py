@@ -15,7 +15,7 @@ from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import OPENING_LINES
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
-from asrdata.formats.shared.rows import as_float
+from asrdata.formats.shared.rows import as_float, find_key
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.source import Note
 from asrdata.model.times import SHORTEST_SECONDS, clock_seconds, stated_unit, time_key
@@ -220,5 +220,7 @@ def _agree(times: Times, spans: list[_Segment], rows: _Measured) -> bool:
 def _with_usual_keys(named: Times, keys: tuple[str, ...]) -> Times:
     """Frames may be those of features or of a video, so such keys count only if the user names them."""
     usual = {key.role: key.name for key in map(time_key, reversed(keys)) if key and key.unit != "frames"}
+    if (named.offset or "offset" in usual) and "end" not in usual and (length := find_key(keys, ("length", "len"))):
+        usual.setdefault("duration", length)  # alone, it may count letters or bytes
     end = named.end or (None if named.duration else usual.get("end"))
     return Times(named.offset or usual.get("offset"), end, named.duration or usual.get("duration"), named.unit)

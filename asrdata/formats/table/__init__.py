@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from asrdata.engine import Pipeline
+from asrdata.errors import ConfigError
 from asrdata.formats.shared.finder import is_there
 from asrdata.formats.shared.loose import loose
 from asrdata.formats.shared.spans import Unit
@@ -55,6 +56,8 @@ def table(
     if root is None:
         return from_tables(with_root_above(Table(each, options)) for each in paths)
     folder = os.path.abspath(os.path.expanduser(root)) if is_local(root := os.fspath(root)) else root
+    if is_local(folder) and not os.path.isdir(folder):
+        raise ConfigError(f"root must be the folder of the audio, but {folder} is no folder")
     return from_tables(Table(each, options, os.path.join(folder, "")) for each in paths)
 
 

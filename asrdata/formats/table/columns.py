@@ -24,6 +24,7 @@ SPEAKERS = ("speaker", "speaker_id", "speaker_name", "client_id", "spk", "spk_id
 IDS = ("id", "key", "utt_id", "uttid", "utterance_id", "segment_id", "sid")
 
 _NUMBER = re.compile(r"^\s*[-+]?[0-9]+([.,:][0-9]+)*\s*$")
+_NAME = re.compile(r"([A-Z][\w.'-]* ){0,2}[A-Z][\w'-]*|[A-Za-z_-]+[0-9]+")
 
 
 def value_at(row: Row, key: str) -> Any:
@@ -112,6 +113,11 @@ class Columns:
     def repeats(self, key: str) -> bool:
         values = self._strings(key)
         return len(values) > 1 and 2 * len(set(values)) <= len(values)
+
+    def are_names_beside(self, key: str, other: str) -> bool:
+        """Whether all values look like `Ann Lee` or `p225`, and none is spelt again in the other column."""
+        pairs = [(str(row.get(key, "")).strip(), str(row.get(other, "")).lower()) for row in self._rows]
+        return all(_NAME.fullmatch(name) and name.split()[0].lower() not in beside for name, beside in pairs)
 
     def _refuse_unnamed_times(self, audio: set[str], text: str | None) -> None:
         numbers = [int(key) for key in self.keys if key not in audio and self._mostly(key, _NUMBER)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import re
 import sqlite3
 from collections.abc import Generator, Iterable
@@ -15,6 +16,7 @@ from asrdata.errors import DataError
 from asrdata.formats.shared.finder import Finder, is_there
 from asrdata.formats.shared.header import OPENING_LINES
 from asrdata.formats.shared.listing import Listed, Listing, Utterance, names_checksum
+from asrdata.formats.shared.peek import SPLIT_NAME
 from asrdata.formats.shared.rows import as_name, as_text, find_key, segment_id
 from asrdata.formats.shared.spans import Times, with_spans
 from asrdata.formats.shared.table import BadRow
@@ -58,10 +60,14 @@ class Table(Listing):
             return Reading(self, list(itertools.islice(rows, OPENING_LINES)))
 
     def rows(self, database: sqlite3.Connection) -> Listed:
-        reading = self.opening()
+        reading, last = self.opening(), None
         for row in with_spans(self._utterances(reading, Finder(self.folder, database)), self, reading.times):
-            if isinstance(row, Utterance) and row.offset is not None and reading.id is None:
-                row = row._replace(id=segment_id(row.id, row.offset, row.duration))
+            if isinstance(row, Utterance):
+                if row.offset is not None and reading.id is None:
+                    row = row._replace(id=segment_id(row.id, row.offset, row.duration))
+                if last and row.name == last.name and row.offset is last.offset is None and row.text != last.text:
+                    yield Note("whole file with several texts", f"line {row.line}; for segments, give offset= and end=")
+                last = row
             yield row
 
     def audio_checksum(self, *, with_rare: bool = True) -> int:
@@ -80,15 +86,17 @@ class Table(Listing):
                 if isinstance(row, DataError):
                     raise row
                 utterance = reading.utterance(line, row)
-                utterance = utterance._replace(name=finder.find(utterance.name))
+                found = finder.find(utterance.name)
             except DataError as error:
                 yield BadRow.of(error, line)
                 continue
+            if found != utterance.name and _is_of_another_split(found, self.path):
+                yield Note("audio found in the folder of another split", f"{found!r} for line {line}")
             if isinstance(split := row.get("split"), str) and split and split not in splits:
                 if splits:
                     yield Note("several splits", f"{split!r} on line {line}; choose by a Filter on fields['split']")
                 splits.add(split)
-            yield utterance
+            yield utterance._replace(name=found)
 
     def _rows(self) -> Generator[tuple[int, Row | DataError | Note], None, None]:
         with closing(self.records()) as records:
@@ -159,6 +167,8 @@ class Reading:
         used = self._audio, text_key, language_key, self.id
         fields = {key: value for key, value in row.items() if key not in used and (value or not key.isdecimal())}
         fields |= {key: value_at(row, key) for key in (self.times.offset, self.times.end, self.times.duration) if key}
+        if self._audio and isinstance(around := row.get(self._audio.rpartition(".")[0]), dict):
+            fields |= {key: value for key, value in around.items() if time_key(key)}
         if speaker and speaker.strip():
             fields["speaker"] = speaker.strip()
         if str(fields.get("_skipme")).strip().lower() in ("0", "false"):  # as a delimited table writes them
@@ -180,6 +190,13 @@ class Reading:
         """A column whose values repeat is something else, such as the `sid` of a speaker."""
         key = self.columns.usual(IDS)
         return None if key is None or key == self._audio or self.columns.repeats(key) else key
+
+
+def _is_of_another_split(audio: str, table: str) -> bool:
+    """Splits are compared by their first two letters, so that `train` is `training` and `train-clean-100`."""
+    own = SPLIT_NAME.fullmatch(os.path.basename(table))
+    folders = {name[:2].lower() for name in audio.split("/")[:-1] if SPLIT_NAME.fullmatch(name)}
+    return bool(own and folders) and os.path.basename(table)[:2].lower() not in folders
 
 
 def _text_at(row: Row, key: str | None) -> str | None:

@@ -29,6 +29,13 @@ Record = tuple[int, dict[str, Any] | DataError]
 Records = Generator[Record, None, None]
 
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\]\s*$')
+_LIST_FORMS = (
+    re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)'),  # Festival: ( id "text" )
+    re.compile(r"(\S+)\s+::\s*(.*)"),  # KsponSpeech: path :: text
+    re.compile(r"[^\s,;|]+ +(\S+\.(?:wav|flac|ogg|mp3)) +[0-9.]+ *([^\t]*)"),  # wav2letter: id path length text
+    re.compile(r"([\w-]{2,}):(?!//)\s*([^\t|]*)"),  # JSUT: id:text
+)
+"""Lists without a separator. Each gives the audio and the text."""
 
 
 def read_records(location: str, options: TableOptions) -> Records:
@@ -74,7 +81,9 @@ def _from_text(location: str, options: TableOptions) -> Records:
     with closing(read_text(location, options.encoding)) as text:
         first = list(itertools.islice(text, OPENING_LINES))
         lines = itertools.chain(first, text)
-        if options.separator == " " or (not options.separator and _starts_with_a_word(first)):
+        if not options.separator and (form := _list_form(first)):
+            separator, rows = " ", _in_form(lines, form)
+        elif options.separator == " " or (not options.separator and _starts_with_a_word(first)):
             separator, rows = " ", _at_first_space(lines)
         else:
             separator, rows = records_of(lines, options.separator, plain="\t|")
@@ -90,6 +99,25 @@ def _from_text(location: str, options: TableOptions) -> Records:
                 yield number, too_many(len(cells), width, separator)
             elif trimmed(cells, 0) != header:  # which comes again where files were joined
                 yield number, dict(zip(names, cells, strict=False))
+
+
+def _list_form(opening: list[Line]) -> re.Pattern[str] | None:
+    """The form that gives most lines a name of their own, and a text that names no audio."""
+    lines = [line.strip() for _, line in opening if line.strip()]
+    for form in _LIST_FORMS:
+        found = filter(None, map(form.fullmatch, lines))
+        names = {match[1] for match in found if not any(map(AUDIO_NAME.search, re.split(r"[\s,;]", match[2])))}
+        if 2 * len(names) > len(lines):
+            return form
+    return None
+
+
+def _in_form(lines: Iterator[Line], form: re.Pattern[str]) -> Iterator[delimited.Record]:
+    for number, line in lines:
+        if match := form.fullmatch(line := line.strip()):
+            yield number, [match[1], match[2]]
+        elif line:
+            yield number, malformed(f"it lacks the form of the other lines: {line!r:.80}")
 
 
 def _starts_with_a_word(opening: list[Line]) -> bool:

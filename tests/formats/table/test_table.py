@@ -58,6 +58,65 @@ def test_usual_tables_need_no_argument(tmp_path, content):
     assert heard(pipeline) == heard(ad.corpus(tmp_path / "list.txt")) == heard(ad.corpus(tmp_path)) == TWO
 
 
+@pytest.mark.parametrize("form", ["{}:{}", "{}: {}", "{}.wav :: {}", '( {} "{}" )', "{0} {0}.wav 500.0 {1}"])
+def test_lists_without_a_separator(tmp_path, form):
+    content = "\n".join([form.format("one", A), form.format("two", B), "?"])
+    pipeline = ad.corpus(put(tmp_path, {"one.wav": 0.5, "two.wav": 0.25, "list.txt": content}))
+    assert heard(pipeline.options(on_error="skip")) == TWO
+    assert skipping(pipeline)[1].skipped == {"malformed row": 1}
+
+
+def test_an_id_with_a_colon_stays_whole(tmp_path):
+    files = {"talk:1.wav": 0.5, "talk:2.wav": 0.25, "list.txt": f"talk:1 {A}\ntalk:2 {B}\n"}
+    assert heard(ad.corpus(put(tmp_path, files))) == TWO
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'file,start,length,text\nlong.wav,1,0.5,"{A}"\nlong.wav,2,0.25,{B}\n',
+        f'file,tmin,tmax,text\nlong.wav,1,1.5,"{A}"\nlong.wav,2,2.25,{B}\n',
+        lines({"audio": {"path": "long.wav", "start_time": 1, "end_time": 1 + n}, "text": text} for text, n in TWO),
+        json.dumps({t: {"wav": {"file": "long.wav", "start": 0, "stop": int(n * 16_000)}, "wrd": t} for t, n in TWO}),
+    ],
+)
+def test_rarer_ways_to_give_a_segment(tmp_path, content):
+    assert heard(ad.table(put(tmp_path, {"long.wav": 3, "t.txt": content}) / "t.txt")) == TWO
+
+
+def test_times_under_unknown_headings_are_noted(tmp_path):
+    pipeline = table(tmp_path, "file,from,to,text\na.wav,0,0.2,one\na.wav,0.2,0.4,two\n")
+    assert skipping(pipeline)[1].notes == {"whole file with several texts": 1}
+
+
+def test_audio_of_another_split_is_noted(tmp_path):
+    put(tmp_path, {"test/1.wav": 0.5, "train.txt": f"1|{A}\n", "test.txt": f"1|{A}\n"})
+    assert skipping(ad.table(tmp_path / "train.txt"))[1].notes == {"audio found in the folder of another split": 1}
+    assert not skipping(ad.table(tmp_path / "test.txt"))[1].notes
+
+
+def test_a_root_must_exist(tmp_path):
+    with pytest.raises(ad.ConfigError, match="nowhere is no folder"):
+        table(tmp_path, f"a {A}\n", root=tmp_path / "nowhere")
+
+
+def test_deepspeech_columns_whose_paths_start_below_the_table(tmp_path):
+    content = f"wav_filename|wav_filesize|transcript\ns/a.wav|1|{A}\ns/b.WAV|1|{B}\n"
+    assert heard(ad.corpus(put(tmp_path, CLIPS | {"train.csv": content}) / "train.csv")) == TWO
+
+
+@pytest.mark.parametrize("rows", ["a|Ann Lee|It is one.\nb|Bob|And two.\n", "a|speaker0|yes\nb|speaker1|no\n"])
+def test_speakers_that_do_not_repeat_are_not_taken_for_the_text(tmp_path, rows):
+    with pytest.raises(ad.ConfigError, match="several columns could hold the text"):
+        ad.corpus(put(tmp_path, {"wavs/a.wav": 0.5, "wavs/b.wav": 0.25, "metadata.csv": rows}))
+
+
+def test_the_nearest_call_names_a_table_of_the_audio(tmp_path):
+    put(tmp_path, CLIPS | {"about/history.txt": "It began long ago", "lists/1.txt": f"a {A}", "lists/2.txt": f"b {B}"})
+    with pytest.raises(ad.ConfigError, match=r"ad.table\(\S+lists/1.txt', root=\S+\). Other tables are 'lists/2.txt'"):
+        ad.corpus(tmp_path)
+
+
 def test_parquet_that_names_loose_audio(tmp_path):
     assert heard(ad.corpus(write_parquet(put(tmp_path, CLIPS) / "train.parquet", ROWS))) == TWO
 
