@@ -125,7 +125,7 @@ def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
     """With no journal, since a file that is not finished is thrown away."""
     path.unlink(missing_ok=True)
     with closing(sqlite3.connect(path)) as database:
-        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32000;")
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
         yield database
         database.commit()
 
