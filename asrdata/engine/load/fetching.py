@@ -47,8 +47,11 @@ class _Group:
                 others = (Task(_quietly, each.call) for each in own if isinstance(each, Read))
                 self._tasks[number] = [*map(started.__getitem__, needed), *others]
 
+    def holds(self, number: int) -> bool:
+        return number in self._tasks
+
     def wait_for(self, number: int) -> None:
-        for task in self._tasks.pop(number, ()):
+        for task in self._tasks.pop(number):
             task.result()
 
 
@@ -64,7 +67,8 @@ class Fetcher:
     def fetch(self, planned: Planned) -> tuple[list[Any], Replies]:
         """The batch's samples, with remote members in memory, and the replies that its other reads will find."""
         window, number = planned.window, planned.window.bookmark.first + planned.place
-        while self._groups and self._groups[0].last < number:
+        # An epoch's last step is cut anew for the ranks, so its batch may not be the one that was expected.
+        while self._groups and not self._groups[0].holds(number):
             self._groups.popleft()
         if not self._groups:
             if not window.part.load or not (wanted := _wanted(planned.samples, window)):

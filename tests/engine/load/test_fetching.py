@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 
 import asrdata as ad
+from asrdata.engine.load import fetching
 from asrdata.jobs.index import build_indexes
 from asrdata.jobs.workers import Workers
 from asrdata.storage import remote
 from asrdata.storage.parquet import GroupAudio
+from asrdata.storage.ranges import remote_range
 from asrdata.storage.replies import Replies
 from asrdata.storage.tasks import Task, cancel, concurrently, in_task, sleep, stop_if_cancelled
 from tests.corpus import RATE, encode, ids, noise, row, wav, write_manifest, write_tar, write_tarred
@@ -146,6 +148,26 @@ def test_the_first_batch_does_not_wait_for_the_window_and_later_windows_come_in_
     assert sorted(ids(pipeline)) == sorted(corpus.names)
     first, *later = Counter(name for method, name, _ in server.requests if method == "GET").values()
     assert (first > 10, later[1:]) == (True, [1, 1])
+
+
+@pytest.mark.parametrize("rank", range(3))
+def test_the_pieces_of_an_epochs_last_step_are_read_together(tmp_path, server, monkeypatch, rank):
+    fetched, real = set(), fetching._Group.__init__
+
+    def group(self, wanted):
+        fetched.update(read for reads in wanted.values() for read in reads)
+        real(self, wanted)
+
+    def in_memory(sample):
+        assert remote_range(sample.source) in fetched
+        return sample
+
+    monkeypatch.setattr(fetching._Group, "__init__", group)
+    monkeypatch.setattr(fetching, "_in_memory", in_memory)
+    pipeline = ad.nemo_tarred(write_tarred(tmp_path, [40]).manifests, f"{server.url}/audio_0.tar")
+    build_indexes(pipeline, Workers(0))
+    pipeline = pipeline.then(ad.BatchBySize(8), ad.Decode()).options(rank=rank, world_size=3)
+    assert len(list(pipeline)) == 2
 
 
 def parquet_files(folder, count, rows=2):
