@@ -1,7 +1,8 @@
-"""Pausing the garbage collector."""
+"""Keeping the garbage collector from work that would find nothing."""
 
 from __future__ import annotations
 
+import functools
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +17,9 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@functools.cache
+def freeze_once(pid: int) -> None:
+    """Leave all that a new worker holds out of later collections, each of which would stall it for 0.2 s."""
+    gc.freeze()

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+from torch.utils.data import get_worker_info
 
 from asrdata.engine.chain import Part, first
 from asrdata.engine.definition import Definition
@@ -22,6 +25,7 @@ from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError, DataError
+from asrdata.garbage import freeze_once
 from asrdata.model.component import Scope, Trait
 from asrdata.model.sample import Sample
 
@@ -62,6 +66,8 @@ class Run:
         collate_fn: Callable[[list[Sample]], Any] | None = None,
     ) -> None:
         check_runnable(definition, start, topology)
+        if get_worker_info():
+            freeze_once(os.getpid())
         self._definition, self._start, self._topology, self._accounts = definition, start, topology, accounts
         self._options, self._collate_fn = definition.options(), collate_fn
         self._in_step = self._options.even and topology.world_size > 1
