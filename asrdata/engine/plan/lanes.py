@@ -12,12 +12,12 @@ from asrdata.storage.locations import is_streamed
 from asrdata.storage.tar import is_read_by_ranges
 
 PLANNERS = 4
-"""How many workers may plan one lane while planning stays under 5% of their time, on FLAC with a filterbank."""
+"""How many workers may plan one lane while planning stays under a tenth of their time, on FLAC with a filterbank."""
 
-_LOADING_COST = 160
+_LOADING_COST = 90
 """How many rows are planned in the time that loading one takes, on FLAC with a filterbank."""
 _UNWARNED_WORKERS = 16
-"""Up to here one lane costs under a tenth of their time."""
+"""Up to here one lane costs under a sixth of their time."""
 
 
 def is_stream(parts: Sequence[Part], options: Options) -> bool:
