@@ -66,11 +66,11 @@ def test_a_silent_command_is_given_up_on_and_killed(here):
 def test_stopping_early_is_quiet_and_leaves_nothing(here, capfd):
     pipeline = ad.nemo_tarred(here.manifests, "pipe:cat audio_{0..1}.tar").options(window_rows=1)
     list(pipeline)
-    before = len(os.listdir("/dev/fd"))
+    before = set(os.listdir("/dev/fd"))
     next(iter(pipeline))
     with pytest.raises(ad.DataError, match="malformed row"):  # in the middle of a command's output
         list(ad.nemo_tarred("pipe:yes 88.125 manifest_0.json", "audio_0.tar"))
-    assert len(os.listdir("/dev/fd")) == before
+    assert set(os.listdir("/dev/fd")) <= before  # those of other tests may close meanwhile
     assert not running("yes 88.125")
     assert capfd.readouterr().err == ""
 

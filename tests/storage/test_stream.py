@@ -10,6 +10,7 @@ import tracemalloc
 import pytest
 
 import asrdata as ad
+from asrdata.storage import buffer
 from tests.corpus import ids, write_tar, write_tarred
 
 
@@ -49,7 +50,13 @@ def test_a_tar_cut_anywhere_is_an_error_on_a_stream_too(tmp_path):
             list(ad.shards(tmp_path / "a.tgz").then(ad.OpenTar()))
 
 
-def test_memory_stays_under_the_cap_and_the_rest_goes_to_disk(tmp_path):
+@pytest.fixture
+def empty_buffer(monkeypatch):
+    """The buffer is the process's, and samples of other tests may still be in it."""
+    monkeypatch.setattr(buffer, "_Held", type("_Held", (buffer._Held,), {"total": 0}))
+
+
+def test_memory_stays_under_the_cap_and_the_rest_goes_to_disk(tmp_path, empty_buffer):
     members = {f"{number}.wav": bytes([number]) * 500_000 for number in range(80)} | {"huge.wav": bytes(20_000_000)}
     pipeline = ad.shards(f"pipe:cat {write_tar(tmp_path / 'a.tar', members)}").then(ad.OpenTar())
     gc.collect()
@@ -65,9 +72,9 @@ def test_memory_stays_under_the_cap_and_the_rest_goes_to_disk(tmp_path):
 
 
 @pytest.mark.parametrize("world_size", [1, 2])
-def test_only_the_open_window_and_the_next_are_held(tmp_path, monkeypatch, world_size):
+def test_only_the_open_window_and_the_next_are_held(tmp_path, monkeypatch, empty_buffer, world_size):
     tars = [write_tar(tmp_path / f"{n}.tgz", {str(m): bytes(100_000) for m in range(10)}, "w:gz") for n in range(5)]
-    monkeypatch.setattr("asrdata.storage.buffer._spill_file", None)
+    monkeypatch.setattr(buffer, "_spill_file", None)
     pipeline = ad.shards(tars).then(ad.OpenTar(), ad.Shuffle(), ad.BatchBySize(5))
     gc.collect()
     pipeline = pipeline.options(window_rows=10, buffer_bytes=2.1e6, lanes=1, rank=0, world_size=world_size)
