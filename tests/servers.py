@@ -57,11 +57,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if server.lengths:
             self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", hashlib.md5(whole).hexdigest())
-        self.end_headers()
         if self.command == "GET":
             body = body[: fault[1]] if fault else body
-            with server.counting:
+            with server.counting:  # before the headers, since a client may need no more than those
                 server.sent[name] += len(body)
+        self.end_headers()
+        if self.command == "GET":
             self.wfile.write(body)
             if fault and fault[0] == "stall":
                 server.closing.wait(60)

@@ -122,9 +122,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_response_only(code)
         for key, value in {**dict(headers), "Content-Length": str(len(body))}.items():
             self.send_header(key, value)
+        if self.command == "GET":
+            self.server.sent.append(len(body[:cut]))  # before the headers, since a client may need no more than those
         self.end_headers()
         if self.command == "GET":
-            self.server.sent.append(len(body[:cut]))
             self.wfile.write(body[:cut])
         if cut is not None:
             self.close_connection = True
