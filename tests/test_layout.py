@@ -26,7 +26,7 @@ LAYERS = [
     ["audio"],
     ["native"],
     ["storage"],
-    ["extras", "garbage", "pickling", "progress", "randomness", "validation"],
+    ["dependencies", "garbage", "pickling", "progress", "randomness", "validation"],
     ["errors", "importing"],
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

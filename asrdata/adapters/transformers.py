@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from asrdata.dependencies import require
 from asrdata.engine import Loader, Pipeline, Position, outline
 from asrdata.errors import ConfigError
-from asrdata.extras import require
 from asrdata.model.batch import Batch
 from asrdata.model.sample import Sample
 from asrdata.storage.atomic import replacing

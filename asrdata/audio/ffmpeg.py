@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.audio.recording import Floats, check_size, damaged, opened
-from asrdata.extras import require
+from asrdata.dependencies import require
 from asrdata.storage.blob import Blob
 
 # FFmpeg is told the format, so that a file cannot pass itself off as a playlist that names others.

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from asrdata.dependencies import require
 from asrdata.errors import ConfigError, DataError
-from asrdata.extras import require
 
 _KINDS = ("mimi", "dac", "encodec", "xcodec")
 _CONTEXT_SECONDS = 10, 2

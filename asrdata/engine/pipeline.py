@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from asrdata.adapters.callers import check_pipeline_caller
+from asrdata.dependencies import require
 from asrdata.engine.chain import Corpus, Part, extended, warn_of_planned_audio
 from asrdata.engine.definition import Definition
 from asrdata.engine.iterator import PipelineIterator
@@ -21,7 +22,6 @@ from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.shared_value import SharedValue
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
 from asrdata.errors import ConfigError
-from asrdata.extras import require
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
 from asrdata.model.source import Source

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from asrdata.dependencies import require
 from asrdata.errors import ConfigError, DataError, StorageError
-from asrdata.extras import require
 from asrdata.storage.watched import WatchedFile
 
 VERSION = 1

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from asrdata.dependencies import require
 from asrdata.errors import DataError, StorageError
-from asrdata.extras import require
 from asrdata.storage.blob import Blob, BlobReader, BytesBlob
 from asrdata.storage.buffer import hold
 from asrdata.storage.cache import CachedFile, entry_name

@@ -9,8 +9,8 @@ import unicodedata
 from contextlib import closing
 from typing import Any, Protocol
 
+from asrdata.dependencies import require
 from asrdata.errors import ConfigError, DataError
-from asrdata.extras import require
 from asrdata.randomness import keyed
 from asrdata.storage.lines import text_chunks
 

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 import torch
 
+from asrdata.dependencies import require
 from asrdata.errors import ConfigError
-from asrdata.extras import require
 from asrdata.jobs.workers.pool import outcome
 from asrdata.pickling import dumps_together
 from asrdata.storage.index import index_folder

@@ -9,8 +9,8 @@ import re
 import threading
 from typing import Any
 
+from asrdata.dependencies import missing_extra
 from asrdata.errors import ConfigError
-from asrdata.extras import missing_extra
 from asrdata.storage.drivers.base import EXTRAS, MOST_CONNECTIONS, options_for
 from asrdata.storage.locations import protocol
 
