@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,17 +11,20 @@ from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
 from asrdata.audio.wav import Unconverted
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.sample import Origin, Sample, place
+from asrdata.model.segments import Segment, decode_segments, encode_segments
 from asrdata.model.shared_memory import SMALL_BYTES, allocate
-from asrdata.model.tensors import TENSORS
+from asrdata.model.tensors import TENSORS, ExtraArray
 from asrdata.validation import check_choice, check_number
 
 _Part = torch.Tensor | Unconverted
+_NESTED = "extras", "extra_lengths"
 
 
 @dataclass(eq=False, repr=False)
@@ -51,6 +55,11 @@ class Batch:
     """Where the pipeline stands once this batch's step is done. For `Loader.state_dict(after=batch)`."""
     origins: list[Origin | None] = field(default_factory=list)
     """Where each sample came from. `str(origin)` names its shard, member, manifest and line."""
+    segments: list[tuple[Segment, ...]] = field(default_factory=list)
+    """Each sample's timed text, in seconds from its start."""
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    """Further tensors, by name. Audio is padded on its last axis, and any other on its first."""
+    extra_lengths: dict[str, torch.Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,8 +71,9 @@ class Batch:
         return self._map_tensors(torch.Tensor.pin_memory)
 
     def as_dict(self) -> dict[str, Any]:
-        """The attributes that are not None. Tensors are shared, not copied."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        """The attributes that are not None, with segments and extras only if there are any. No tensor is copied."""
+        unused = (() if any(self.segments) else ("segments",)) + (() if self.extras else _NESTED)
+        return {name: value for name, value in vars(self).items() if value is not None and name not in unused}
 
     def as_nemo(self) -> tuple[torch.Tensor | None, ...]:
         """NeMo's `(audio, audio_lengths, tokens, token_lengths)`. Its tokens are our `labels`, or else `tokens`."""
@@ -74,23 +84,31 @@ class Batch:
 
     def __repr__(self) -> str:
         shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in TENSORS]
+        shapes += [f", extras[{name!r}]={tuple(tensor.shape)}" for name, tensor in self.extras.items()]
         return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
 
     def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
         """From a worker, small tensors go as arrays: each shared tensor costs a round trip between the processes."""
-        tensors = self._tensors() if get_worker_info() else {}
-        small = {name: tensor.numpy() for name, tensor in tensors.items() if _is_small(tensor)}
-        return vars(self) | small, list(small)
+        if not get_worker_info():
+            return vars(self), []
+        small = _small_arrays(self._tensors())
+        nested = {name: (tensors := getattr(self, name)) | _small_arrays(tensors) for name in _NESTED}
+        return vars(self) | small | nested | {"segments": encode_segments(self.segments)}, list(small)
 
     def __setstate__(self, state: tuple[dict[str, Any], list[str]]) -> None:
         values, arrays = state
         vars(self).update(values, **{name: torch.from_numpy(values[name]) for name in arrays})
+        for name in _NESTED:
+            setattr(self, name, {key: _as_tensor(value) for key, value in values.get(name, {}).items()})
+        segments = values.get("segments", [])
+        self.segments = decode_segments(segments) if isinstance(segments, bytes) else segments
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, torch.Tensor)}
 
     def _map_tensors(self, fn: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
         changes: dict[str, Any] = {name: fn(tensor) for name, tensor in self._tensors().items()}
+        changes |= {name: {key: fn(tensor) for key, tensor in getattr(self, name).items()} for name in _NESTED}
         return dataclasses.replace(self, **changes)
 
 
@@ -100,7 +118,7 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
     Filler samples are left out unless there is nothing else, since a batch that exists needs no filling.
     """
     pad_values = pad_values or {}
-    check_pad_values(pad_values)
+    _check_numbers(pad_values)
     samples = list(samples)
     if not samples or not all(isinstance(sample, Sample) for sample in samples):
         raise ConfigError(
@@ -115,25 +133,51 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         languages=[sample.language for sample in samples],
         durations=[sample.duration for sample in samples],
         origins=[sample.origin for sample in samples],
+        segments=[tuple(sample.segments) for sample in samples],
         sample_rate=_common_rate(samples),
         is_filler=samples[0].is_filler,
     )
     for name, (lengths_name, axis, _) in TENSORS.items():
         values = list(map(operator.attrgetter(name), samples))
         if set(map(type, values)) != {NoneType}:
-            tensors = _alike_tensors(samples, values, name, axis)
-            lengths = [tensor.shape[axis] for tensor in tensors]
-            setattr(batch, name, _pad(tensors, lengths, axis, pad_values.get(name, 0)))
-            setattr(batch, lengths_name, torch.tensor(lengths, dtype=torch.int64))
+            tensor, lengths = _padded(samples, values, name, axis, pad_values.get(name, 0))
+            setattr(batch, name, tensor)
+            setattr(batch, lengths_name, lengths)
+    names = dict.fromkeys(name for sample in samples for name in sample.extras)
+    table = {extra.name: extra for extra in samples[0]._attached}
+    for name in names:
+        kind, values = table.get(name) or ExtraArray(name), [sample.extras.get(name) for sample in samples]
+        values = [None if value is None else torch.atleast_1d(torch.as_tensor(value)) for value in values]
+        pad_value = kind.pad_value if name in TENSORS else pad_values.get(name, kind.pad_value)
+        batch.extras[name], batch.extra_lengths[name] = _padded(
+            samples, values, f"extra {name!r}", kind.axis, pad_value
+        )
+    for name in pad_values:
+        check_choice("padded tensor", name, [*TENSORS, *names, *table])
     return batch
 
 
-def check_pad_values(pad_values: object) -> None:
+def check_pad_values(pad_values: Any) -> None:
+    """Before there is a batch, only a name that is nearly one of the usual can be told from that of an extra."""
+    _check_numbers(pad_values)
+    for name in pad_values:
+        if not isinstance(name, str) or difflib.get_close_matches(name, TENSORS, cutoff=0.85):
+            check_choice("padded tensor", name, TENSORS)
+
+
+def _check_numbers(pad_values: object) -> None:
     if not isinstance(pad_values, Mapping):
         raise ConfigError(f"pad_values maps names to numbers, as in {{'labels': -100}}; got {pad_values!r}")
     for name, value in pad_values.items():
-        check_choice("padded tensor", name, TENSORS)
         check_number(f"the pad value of {name}", value)
+
+
+def _small_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    return {name: tensor.numpy() for name, tensor in tensors.items() if _is_small(tensor)}
+
+
+def _as_tensor(value: Any) -> Any:
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
 def _is_small(tensor: torch.Tensor) -> bool:
@@ -152,6 +196,15 @@ def _common_rate(samples: Sequence[Sample]) -> int | None:
                 f"{sample.sample_rate} Hz ({place(sample)}). Resample with Decode(sample_rate=...)"
             )
     return first.sample_rate
+
+
+def _padded(
+    samples: Sequence[Sample], values: list[Any], name: str, axis: int, pad_value: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The samples' values as one tensor, and their lengths."""
+    tensors = _alike_tensors(samples, values, name, axis)
+    lengths = [tensor.shape[axis] for tensor in tensors]
+    return _pad(tensors, lengths, axis, pad_value), torch.tensor(lengths, dtype=torch.int64)
 
 
 def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis: int) -> list[_Part]:

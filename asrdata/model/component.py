@@ -42,6 +42,8 @@ class Trait(enum.Flag):
     """It varies samples for training only."""
     CHANGES_SOUND = enum.auto()
     SHORTENS = enum.auto()
+    COMBINES = enum.auto()
+    """It makes one sample of several clips."""
     BUDGETS_SECONDS = enum.auto()
     """It makes batches by their durations."""
     PACKS = enum.auto()

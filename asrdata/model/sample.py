@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 import torch
 
-from asrdata.model.tensors import TENSORS
+from asrdata.model.segments import UNTIMED, Segment, Untimed
+from asrdata.model.tensors import TENSORS, Extra
 from asrdata.storage.blob import Blob
 from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.sources import as_blob
@@ -110,7 +111,15 @@ class Sample:
     """Vocabulary ids."""
     is_filler: bool = False
     """A repeat, sent only to keep the ranks in step."""
+    segments: Sequence[Segment] = UNTIMED
+    """Who says what, and when. They follow every cut, change of speed, padding and join."""
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    """Further tensors, by name, which a batch pads as it does the others."""
     _edits: Edits | None = field(default=None, repr=False, compare=False)
+    _attached: tuple[Extra, ...] = field(default=(), repr=False, compare=False)
+    """Where its extras come from, and how they follow time."""
+    _corpus: Any = field(default=None, repr=False, compare=False)
+    """The rest of its corpus, if a stage draws on that: a `Groups` by the stage's key."""
     _context: int = field(default=0, repr=False, compare=False)
     """The frames of padding at each end of `features`."""
     _shape: tuple[int, int] | None = field(default=None, repr=False, compare=False)
@@ -195,5 +204,19 @@ def place(sample: Sample) -> str:
 
 
 def detached(sample: Sample) -> Sample:
-    """A copy that a stage may change, `fields` included, without touching the original."""
-    return sample.replace(fields=sample._own_fields())
+    """A copy that a stage may change, `fields` and `extras` included, without touching the original."""
+    copy = sample.replace(fields=sample._own_fields())
+    copy.extras = dict(sample.extras)
+    return copy
+
+
+def attached(sample: Sample, extra: Extra) -> Sample:
+    """A copy with one more row in its table of tensors, in place of any of that name."""
+    return sample.replace(_attached=(*(each for each in sample._attached if each.name != extra.name), extra))
+
+
+def spoken(sample: Sample, seconds: float) -> Sequence[Segment]:
+    """Its segments. A sample that was given none counts as one segment, of its text and its speaker."""
+    if type(sample.segments) is not Untimed:
+        return sample.segments
+    return (Segment(0.0, seconds, sample.text, sample.fields.get("speaker")),)

@@ -10,17 +10,24 @@ from typing import Annotated, Any
 import torch
 from msgspec import Meta
 
-from asrdata.audio.decode import Frames, locate, open_recording, read_frames, read_resampled, select_channel
+from asrdata.audio.decode import Frames, locate, open_recording
 from asrdata.audio.recording import Recording, check_size
-from asrdata.audio.transform import Transform
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
-from asrdata.model.sample import Edits, Sample, Span, place
+from asrdata.model.sample import Sample, Span, place
 from asrdata.model.segment_fields import refuse_unfollowed
+from asrdata.model.segments import Untimed
 from asrdata.model.stage import Decoding, SampleStage
-from asrdata.stages.edits import Cut, Join, Speed, as_stated, clips_of, edits_of, resampled
+from asrdata.model.tensors import ExtraAudio
+from asrdata.stages.edits import as_stated, combination_of, edited, edits_of, own_edits
+from asrdata.stages.edits.combinations import Combination, add_sound, combined
+from asrdata.stages.edits.rendering import read_audio, take_leading
+from asrdata.stages.edits.settling import settled
+from asrdata.stages.edits.steps import Edit
+from asrdata.stages.extras import Clip, clip_of, load_extras
+from asrdata.stages.inputs import audio_of
 from asrdata.storage.blob import Blob
 from asrdata.storage.parquet import Cell
 from asrdata.storage.ranges import Range, Read, whole_member
@@ -37,7 +44,7 @@ WITHOUT_FIELD = "row without the channel field"
 
 @dataclass(frozen=True)
 class Decode(SampleStage, in_recipes=True):
-    """Fill `audio` from `source`, at `sample_rate` or else at the file's own rate.
+    """Fill `audio` from `source`, at `sample_rate` or else at the file's own rate. It loads the `extras` too.
 
     `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those. A row
     without that field gets the default.
@@ -75,48 +82,67 @@ class Decode(SampleStage, in_recipes=True):
             )
 
     def remote_reads(self, sample: Sample) -> list[Range | Read]:
-        if sample._edits is None and not getattr(sample.source, "is_remote", False):
+        if sample._edits is None and not sample._attached and not getattr(sample.source, "is_remote", False):
             return []
-        return [read for clip in clips_of(sample) for read in source_reads(clip, self.apply)]
+        reads = self._extra_reads(sample)
+        if combination := combination_of(sample):
+            return reads + [read for clip in combination.clips for read in self.remote_reads(clip)]
+        return reads + source_reads(sample, self.apply)
+
+    def _extra_reads(self, sample: Sample) -> list[Range | Read]:
+        reads: list[Range | Read] = []
+        for extra in (each for each in sample._attached if each.source is not None):
+            if isinstance(extra, ExtraAudio) and not extra.is_timed:
+                reads += self._for_others(sample).remote_reads(clip_of(extra))
+            else:
+                blob = clip_of(extra).source if isinstance(extra, ExtraAudio) else extra.source and extra.source.blob
+                stand_in = sample.replace(source=blob, offset=sample.offset if extra.is_timed else None)
+                reads += source_reads(stand_in, lambda _: self.apply(sample))
+        return reads
 
     def apply(self, sample: Sample) -> Sample:
         if sample._edits is None:
-            audio, rate, offset = self._read(sample, (sample.offset, sample.duration), [])
-            return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate)
-        whole, steps, _ = edits_of(sample)
-        left = [step for step in steps if not isinstance(step, Transform)]
-        if left and isinstance(left[0], Join):
-            (audio, rate), offset = self._join(left.pop(0)), None
+            audio, rate, offset, recording, frames = self._read(sample, (sample.offset, sample.duration), [])
+            result = sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=audio.shape[-1] / rate)
+        elif combination := combination_of(sample):
+            return self._combined(sample, combination)
         else:
-            audio, rate, offset = self._read(sample, whole, left)
-        for edit in left:
-            audio, offset = edit.apply(audio, rate), edit.span(offset, audio.shape[-1] / rate)[0]
-        duration = audio.shape[-1] / rate
-        edits = Edits(whole, steps, (offset, duration))  # kept, so that a second Decode gives the same clip
-        return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=duration, _edits=edits)
+            left = own_edits(sample)
+            audio, rate, offset, recording, frames = self._read(sample, edits_of(sample).whole, left)
+            for edit in left:
+                audio, offset = edit.apply(audio, rate), edit.span(offset, audio.shape[-1] / rate)[0]
+            result = _with_audio(sample, audio, rate, offset)
+        if type(sample.segments) is not Untimed:
+            result.segments = settled(sample, frames.length / recording.sample_rate, audio.shape[-1] / rate)
+        if sample._attached:
+            times = frames.start, frames.length, recording.frames
+            self._load_extras(result, Clip(*(time / recording.sample_rate for time in times)))
+        return result
 
-    def _read(self, sample: Sample, span: Span, edits: list[Any]) -> tuple[Any, int, float | None]:
-        """Return the audio, its rate and its offset.
+    def with_extras(self, sample: Sample) -> Sample:
+        """Load only the extras, of a sample whose audio, features or codes are in memory already."""
+        offset, seconds = edits_of(sample).whole
+        self._load_extras(result := sample.replace(), Clip(offset or 0, seconds or 0))
+        return result
 
-        Leading cuts and changes of speed are removed from `edits` and done here, with one seek and one resampling.
+    def _read(self, sample: Sample, span: Span, edits: list[Edit]) -> tuple[Any, int, float | None, Recording, Frames]:
+        """Return the audio, its rate and its offset; and the recording, with the frames of the span in it.
+
+        Leading cuts and changes of speed are removed from `edits` and done here.
         """
         if sample.source is None:
             raise DataError("it has no source to decode", reason="no audio")
-        channel, offset, speed = self._channel(sample), span[0], 1.0
+        channel, offset = self._channel(sample), span[0]
         source = as_blob(sample.source)
         if sample.offset == 0:  # the start of what may be a long recording, so its size decides how it is read
             source = source.for_reading(whole=False)
         recording = as_stated(open_recording(source, whole=not offset and not sample.offset), sample)
-        frames = located = locate(recording, *span)
+        located = locate(recording, *span)
         if span[0] is None:
             refuse_unfollowed(sample, recording.frames / recording.sample_rate, recording.sample_rate)
             if sample.text and located.length < recording.frames:
                 current().account.note("duration shorter than the file", sample)
-        while edits and isinstance(edits[0], Cut | Speed):
-            if isinstance(edit := edits.pop(0), Cut):
-                frames = edit.kept(frames, recording.sample_rate, speed)
-            else:
-                speed *= edit.factor
+        frames, speed = take_leading(edits, located, recording.sample_rate)
         if frames != located:
             offset = frames.start / recording.sample_rate
 
@@ -126,21 +152,50 @@ class Decode(SampleStage, in_recipes=True):
             check_size(frames.length)
             audio: Any = recording.unconverted(frames.start, frames.length)
         else:
-            audio = _audio(recording, frames, channel, rate, speed)
+            audio = read_audio(recording, frames, channel, rate, speed)
         if frames.clamped:
             current().report.notes["clamped segment"] += 1
-        return audio, rate, offset and offset / speed
+        return audio, rate, offset and offset / speed, recording, located
 
-    def _join(self, join: Join) -> tuple[torch.Tensor, int]:
-        decode = replace(self, _into_batch=False).apply
-        clips = [decode(join.clips[0])]
-        for clip in join.clips[1:]:
+    def _combined(self, sample: Sample, combination: Combination) -> Sample:
+        """Decode the clips, combine them anew, and make the sample's edits on the result."""
+        decode, clips = replace(self, _into_batch=False).apply, list[Sample]()
+        for clip in combination.clips:
             try:
                 clips.append(decode(clip))
             except DataError as error:
-                error.args = (f"joined with {place(clip)}: {error}",)
+                if clip.origin != sample.origin or clips:
+                    error.args = (f"{combination.verb} with {place(clip)}: {error}",)
                 raise
-        return join.audio(clips)
+        combination = combination._replace(clips=tuple(clips))
+        made = combined(Sample(sample.id, origin=sample.origin), combination)
+        if not clips:
+            add_sound(made, combination, self.sample_rate or sample.sample_rate or 0)
+            made.audio = torch.atleast_2d(made.audio) if self.channel == "all" else made.audio
+        audio, rate = audio_of(made, self.label)
+        seconds = audio.shape[-1] / rate
+        for edit in own_edits(sample):
+            made = edited(made, edit, on_frames=False)
+        result = _with_audio(sample, audio_of(made, self.label)[0], rate, made.offset)
+        result.segments = settled(sample, seconds, result.duration or 0, combination)
+        if sample._attached or made.extras:
+            table = {extra.name: extra for extra in made._attached}
+            result._attached = tuple(own if own.source else table.get(own.name, own) for own in sample._attached)
+            result.extras = sample.extras | made.extras
+            self._load_extras(result, Clip(0, seconds))
+        return result
+
+    def _load_extras(self, sample: Sample, clip: Clip) -> None:
+        load_extras(sample, clip, lambda other: self._for_others(sample).apply(other), self._aligned_channel)
+
+    def _for_others(self, sample: Sample) -> Decode:
+        """For a sample's further clips, which get its rate."""
+        rate = self.sample_rate or sample.sample_rate
+        return Decode(rate, "all" if self.channel == "all" else "mean")
+
+    def _aligned_channel(self, sample: Sample, channels: int) -> int | str:
+        """The sample's own channel, unless its aligned audio is mono."""
+        return self._channel(sample) if channels > 1 or self.channel == "all" else "mean"
 
     def _channel(self, sample: Sample) -> int | str:
         key, value = self.channel, self.channel
@@ -165,13 +220,11 @@ def _as_channel(value: object) -> int | str | None:
     return text if text in ("mean", "average", "all") else None
 
 
-def _audio(recording: Recording, frames: Frames, channel: int | str, rate: int, speed: float) -> torch.Tensor:
-    if channel == "all":
-        return resampled(read_frames(recording, frames), recording.sample_rate, rate, speed)
-    index = channel if isinstance(channel, int) else None
-    if speed == 1 and (samples := read_resampled(recording, frames, index, rate)) is not None:
-        return torch.from_numpy(samples)
-    return resampled(select_channel(read_frames(recording, frames), index), recording.sample_rate, rate, speed)
+def _with_audio(sample: Sample, audio: torch.Tensor, rate: int, offset: float | None) -> Sample:
+    """The edits are kept, so that a second Decode gives the same clip."""
+    duration = audio.shape[-1] / rate
+    edits = edits_of(sample)._replace(result=(offset, duration))
+    return sample.replace(audio=audio, sample_rate=rate, offset=offset, duration=duration, _edits=edits)
 
 
 def source_reads(clip: Sample, decode: Callable[[Sample], object] | None = None) -> list[Range | Read]:

@@ -17,7 +17,8 @@ from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
-from asrdata.stages.edits import Cut, as_stated, edited
+from asrdata.stages.edits import as_stated, edited
+from asrdata.stages.edits.steps import Cut
 from asrdata.stages.inputs import check_not_tokenized
 from asrdata.storage.blob import Blob
 from asrdata.storage.folders import local_size

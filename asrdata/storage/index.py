@@ -17,7 +17,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from cytoolz import partition_all
@@ -33,8 +33,12 @@ _SIGNATURE, _SUMMARY = -2, -1
 _QUERY_SIZE = 999  # the most parameters that every SQLite accepts
 _thorough = ContextVar("asrdata_thorough", default=False)
 
-Store = Callable[[Any], Any]
-"""Stores the next block, and returns its number."""
+
+class Store(Protocol):
+    def __call__(self, content: Any, number: int | None = None) -> int:
+        """Store a block, and return its number: the next one from 0, or else one that `named` has given."""
+
+
 Build = Callable[[Store, Path], dict[str, Any]]
 """Given a store, and a free path for its own use, it returns the summary."""
 
@@ -53,9 +57,21 @@ class Index:
         return self.blocks([number])[0]
 
     def blocks(self, numbers: Sequence[int]) -> list[Any]:
-        if (found := _read(self.path, self.signature, numbers)) is None:
+        return self._checked(_read(self.path, self.signature, numbers))
+
+    def find(self, numbers: Sequence[int], kind: Any = Any) -> list[Any]:
+        """Blocks that need not be there, for which it gives None. They are decoded as msgspec's type `kind`."""
+        return self._checked(_read(self.path, self.signature, numbers, kind, may_lack=True))
+
+    def _checked(self, found: list[Any] | None) -> list[Any]:
+        if found is None:
             raise StorageError(f"the index {self.path} was replaced or damaged while in use; start again")
         return found
+
+
+def named(*name: object) -> int:
+    """The number of a block that is found by a name. Among a hundred million, two are alike once in a thousand."""
+    return 1 << 62 | int(_hash(name), 16) >> 66
 
 
 class Slot:
@@ -149,7 +165,9 @@ def _write(part: Path, signature: str, build: Build) -> Any:
     return msgspec.msgpack.decode(summary)  # as any other process will see it
 
 
-def _read(path: Path, signature: str, numbers: Sequence[int]) -> list[Any] | None:
+def _read(
+    path: Path, signature: str, numbers: Sequence[int], kind: Any = Any, may_lack: bool = False
+) -> list[Any] | None:
     found: dict[int, bytes] = {}
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)) as database:
@@ -158,7 +176,8 @@ def _read(path: Path, signature: str, numbers: Sequence[int]) -> list[Any] | Non
                 found.update(database.execute(query, some))
         if not str(msgspec.msgpack.decode(found[_SIGNATURE])).startswith(signature):
             return None
-        return [msgspec.msgpack.decode(found[number]) for number in numbers]
+        decode = msgspec.msgpack.Decoder(kind).decode
+        return [None if may_lack and number not in found else decode(found[number]) for number in numbers]
     except (sqlite3.Error, msgspec.DecodeError, KeyError):
         return None
 

@@ -14,7 +14,8 @@ from asrdata.engine.plan.planning import Planner
 from asrdata.engine.topology import Topology
 from asrdata.errors import DataError
 from asrdata.model.sample import Sample
-from asrdata.stages.edits import Join, edits_of
+from asrdata.stages.edits import edits_of
+from asrdata.stages.edits.combinations import Join
 from asrdata.storage.blob import Blob, FileBlob, Slice
 from asrdata.storage.files import version_of
 from asrdata.storage.ranges import remote_range

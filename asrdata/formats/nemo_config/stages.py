@@ -15,7 +15,8 @@ from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.stages.decode import OWN_CHANNEL, Decode
-from asrdata.stages.edits import Cut, edited
+from asrdata.stages.edits import edited
+from asrdata.stages.edits.steps import Cut
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.table import malformed
 from asrdata.validation import Text

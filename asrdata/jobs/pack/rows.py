@@ -19,7 +19,8 @@ from asrdata.model.sample import Sample, place
 from asrdata.model.stage import SampleStage
 from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import Cut, edits_of, transform_of
+from asrdata.stages.edits import edits_of, transform_of
+from asrdata.stages.edits.steps import Cut
 from asrdata.storage.sources import RemoteFile, as_blob
 
 _OWN_KEYS = ("audio_filepath", "duration", "offset", "text", "lang", "sampling_rate", "shard_id")

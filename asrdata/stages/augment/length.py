@@ -12,11 +12,13 @@ from msgspec import Meta
 from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
-from asrdata.model.sample import Edits, Sample
+from asrdata.model.sample import Sample
 from asrdata.model.tensors import TENSORS
 from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.duration import FindDuration, with_duration
-from asrdata.stages.edits import Cut, Join, Pad, Speed, edited
+from asrdata.stages.edits import edited
+from asrdata.stages.edits.combinations import Join, combined
+from asrdata.stages.edits.steps import Cut, Pad, Speed
 from asrdata.validation import Flag, NonNegative, check_number, check_text
 
 _MOST_SECONDS = 86_400
@@ -135,7 +137,7 @@ class JoinClips(_ChangesCount, in_recipes=True):
     separator: str = " "
     same: Sequence[str] = ("language",)
 
-    traits = Trait.AUGMENTS
+    traits = Trait.AUGMENTS | Trait.COMBINES
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -173,19 +175,18 @@ class JoinClips(_ChangesCount, in_recipes=True):
         return sample.text is None, sample.audio is None, *values
 
     def _joined(self, clips: list[Sample]) -> Sample:
-        first, join = clips[0], Join(tuple(clips), self.gap_seconds)
-        span = None, sum(clip.duration or 0 for clip in clips) + self.gap_seconds * (len(clips) - 1)
+        first = clips[0]
         joined = Sample(
             "+".join(clip.id for clip in clips),
             None if first.text is None else self.separator.join(clip.text for clip in clips if clip.text),
             first.language if all(clip.language == first.language for clip in clips) else None,
-            *span,
+            None,
+            None,
             first.sample_rate,
             {name: value for name, value in first.fields.items() if _all_have(clips[1:], name, value)},
             first.origin,
-            audio=None if first.audio is None else join.audio(clips)[0],
-            _edits=Edits(span, (join,), span),
         )
+        joined = combined(joined, Join(tuple(clips), self.gap_seconds))
         return edited(joined, Cut(self.max_seconds))  # in case the clips are longer than their stated durations
 
 

@@ -16,7 +16,8 @@ from asrdata.randomness import keyed
 from asrdata.stages.augment.base import random_fraction, random_integer
 from asrdata.stages.decode import BYTES_A_SECOND, Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import Cut, edited, resampled
+from asrdata.stages.edits import edited
+from asrdata.stages.edits.steps import Cut, resampled
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.ranges import Read
 from asrdata.storage.settings import settings

@@ -1,0 +1,157 @@
+"""Timed text: who says what, and when.
+
+An hour of word timings takes two megabytes as objects. So a planned sample mostly holds `LazySegments`, which are
+worked out when they are read, and it is `Decode` that turns them into a tuple.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from asrdata.errors import DataError
+
+SAME_SECONDS = 1e-6
+"""Times that differ by less are equal."""
+PAST_THE_END = "segment past the end"
+
+
+class Segment(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """A stretch of speech, in seconds from the start of its sample. Its `words` are segments too, on the same clock."""
+
+    start: float
+    end: float
+    text: str | None = None
+    speaker: str | int | None = None
+    words: tuple[Segment, ...] = ()
+
+
+class Untimed(tuple[Segment, ...]):
+    """The segments of a sample that was given none. A plain empty tuple means that nobody speaks."""
+
+    __slots__ = ()
+
+
+UNTIMED = Untimed()
+by_start = operator.attrgetter("start")
+encode_segments = msgspec.msgpack.Encoder(enc_hook=lambda number: number.item()).encode  # the hook is for NumPy's
+decode_segments = msgspec.msgpack.Decoder(list[tuple[Segment, ...]]).decode
+"""For those of a batch, which this takes from a worker several times faster than pickle."""
+_decode = msgspec.msgpack.Decoder(tuple[Segment, ...]).decode
+
+
+class LazySegments(Sequence[Segment]):
+    """Segments that `call(*arguments)` gives whenever they are read."""
+
+    __slots__ = ("load",)
+
+    def __init__(self, call: Callable[..., Iterable[Segment]], *arguments: Any) -> None:
+        self.load = functools.partial(call, *arguments)
+
+    def between(self, start: float, end: float) -> Iterable[Segment]:
+        """At least those that meet that stretch, in order. Stored ones load no more than they must."""
+        return self
+
+    def __iter__(self) -> Iterator[Segment]:
+        return iter(_loaded(self.load))
+
+    def __len__(self) -> int:
+        return len(_loaded(self.load))
+
+    def __getitem__(self, index: Any) -> Any:
+        return _loaded(self.load)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+@functools.lru_cache(maxsize=4)
+def _loaded(load: Callable[[], Iterable[Segment]]) -> tuple[Segment, ...]:
+    """The last few are kept, so that a loop over indexes loads them once."""
+    return tuple(load())
+
+
+def between(segments: Iterable[Segment], start: float, end: float) -> Iterable[Segment]:
+    return segments.between(start, end) if isinstance(segments, LazySegments) else segments
+
+
+def packed(segments: Iterable[Segment]) -> LazySegments:
+    """The same segments in a sixth of the memory."""
+    return LazySegments(_decode, encode_segments(tuple(segments)))
+
+
+def to_plain(segments: Iterable[Segment]) -> Any:
+    """For JSON or an index: a list of `[start, end, text, speaker, words]`, each without its trailing defaults."""
+    return msgspec.msgpack.decode(encode_segments(tuple(segments)))
+
+
+def from_plain(value: object) -> tuple[Segment, ...]:
+    try:
+        return msgspec.convert(value, tuple[Segment, ...])
+    except msgspec.ValidationError as error:
+        raise DataError(f"its segments are not [start, end, text, ...]: {error}", reason="malformed row") from None
+
+
+def with_words(segments: Iterable[Segment], words: Iterable[Segment]) -> list[Segment]:
+    """Put each word into the segment that holds its midpoint, and return the segments in order of time.
+
+    Where several do, the word's own speaker decides, and then the latest start. A segment with no text gets that of its
+    words. A word that no segment holds becomes a segment of its own.
+    """
+    ordered = sorted(segments, key=by_start)
+    starts, reach = list(map(by_start, ordered)), list(itertools.accumulate((each.end for each in ordered), max))
+    held: list[list[Segment]] = [[] for _ in ordered]
+    strays = []
+    for word in sorted(words, key=by_start):
+        middle = (word.start + word.end) / 2
+        near = range(bisect.bisect_left(reach, middle), bisect.bisect_right(starts, middle))
+        if holders := [number for number in near if ordered[number].end >= middle]:
+            held[max(holders, key=lambda number: (ordered[number].speaker == word.speaker, number))].append(word)
+        else:
+            strays.append(replace(word, words=(word,)))
+    filled = (
+        replace(segment, text=segment.text or text_of(own), words=tuple(own)) if own else segment
+        for segment, own in zip(ordered, held, strict=True)
+    )
+    return sorted([*filled, *strays], key=by_start)
+
+
+def text_of(segments: Iterable[Segment]) -> str | None:
+    """Their texts, joined by spaces. None if none has a text."""
+    texts = [each.text for each in segments if each.text is not None]
+    return " ".join(filter(None, texts)) if texts else None
+
+
+def with_only(segment: Segment, numbers: Sequence[int]) -> Segment:
+    """A segment with only these of its words, and the part of its text that they stand for."""
+    if len(numbers) == len(segment.words):
+        return segment
+    words = tuple(segment.words[number] for number in numbers)
+    if parts := _text_by_word(segment):
+        return replace(segment, text="".join(parts[number] for number in numbers).strip(), words=words)
+    return replace(segment, text=text_of(words) or (segment.text and ""), words=words)
+
+
+def _text_by_word(segment: Segment) -> list[str] | None:
+    """The text, split where each word starts, so that it keeps its punctuation. None if a word is not in it."""
+    text = segment.text or ""
+    folded, starts, at = text.lower(), [], 0
+    for word in (each.text for each in segment.words):
+        if not word or len(folded) != len(text) or (start := folded.find(word.lower(), at)) < 0:
+            return None
+        starts.append(folded.rfind(" ", at, start) + 1 or start)  # an opening quote goes with its word
+        at = start + len(word)
+    return [text[start:end] for start, end in itertools.pairwise([0, *starts[1:], len(text)])]

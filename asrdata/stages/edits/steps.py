@@ -1,0 +1,116 @@
+"""The edits of one clip. Each holds a rule and no number of samples, as only `Decode` knows the true length.
+
+An edit says what becomes of the `span` in the recording, of any other time, and of the audio.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from asrdata.audio.decode import Frames, crop, resample, to_frames
+from asrdata.audio.recording import Floats, check_size, empty
+from asrdata.errors import DataError
+from asrdata.model.sample import Span
+from asrdata.model.timeline import TimeMap, edge_after, edge_before, nearest_frame
+
+
+class Cut(NamedTuple):
+    """Pass over `skip` seconds, and keep at most `seconds` of the rest."""
+
+    seconds: float
+    position: float = 0.0
+    """0 keeps the start and 1 the end."""
+    skip: float = 0.0
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        spare = max(duration - self.skip - self.seconds, 0)
+        if not spare and not self.skip:
+            return offset, duration
+        return (offset or 0) + self.skip + spare * self.position, min(duration - self.skip, self.seconds)
+
+    def time_map(self, seconds: float) -> TimeMap:
+        start, length = self.span(0.0, seconds)
+        return TimeMap.cut(start or 0.0, length or 0.0)
+
+    def on_frames(self, frame_rate: float, seconds: float) -> Cut:
+        """The nearest cut of a clip that long whose ends are edges of frames."""
+        length = edge_before(self.seconds, frame_rate) or self.seconds
+        if not self.skip and seconds <= self.seconds:
+            return self
+        spare = max(edge_after(seconds - self.skip - length, frame_rate), 0)
+        return Cut(length, skip=nearest_frame(self.skip + spare * self.position, frame_rate) / frame_rate)
+
+    def kept(self, frames: Frames, rate: int, speed: float = 1) -> Frames:
+        skip = to_frames(self.skip * speed, rate)
+        if skip and skip >= frames.length:
+            raise DataError(
+                f"a window starts at {self.skip:g} s, but the audio ends at {frames.length / rate / speed:g} s, "
+                "sooner than its duration says",
+                reason="offset out of range",
+            )
+        rest = Frames(frames.start + skip, frames.length - skip, frames.clamped)
+        return crop(rest, to_frames(self.seconds * speed, rate), self.position)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        kept = self.kept(Frames(0, audio.shape[-1]), rate)
+        return audio if kept.length == audio.shape[-1] else audio.narrow(-1, kept.start, kept.length).clone()
+
+
+class Speed(NamedTuple):
+    factor: float
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        return offset and offset / self.factor, duration / self.factor
+
+    def time_map(self, seconds: float) -> TimeMap:
+        return TimeMap(0.0, seconds, seconds / self.factor, scale=1 / self.factor)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        return resampled(audio.numpy(force=True).T, rate, rate, self.factor)
+
+
+class Pad(NamedTuple):
+    """Add silence up to `seconds`."""
+
+    seconds: float
+    before: float
+    """The share of it that goes in front."""
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        return offset, max(duration, self.seconds)
+
+    def time_map(self, seconds: float) -> TimeMap:
+        return TimeMap(0.0, seconds, max(seconds, self.seconds), at=max(self.seconds - seconds, 0) * self.before)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        if (missing := to_frames(self.seconds, rate) - audio.shape[-1]) <= 0:
+            return audio
+        check_size(missing)
+        before = math.floor(missing * self.before)
+        return torch.constant_pad_nd(audio, (before, missing - before))
+
+
+Edit = Cut | Speed | Pad
+
+
+def time_map(edits: Iterable[Edit], seconds: float) -> TimeMap:
+    """Where some edits put the times of a clip that is that long."""
+    result = TimeMap.whole(seconds)
+    for edit in edits:
+        result = result.then(edit.time_map(result.seconds))
+    return result
+
+
+def resampled(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:
+    """Change the rate and speed of `(T,)` or `(T, C)` samples, and return them in the shape of `Sample.audio`."""
+    if speed == 1:
+        return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate, target_rate).T))
+    # Rounded down, or a full batch could exceed its budget.
+    if not (length := math.floor(round(len(samples) * target_rate / source_rate / speed, 6))):
+        raise empty(f"no sample is left at a speed of {speed:g}")
+    return torch.from_numpy(np.ascontiguousarray(resample(samples, source_rate * speed, target_rate)[:length].T))
