@@ -50,7 +50,7 @@ from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens
 from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
-from asrdata.stages.features import Fbank, KaldiMfcc, Mfcc, PadContext, StackContext, WhisperLogMel
+from asrdata.stages.features import Fbank, KaldiMfcc, LogMel, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
 from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map, SkipMarked
 from asrdata.stages.shuffle import Shuffle
@@ -89,6 +89,7 @@ __all__ = [
     "KaldiMfcc",
     "LightningLoader",
     "Loader",
+    "LogMel",
     "Map",
     "Mfcc",
     "Normalize",

@@ -33,9 +33,12 @@ def batch_spectra(spectrum: Spectrum, audio: Tensor, lengths: Tensor) -> tuple[T
     if spectrum.emphasis:
         signal = frames.sub(torch.cat([frames[..., :1], frames[..., :-1]], -1), alpha=spectrum.emphasis)
     bins = torch.fft.rfft(signal * window, spectrum.fft_size)
-    energies = (bins.real.square() + bins.imag.square()) @ filters
+    powers = bins.real.square() + bins.imag.square()
+    energies = ((powers + spectrum.root_offset).sqrt() if spectrum.root_offset else powers) @ filters
     if spectrum.frame_energy:
         energies = torch.cat([energies, frames.square().sum(-1, keepdim=True) * spectrum.frame_energy], -1)
+    if spectrum.offset:
+        energies = energies + spectrum.offset
     logs = energies.masked_fill(energies < spectrum.floor, spectrum.silence).log()
     return logs if cepstrum is None else logs @ cepstrum, counts
 

@@ -45,15 +45,25 @@ def stacked(features: Tensor, lengths: Tensor, size: int, stride: int) -> Tensor
 
 def standardized(features: Tensor, lengths: Tensor, variance: bool) -> Tensor:
     """By each clip's own statistics."""
-    count = lengths.clamp(min=1)[:, None, None]
-    shifted = masked(features - features[:, :1], lengths)  # so that a constant gives exactly zero
-    centred = masked(shifted - shifted.sum(1, keepdim=True) / count, lengths)
+    centred, count = _centred(features, lengths), lengths.clamp(min=1)[:, None, None]
     return centred * inverse_deviation(centred.square().sum(1, keepdim=True) / count) if variance else centred
+
+
+def studentized(features: Tensor, lengths: Tensor, offset: float) -> Tensor:
+    """By each clip's own mean, and by `offset` more than the deviation that has one frame fewer as its divisor."""
+    centred, count = _centred(features, lengths), (lengths - 1).clamp(min=1)[:, None, None]
+    variance = centred.square().sum(1, keepdim=True) / count
+    return centred / (variance.clamp(min=1e-30).sqrt() + offset)  # the root of zero has no gradient
 
 
 def inverse_deviation(variance: Tensor) -> Tensor:
     """A dimension that does not vary is left unscaled."""
     return variance.masked_fill(variance < _LEAST_VARIANCE, 1).rsqrt()
+
+
+def _centred(features: Tensor, lengths: Tensor) -> Tensor:
+    shifted = masked(features - features[:, :1], lengths)  # so that a constant gives exactly zero
+    return masked(shifted - shifted.sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None], lengths)
 
 
 def _extended(features: Tensor, lengths: Tensor, start: int, stop: int) -> Tensor:

@@ -9,6 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from asrdata.features.fft import power_spectrum
 from asrdata.features.framing import Ends
@@ -18,8 +21,17 @@ from asrdata.native.simd import LANES, aligned, load, log, splat, store, transpo
 _SPARSE = "Tuple((u8[::1], i8[::1], f4[::1]))"
 _SIGNATURE = f"""f4[:, ::1](
     f4[::1], i8, i8, i8, i8, i8, f4, f4[::1], b1, f4, b1,
-    Tuple((c8[::1], i8[::1], i8[::1])), {_SPARSE}, f4, f4, {_SPARSE}
+    Tuple((c8[::1], i8[::1], i8[::1])), f4, {_SPARSE}, f4, f4, f4, {_SPARSE}
 )"""
+
+
+@intrinsic
+def _sqrt(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), arguments)
+
+    return vector(vector), emit
 
 
 @inline
@@ -92,8 +104,8 @@ def _dot(matrix: Any, row: int, work: Any, source: int) -> Any:
 @kernel(_SIGNATURE, makes_arrays=True)
 def features(
     clip: Any, frames: int, step: int, lead: int, pad_to: int, ends: int, clip_emphasis: float, window: Any,
-    center: bool, emphasis: float, frame_energy: bool, transform: Any, filters: Any, floor: float, silence: float,
-    cepstrum: Any,
+    center: bool, emphasis: float, frame_energy: bool, transform: Any, root_offset: float, filters: Any,
+    offset: float, floor: float, silence: float, cepstrum: Any,
 ) -> Any:  # fmt: skip
     """The arguments are those of `Spectrum` and its `Framing`, with tables for the FFT and the matrices."""
     fft_size, bins, orders = len(transform[0]), len(filters[0]) - 1, len(cepstrum[0]) - 1
@@ -110,8 +122,11 @@ def features(
             store(work, fft_size, _energy(work, len(window), mean))
         _shape_frames(work, mean, emphasis, window)
         power_spectrum(work, transform[0], transform[1], transform[2])
+        if root_offset:
+            for slot in transform[2]:
+                store(work, slot, _sqrt(load(work, slot) + splat(root_offset)))
         for row in range(bins):
-            energy = _dot(filters, row, work, 0)
+            energy = _dot(filters, row, work, 0) + splat(offset)
             store(work, logs + row, where_below(energy, splat(floor), splat(silence), log(energy)))
         for row in range(orders):
             store(work, logs + bins + row, _dot(cepstrum, row, work, logs))

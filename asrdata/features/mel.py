@@ -12,13 +12,22 @@ from msgspec import Meta
 from asrdata.audio.decode import to_frames
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.framing import Ends, Framing
-from asrdata.features.spectrum import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Bins, Doubles, FrontEnd, Spectrum, triangles
+from asrdata.features.spectrum import (
+    MAX_SAMPLE_RATE,
+    MIN_SAMPLE_RATE,
+    TINY,
+    Bins,
+    Doubles,
+    FrontEnd,
+    Spectrum,
+    triangles,
+)
 from asrdata.validation import Count, Flag, NonNegative, Number, Positive, Share, check_choice
 
 Milliseconds = Annotated[float, Meta(ge=1, le=1000)]
 Window = Literal["blackman", "hamming", "hann", "povey", "rectangular"]
 
-_WINDOWS: dict[Window, Callable[[int], Doubles]] = {  # all symmetric
+WINDOWS: dict[Window, Callable[[int], Doubles]] = {  # all symmetric
     "blackman": np.blackman,
     "hamming": np.hamming,
     "hann": np.hanning,
@@ -50,7 +59,7 @@ class FbankSettings(FrontEnd):
     """What audio in ±1 is multiplied by. Kaldi and WeNet use 32768."""
 
     def spectrum(self, sample_rate: int) -> Spectrum:
-        low, high = _kaldi_mel(_band_edges(self.low_hz, self.high_hz, sample_rate))
+        low, high = _kaldi_mel(band_edges(self.low_hz, self.high_hz, sample_rate))
         length, step = int(sample_rate * self.window_ms * 0.001), int(sample_rate * self.step_ms * 0.001)
         if self.snip_edges:
             framing = Framing(length, step, surplus=step - length, shortest=length)
@@ -61,7 +70,7 @@ class FbankSettings(FrontEnd):
         mels = _kaldi_mel(np.arange(fft_size // 2 + 1, dtype=np.float64) * sample_rate / fft_size)
         return Spectrum(
             framing=framing,
-            window=_WINDOWS[self.window](length) * self.scale,
+            window=WINDOWS[self.window](length) * self.scale,
             center=self.remove_dc,
             emphasis=self.preemphasis,
             fft_size=fft_size,
@@ -125,7 +134,7 @@ class MfccSettings(FrontEnd):
         _check_cepstrum(self.num_bins, self.num_coefficients)
 
     def spectrum(self, sample_rate: int) -> Spectrum:
-        low, high = 2595 * np.log10(1 + _band_edges(self.low_hz, self.high_hz, sample_rate) / 700)
+        low, high = 2595 * np.log10(1 + band_edges(self.low_hz, self.high_hz, sample_rate) / 700)
         mels = np.linspace(low, high, self.num_bins + 2)
         edges = np.floor((self.fft_size + 1) * (700 * (10 ** (mels / 2595) - 1)) / sample_rate)
         bins = np.arange(self.fft_size // 2 + 1.0)
@@ -136,10 +145,10 @@ class MfccSettings(FrontEnd):
         surplus = step * self.stride - length + step - 1  # a last frame is filled up with zeros, before the stride
         return Spectrum(
             framing=Framing(length, step * self.stride, surplus, pad_to=length, emphasis=self.preemphasis),
-            window=_WINDOWS[self.window](length) * self.scale,
+            window=WINDOWS[self.window](length) * self.scale,
             fft_size=self.fft_size,
             filters=filters / self.fft_size,
-            floor=float(np.finfo(np.float32).tiny),
+            floor=TINY,
             silence=_IN_PLACE_OF_ZERO,
             cepstrum=_cepstrum_matrix(self.num_bins, self.num_coefficients, self.lifter, self.use_energy),
         )
@@ -149,7 +158,7 @@ def _kaldi_mel(hz: Doubles) -> Doubles:
     return 1127 * np.log1p(hz / 700)
 
 
-def _band_edges(low_hz: float, high_hz: float, sample_rate: int) -> Doubles:
+def band_edges(low_hz: float, high_hz: float, sample_rate: int) -> Doubles:
     """The two ends of a filterbank. A `high_hz` of zero or less counts down from half the sample rate."""
     if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
         raise DataError(

@@ -20,6 +20,7 @@ Doubles = NDArray[np.float64]
 
 Bins = Annotated[int, Meta(ge=1, le=1024)]
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+TINY = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,10 +34,14 @@ class Spectrum:
     emphasis: float = 0.0
     """Like `center`, it acts within each frame, as in Kaldi."""
     fft_size: int
+    root_offset: float = 0.0
+    """If not zero, the filters take magnitudes: the root of each power plus this, which keeps its slope finite."""
     filters: Doubles
     """`(count, fft_size // 2 + 1)`."""
     frame_energy: float = 0.0
     """If not zero, one more energy follows the filters': this times that of the centred frame."""
+    offset: float = 0.0
+    """It is added to each energy."""
     floor: float
     silence: float
     """What stands for an energy below `floor`."""
@@ -61,9 +66,9 @@ class Spectrum:
         cepstrum = np.empty((0, 0)) if self.cepstrum is None else self.cepstrum.T
         return (
             *(framing.step, framing.lead, framing.pad_to, int(framing.ends), float(framing.emphasis)),
-            *(window, self.center, float(self.emphasis), bool(self.frame_energy), transform),
+            *(window, self.center, float(self.emphasis), bool(self.frame_energy), transform, float(self.root_offset)),
             _sparse_table(filters, np.append(transform[2], size)),
-            *(self.floor, float(np.log(self.silence))),
+            *(float(self.offset), float(self.floor), float(np.log(self.silence))),
             _sparse_table(cepstrum, np.arange(cepstrum.shape[1])),
         )
 

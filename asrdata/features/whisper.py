@@ -12,8 +12,9 @@ from msgspec import Meta
 from asrdata.audio.decode import to_frames
 from asrdata.audio.recording import Floats
 from asrdata.errors import ConfigError
+from asrdata.features.filters import mel_filters
 from asrdata.features.framing import Ends, Framing
-from asrdata.features.spectrum import Bins, FrontEnd, Spectrum, spectrum_of, triangles
+from asrdata.features.spectrum import Bins, FrontEnd, Spectrum, spectrum_of
 
 _RATE, _LENGTH, _STEP = 16_000, 400, 160
 _FLOOR = 1e-10
@@ -32,15 +33,12 @@ class WhisperSettings(FrontEnd):
             raise ConfigError(f"Whisper takes audio at {_RATE} Hz, not {sample_rate}: use Decode(sample_rate={_RATE})")
         size, lead = to_frames(self.pad_seconds or 0, _RATE), _LENGTH // 2
         shortest, longest = (1, size) if size else (lead + 1, None)
-        # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then grows by 6.4 times in 27 mels.
-        mels = np.linspace(0, 15 + 27 * np.log(8) / np.log(6.4), self.num_bins + 2)
-        edges = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
-        areas = (edges[2:] - edges[:-2])[:, None] / 2
+        band, frequencies = np.array([0, _RATE / 2]), np.linspace(0, _RATE / 2, _LENGTH // 2 + 1)
         return Spectrum(
             framing=Framing(_LENGTH, _STEP, 0, lead, Ends.REFLECT, pad_to=size, shortest=shortest, longest=longest),
             window=np.hanning(_LENGTH + 1)[:-1],
             fft_size=_LENGTH,
-            filters=triangles(edges, np.linspace(0, _RATE / 2, _LENGTH // 2 + 1)) / areas,
+            filters=mel_filters(self.num_bins, band, frequencies, "slaney", unit_area=True),
             floor=_FLOOR,
             silence=_FLOOR,
         )

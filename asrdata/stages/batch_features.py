@@ -25,7 +25,9 @@ class BatchFeatures(torch.nn.Module):
         super().__init__()
         check_integer("sample_rate", sample_rate, least=MIN_SAMPLE_RATE, most=MAX_SAMPLE_RATE)
         if not stages or not isinstance(stages[0], FeatureStage):
-            raise ConfigError("BatchFeatures starts with one of Fbank(), KaldiMfcc(), Mfcc() and WhisperLogMel()")
+            raise ConfigError(
+                "BatchFeatures starts with one of Fbank(), KaldiMfcc(), LogMel(preset), Mfcc() and WhisperLogMel()"
+            )
         self._front_end, self._later = stages[0], list(map(_frame_stage, stages[1:]))
         self._spectrum = spectrum_of(self._front_end, sample_rate)
         self._sample_rate = sample_rate

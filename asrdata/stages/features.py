@@ -10,7 +10,8 @@ import torch
 from msgspec import Meta
 
 from asrdata.audio.recording import empty
-from asrdata.features.frames import masked, neighbours, padded
+from asrdata.features.frames import masked, neighbours, padded, studentized
+from asrdata.features.log_mel import DEVIATION_OFFSET, LogMelSettings
 from asrdata.features.mel import FbankSettings, KaldiMfccSettings, MfccSettings
 from asrdata.features.spectrum import FrontEnd, load_kernel
 from asrdata.features.whisper import WhisperSettings, compressed
@@ -75,6 +76,17 @@ class WhisperLogMel(FeatureStage, WhisperSettings, in_recipes=True):
     def finish_batch(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         peaks = masked(features, lengths, -math.inf).amax((1, 2), keepdim=True)
         return torch.as_tensor(compressed(features, peaks))
+
+
+@dataclass(frozen=True)
+class LogMel(FeatureStage, LogMelSettings, in_recipes=True):
+    """The log-mel spectrogram of "nemo" (Parakeet's, without dither), "hifigan" or "vocos", as `(frames, num_bins)`.
+
+    Every other argument overrides a setting of the preset. The toolkits' models take the transpose.
+    """
+
+    def finish_batch(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return studentized(features, lengths, DEVIATION_OFFSET) if self.normalize else features
 
 
 class FeatureBatch(NamedTuple):
