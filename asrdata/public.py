@@ -10,6 +10,7 @@ from asrdata.formats.codec_files import codec_files
 from asrdata.formats.common_voice import common_voice
 from asrdata.formats.corpus import corpus
 from asrdata.formats.deepspeech import deepspeech_cache, deepspeech_csv
+from asrdata.formats.extras import AttachArray, AttachAudio
 from asrdata.formats.hf_parquet import hf_parquet
 from asrdata.formats.kaldi import kaldi
 from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
@@ -36,11 +37,14 @@ from asrdata.model.context import rng
 from asrdata.model.registry import register_source, register_stage
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, Shard
+from asrdata.model.segments import Segment
 from asrdata.model.source import Source
 from asrdata.model.stage import needs_audio
 from asrdata.recipe import from_yaml
+from asrdata.stages.activity import SpeakerActivity
 from asrdata.stages.attach import AttachLines, AttachRandomLine
-from asrdata.stages.augment.length import CutWindows, JoinClips, PadAudio, SpeedPerturb
+from asrdata.stages.augment.combining import JoinClips, OverlapClips
+from asrdata.stages.augment.length import PadAudio, SpeedPerturb
 from asrdata.stages.augment.masks import SpecAugment
 from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
 from asrdata.stages.batch_features import BatchFeatures
@@ -52,15 +56,20 @@ from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
 from asrdata.stages.features import Fbank, KaldiMfcc, LogMel, Mfcc, PadContext, StackContext, WhisperLogMel
 from asrdata.stages.frames import Deltas, Normalize, StackFrames
+from asrdata.stages.reference import AttachReference
 from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map, SkipMarked
 from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.text import EncodeText, RequireCtcFit
+from asrdata.stages.windows import CutWindows, SplitSegments
 from asrdata.storage.patterns import expand_shards
 
 __all__ = [
     "AddNoise",
+    "AttachArray",
+    "AttachAudio",
     "AttachLines",
     "AttachRandomLine",
+    "AttachReference",
     "Batch",
     "BatchByBucket",
     "BatchByDuration",
@@ -94,6 +103,7 @@ __all__ = [
     "Mfcc",
     "Normalize",
     "OpenTar",
+    "OverlapClips",
     "PackTokens",
     "PadAudio",
     "PadContext",
@@ -102,12 +112,15 @@ __all__ = [
     "RequireCtcFit",
     "Reverberate",
     "Sample",
+    "Segment",
     "Shard",
     "Shuffle",
     "SkipMarked",
     "Source",
+    "SpeakerActivity",
     "SpecAugment",
     "SpeedPerturb",
+    "SplitSegments",
     "StackContext",
     "StackFrames",
     "Telephone",

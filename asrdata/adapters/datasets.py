@@ -23,6 +23,7 @@ from asrdata.model.component import Scope
 from asrdata.model.sample import Sample, place
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.model.tensors import TENSORS
+from asrdata.model.timed import fields_to_store
 from asrdata.randomness import keyed, shuffled
 from asrdata.stages.decode import Decode
 from asrdata.stages.edits import has_source
@@ -47,6 +48,8 @@ def to_dataset(shards: Sequence[LoneShard], seed: int, epoch: int) -> Any:
     columns = {"id": text, "text": text, "language": text, "duration": datasets.Value("float64")}
     for name, tensor in tensors.items():
         columns[name] = _Audio(_common_rate(shards)) if name == "audio" else _nested_list(np.asarray(tensor))
+    if sample.extras:
+        columns["extras"] = {name: _nested_list(np.asarray(tensor)) for name, tensor in sample.extras.items()}
     info = datasets.DatasetInfo(features=datasets.Features(columns | {"fields": _Fields()}))
     return datasets.IterableDataset(_Rows(_rows, {"shards": shards, "epoch": epoch}), info)
 
@@ -114,8 +117,10 @@ def _rows(shards: Sequence[LoneShard], epoch: int) -> Iterator[tuple[str, dict[s
     """The rows, already encoded, since the way to Arrow does not call the features' encoders."""
     for sample in _samples(shards, epoch):
         row = {name: getattr(sample, name) for name in ("id", "text", "language", "duration")}
-        row["fields"] = _Fields().encode_example(sample.fields)
+        row["fields"] = _Fields().encode_example(fields_to_store(sample))
         row |= {name: np.asarray(value) for name in TENSORS if (value := getattr(sample, name)) is not None}
+        if sample.extras:
+            row["extras"] = {name: np.asarray(tensor) for name, tensor in sample.extras.items()}
         if "audio" in row:
             if sample.sample_rate is None:
                 raise DataError(f"{place(sample)}: it has audio, but no sample_rate")

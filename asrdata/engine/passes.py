@@ -19,7 +19,7 @@ from asrdata.engine.definition import WINDOW_ROWS, Definition
 from asrdata.engine.identity.contents import contents_hash
 from asrdata.engine.load.run import Run
 from asrdata.engine.options import Options
-from asrdata.engine.plan.corpus_shuffle import open_reader
+from asrdata.engine.plan.opening import open_reader
 from asrdata.engine.plan.planning import Planner
 from asrdata.engine.plan.reading import Reader
 from asrdata.engine.seed import RandomSeed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 from asrdata.engine.chain import Link
@@ -104,7 +105,9 @@ def _attempt(stage: Stage, samples: list[Sample], context: Context) -> tuple[lis
 
 
 def _with_own_tensors(sample: Sample) -> Sample:
-    return detached(sample).replace(**{name: tensor.clone() for name, tensor in sample._tensors().items()})
+    copy = detached(sample).replace(**{name: tensor.clone() for name, tensor in sample._tensors().items()})
+    copy.extras = deepcopy(sample.extras)
+    return copy
 
 
 def _check_output(stage: Stage, items: list[Any], kind: Any) -> None:

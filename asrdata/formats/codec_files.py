@@ -19,6 +19,7 @@ from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, Shard, in_blocks
 from asrdata.model.source import Fault, Layout, Row
+from asrdata.model.timed import with_stored_segments
 from asrdata.stages.select import SkipMarked, is_marked
 from asrdata.storage.blob import Blob
 from asrdata.storage.lines import read_rows
@@ -122,7 +123,7 @@ class CodeFiles(Layout):
         sample._shape = shape = codes_shape(sample.source)
         if self.frame_rate:
             sample.duration = shape[1] / self.frame_rate
-        return LazySample.of(sample, functools.partial(_load, sample.source, shape))
+        return LazySample.of(with_stored_segments(sample), functools.partial(_load, sample.source, shape))
 
 
 def _load(source: Blob, shape: tuple[int, int]) -> dict[str, Any]:

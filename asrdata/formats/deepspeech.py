@@ -30,6 +30,7 @@ from asrdata.model.component import FILES
 from asrdata.model.registry import SOURCES
 from asrdata.model.sample import LazySample, Origin, RowBlock, Sample, in_blocks
 from asrdata.model.source import Layout
+from asrdata.model.timed import with_stored_segments
 from asrdata.storage.feature_file import Described, FeatureFile
 from asrdata.storage.patterns import Paths, expand_distinct, split_at_commas
 from asrdata.validation import check_integer, check_path
@@ -111,7 +112,8 @@ class FeatureCache(Layout):
         for row in shard.file.describe(shard.rows):
             load = functools.partial(_arrays, shard.file, row, row.metadata.pop("has_labels", True))
             origin = Origin(shard.path, row.id, row=row.number)
-            yield LazySample.of(Sample(row.id, duration=row.duration, origin=origin, **row.metadata), load)
+            sample = Sample(row.id, duration=row.duration, origin=origin, **row.metadata)
+            yield LazySample.of(with_stored_segments(sample), load)
 
 
 def _arrays(file: FeatureFile, row: Described, has_labels: bool) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from asrdata.model.registry import SOURCES
 from asrdata.model.sample import Origin, RowBlock, Sample
 from asrdata.model.source import Fault, Layout, Row
 from asrdata.stages.duration import measure_once, probe
-from asrdata.storage.blob import Blob, BytesBlob, Slice
+from asrdata.storage.blob import Attachment, Blob, BytesBlob, Slice
 from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.folders import Root, short_names, walk
 from asrdata.storage.index import Index, Store, open_index
@@ -129,9 +129,10 @@ class ParquetFiles(Layout):
 
     def read(self, shard: RowGroup) -> Iterator[Row]:
         try:
-            column, start, rows = self._metadata(shard)
+            column, starts, rows = self._metadata(shard)
             audio = GroupAudio(shard.path, shard.number, column)
-            clips = _clips(shard, column, audio, start)
+            clips = _clips(shard, column, audio, starts.pop(column))
+            others = {name: _cells(shard, name, start) for name, start in starts.items()}
             files = _loose_files(shard, column, {n: name for n, (name, _) in enumerate(rows) if name and not clips[n]})
         except DataError as error:
             if error.reason == "missing file":  # a file that is gone is never skipped
@@ -144,6 +145,8 @@ class ParquetFiles(Layout):
                 yield Fault(row, origin)
                 continue
             text, language, fields = row
+            for other, cells in others.items():
+                fields[other] = cells[number] or (fields.get(other) or {}).get("path")
             try:
                 source, duration, rate = _embedded(shard, audio, number, clip) if clip else _loose(files.get(number))
                 offset, duration = segment_of(fields, duration, rate)
@@ -176,7 +179,8 @@ class ParquetFiles(Layout):
             self.survey.found(error.reason or "read error", str(error), Origin(manifest=path))
             return []
 
-    def _metadata(self, shard: RowGroup) -> tuple[str, int | None, list[_Row]]:
+    def _metadata(self, shard: RowGroup) -> tuple[str, dict[str, int | None], list[_Row]]:
+        """The audio column; where it and any attached ones start in the file, if they are plain; and the rows."""
         with open_parquet(shard.path) as file:
             groups = file.num_row_groups
             if groups != len(shard.sizes) or file.metadata.row_group(shard.number).num_rows != len(shard.rows):
@@ -184,9 +188,11 @@ class ParquetFiles(Layout):
                 raise StorageError(f"{shard.path} has changed since its footer was indexed: start again")
             column, heavy = self._column(shard.path, file), audio_columns(file)
             light = [name for name in file.schema_arrow.names if name not in heavy]
-            table = file.read_row_group(shard.number, [*light, f"{column}.path"], use_threads=False)
+            wanted = [name for name in heavy if name == column or name in self.survey.attached]
+            table = file.read_row_group(shard.number, [*light, *(f"{name}.path" for name in wanted)], use_threads=False)
             rows = [self._row(row, column) for some in table.to_batches(_DECODED_ROWS) for row in some.to_pylist()]
-            return column, plain_start(file, shard.number, column) if is_local(shard.path) else None, rows
+            starts = {name: plain_start(file, shard.number, name) if is_local(shard.path) else None for name in wanted}
+            return column, starts, rows
 
     def _row(self, row: dict[str, Any], column: str) -> _Row:
         name = (row.pop(column) or {}).get("path")
@@ -208,6 +214,13 @@ class ParquetFiles(Layout):
 def _embedded(shard: RowGroup, audio: GroupAudio, number: int, clip: _Clip) -> _Audio:
     at, size, duration, rate = clip
     return Cell(audio, number, size) if at is None else Slice(local_file(shard.path), at, size), duration, rate
+
+
+def _cells(shard: RowGroup, column: str, start: int | None) -> list[Attachment | None]:
+    """The cells of a further audio column, unread."""
+    audio = GroupAudio(shard.path, shard.number, column)
+    clips = enumerate(_clips(shard, column, audio, start))
+    return [Attachment(_embedded(shard, audio, number, clip)[0]) if clip else None for number, clip in clips]
 
 
 def _loose(file: _Audio | None) -> _Audio:

@@ -14,12 +14,13 @@ import torch
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.deepspeech import deepspeech_cache
-from asrdata.jobs.outputs import check_writable, emptied
+from asrdata.jobs.outputs import check_writable, emptied, refuse_extras
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample, place
+from asrdata.model.timed import fields_to_store
 from asrdata.storage.atomic import replacing
 from asrdata.storage.feature_file import MAGIC, FeatureFile, FeatureWriter, Stored, is_other_hdf5
 
@@ -97,7 +98,9 @@ def _to_store(samples: list[Sample]) -> list[Stored]:
             raise ConfigError(
                 f"{place(sample)} has no features to cache: put Decode and Mfcc or Fbank before the cache"
             )
-        metadata = {name: getattr(sample, name) for name in ("text", "language", "offset", "sample_rate", "fields")}
+        refuse_extras(sample, "a cache")
+        metadata = {name: getattr(sample, name) for name in ("text", "language", "offset", "sample_rate")}
+        metadata["fields"] = fields_to_store(sample)
         labels = None if sample.labels is None else torch.as_tensor(sample.labels).int().numpy()
         rows.append(
             Stored(sample.id, sample.duration or 0, metadata, sample.features.float().numpy(force=True), labels)

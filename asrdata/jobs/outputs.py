@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from asrdata.engine import Pass
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, listing
 from asrdata.model.report import Report
+from asrdata.model.sample import Sample, place
 from asrdata.storage.atomic import TMPDIR_ADVICE, sole_writer, sync, write_errors
 from asrdata.storage.endings import AUDIO_NAME
 from asrdata.storage.locations import protocol
@@ -197,3 +198,11 @@ def _check_targets(kind: str, targets: Sequence[Path], source: Pass, may_exist: 
             raise ConfigError(f"{target} is the pipeline's own input, so it is left alone")
     if found and not may_exist:
         raise _exists(found[0])
+
+
+def refuse_extras(sample: Sample, output: str) -> None:
+    if names := dict.fromkeys([*sample.extras, *(extra.name for extra in sample._attached)]):
+        raise ConfigError(
+            f"{output} cannot hold extras, such as {listing(names)} of {place(sample)}. Leave out the stages that give "
+            "them, and add those to the pipeline that reads the result, which keeps the fields"
+        )

@@ -96,7 +96,12 @@ def held_fields(sample: Sample) -> dict[str, Any]:
 
 def with_fields(sample: Sample, more: Mapping[str, Any]) -> Sample:
     """A copy with more fields, over any of the same name. Those that are compact stay so."""
-    copy = sample.replace(fields={**held_fields(sample), **more})
+    return with_own_fields(sample, {**held_fields(sample), **more})
+
+
+def with_own_fields(sample: Sample, fields: dict[str, Any]) -> Sample:
+    """A copy with fields that were made from its `held_fields`."""
+    copy = sample.replace(fields=fields)
     if type(sample) is CompactSample:
         _hold(copy, copy.fields)
     return copy

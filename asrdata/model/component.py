@@ -44,6 +44,8 @@ class Trait(enum.Flag):
     SHORTENS = enum.auto()
     COMBINES = enum.auto()
     """It makes one sample of several clips."""
+    GROUPS = enum.auto()
+    """It draws on other rows of a sample's corpus: see `Stage.grouped`."""
     BUDGETS_SECONDS = enum.auto()
     """It makes batches by their durations."""
     PACKS = enum.auto()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import torch
 
-from asrdata.model.segments import UNTIMED, Segment, Untimed
+from asrdata.model.segments import UNTIMED, Segment
 from asrdata.model.tensors import TENSORS, Extra
 from asrdata.storage.blob import Blob
 from asrdata.storage.line_index import BLOCK_ROWS
@@ -213,10 +213,3 @@ def detached(sample: Sample) -> Sample:
 def attached(sample: Sample, extra: Extra) -> Sample:
     """A copy with one more row in its table of tensors, in place of any of that name."""
     return sample.replace(_attached=(*(each for each in sample._attached if each.name != extra.name), extra))
-
-
-def spoken(sample: Sample, seconds: float) -> Sequence[Segment]:
-    """Its segments. A sample that was given none counts as one segment, of its text and its speaker."""
-    if type(sample.segments) is not Untimed:
-        return sample.segments
-    return (Segment(0.0, seconds, sample.text, sample.fields.get("speaker")),)

@@ -90,7 +90,11 @@ def between(segments: Iterable[Segment], start: float, end: float) -> Iterable[S
 
 def packed(segments: Iterable[Segment]) -> LazySegments:
     """The same segments in a sixth of the memory."""
-    return LazySegments(_decode, encode_segments(tuple(segments)))
+    return unpacked(encode_segments(tuple(segments)))
+
+
+def unpacked(encoded: bytes) -> LazySegments:
+    return LazySegments(_decode, encoded)
 
 
 def to_plain(segments: Iterable[Segment]) -> Any:

@@ -138,6 +138,8 @@ class Survey:
     """In a check, the list of what is wrong. The source then goes on past files that are missing."""
     count_rows: Callable[[], int | None] = _no_rows
     """For the stages: that method of the opened source."""
+    attached: frozenset[str] = frozenset()
+    """The fields whose files some stage will load. A source that holds such a file puts it there, unread."""
 
     @property
     def checking(self) -> bool:

@@ -7,7 +7,7 @@ randomness from `asrdata.rng`, and raises `DataError` for a bad sample.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +22,8 @@ from asrdata.model.source import Layout, Survey
 from asrdata.storage.ranges import Range, Read
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
+Groups = Callable[[Sequence[str]], list[Sequence[Sample]]]
+"""From the names of some groups of a corpus, such as speakers, to the clips of each."""
 _T = TypeVar("_T")
 
 
@@ -60,6 +62,20 @@ class Stage(Component):
 
     @property
     def makes_tokens(self) -> Tokens | None:
+        return None
+
+    @property
+    def attaches(self) -> str | None:
+        """The field that names a file which it reads. A source may put a member or a cell of that name there."""
+        return None
+
+    @property
+    def seconds_a_sample(self) -> float | None:
+        """About how much of a long row goes into each sample, if it cuts rows up. Windows then hold fewer rows."""
+        return None
+
+    def grouped(self, sample: Sample) -> tuple[str, Sample] | None:
+        """With the trait `GROUPS`: the name of a sample's group, and the clip to keep in it."""
         return None
 
     def files_of(self, sample: Sample) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import check_choice, check_flag, check_path
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
-_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "alphabet", "sentencepiece")
+_PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "words", "alphabet", "sentencepiece")
 
 
 @STAGES.add_built_in

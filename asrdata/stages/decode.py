@@ -119,10 +119,10 @@ class Decode(SampleStage, in_recipes=True):
             self._load_extras(result, Clip(*(time / recording.sample_rate for time in times)))
         return result
 
-    def with_extras(self, sample: Sample) -> Sample:
-        """Load only the extras, of a sample whose audio, features or codes are in memory already."""
+    def with_extras(self, sample: Sample, clip: Clip | None = None) -> Sample:
+        """Load only the extras. Without `clip`, the lengths of timed ones are held against the sample's duration."""
         offset, seconds = edits_of(sample).whole
-        self._load_extras(result := sample.replace(), Clip(offset or 0, seconds or 0))
+        self._load_extras(result := sample.replace(), clip or Clip(offset or 0, seconds or 0))
         return result
 
     def _read(self, sample: Sample, span: Span, edits: list[Edit]) -> tuple[Any, int, float | None, Recording, Frames]:

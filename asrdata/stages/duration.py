@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -20,6 +20,7 @@ from asrdata.stages.codec.frames import cut_frames, shape_of
 from asrdata.stages.edits import as_stated, edited
 from asrdata.stages.edits.steps import Cut
 from asrdata.stages.inputs import check_not_tokenized
+from asrdata.stages.spans import At, Speech, whole_clip
 from asrdata.storage.blob import Blob
 from asrdata.storage.folders import local_size
 from asrdata.storage.index import Store, open_index
@@ -35,7 +36,7 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
     """Return the sample and its duration. A missing duration is filled in from the audio or its header."""
     if sample.duration is not None:
         return sample, sample.duration
-    if shape_of(sample):
+    if shape_of(sample) and "audio" not in sample._tensors():
         raise ConfigError("these codes have no duration: give codec_files a frame_rate, or plan by tokens")
     if sample.audio is not None and sample.sample_rate:
         seconds = sample.audio.shape[-1] / sample.sample_rate
@@ -88,7 +89,10 @@ class FindDuration(SampleStage):
 
 @dataclass(frozen=True)
 class Truncate(SampleStage, in_recipes=True):
-    """Cut audio, or codes, down to `max_seconds`, keeping its start, its end or a random part. Text is not cut.
+    """Cut audio and codes down to `max_seconds`, keeping the start, the end or a random part.
+
+    The text stays whole, unless `at` is "segments" or "words". It then cuts only between those, and the text becomes
+    what is said in the part. A sample with no such part is filtered.
 
     It keeps the same span before and after `Decode`. Before, it also saves decoding the rest, and lets
     `BatchByDuration` plan with the shorter length.
@@ -96,25 +100,50 @@ class Truncate(SampleStage, in_recipes=True):
 
     max_seconds: Annotated[float, Meta(ge=0.001, le=1e9)]
     keep: Keep = "start"
+    at: At | None = field(default=None, kw_only=True)
 
-    traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
+    @property
+    def traits(self) -> Trait:
+        return Trait.SHORTENS | Trait.MAY_USE_AUDIO | (Trait.NONE if self.at else Trait.ONE_TO_ONE)
 
-    def apply(self, sample: Sample) -> Sample:
+    def apply(self, sample: Sample) -> Sample | None:
+        if self.at:
+            return self._cut_at(sample, self.at)
+        return self._cut(sample)
+
+    def _cut(self, sample: Sample) -> Sample:
         if shape := shape_of(sample):
-            return self._cut_codes(sample, shape[1])
-        if sample.features is not None:
-            raise ConfigError("Truncate cuts audio, not features: move it before the feature stage")
-        if sample.audio is None:
-            sample, seconds = with_duration(sample)
-            if seconds <= self.max_seconds - WHOLE_FILE_SLACK and not sample._edits:
-                return sample  # short enough, even if Decode takes the whole file
+            sample, seconds = self._measured(sample)
+            most = max(math.floor(round(self.max_seconds * shape[1] / seconds, 6)), 1) if seconds else shape[1]
+            return keep_frames(sample, shape[1], most, self.keep)
+        sample, seconds = self._measured(sample)
+        if sample.audio is None and seconds <= self.max_seconds - WHOLE_FILE_SLACK and not sample._edits:
+            return sample  # short enough, even if Decode takes the whole file
         return edited(sample, Cut(self.max_seconds, _position(self.keep, sample)))
 
-    def _cut_codes(self, sample: Sample, frames: int) -> Sample:
-        seconds = with_duration(sample)[1]
-        most = max(math.floor(round(self.max_seconds * frames / seconds, 6)), 1) if seconds else frames
-        check_not_tokenized(sample, self.label)
-        return keep_frames(sample, frames, most, self.keep)
+    def _cut_at(self, sample: Sample, at: At) -> Sample | None:
+        (sample, seconds), most = self._measured(sample), self.max_seconds
+        if round(seconds - most, 6) <= 0:
+            return (whole := whole_clip(sample, seconds)) and self._cut(whole)
+        frame_rate = shape[1] / seconds if (shape := shape_of(sample)) else None
+        speech = Speech(sample, seconds, frame_rate)
+        if not (spans := speech.uncuttable(at, most)):
+            return None
+        latest = speech.latest_start(spans, most)
+        span = next(speech.windows(spans[min(int(_position(self.keep, sample) * (latest + 1)), latest) :], most))
+        if frame_rate is None:
+            return speech.cut(span)
+        first, last = (round(time * frame_rate) for time in speech.edges(span.start, span.end))
+        return speech.described(cut_frames(sample, first, last - first), span)
+
+    def _measured(self, sample: Sample) -> tuple[Sample, float]:
+        if shape_of(sample):
+            check_not_tokenized(sample, self.label)
+        elif sample.features is not None:
+            raise ConfigError("Truncate cuts audio, not features: move it before the feature stage")
+        elif sample.audio is not None and sample.sample_rate:
+            return sample, sample.audio.shape[-1] / sample.sample_rate
+        return with_duration(sample)
 
 
 def keep_frames(sample: Sample, frames: int, most: int, keep: Keep) -> Sample:

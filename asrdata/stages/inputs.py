@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from asrdata.errors import ConfigError
+from asrdata.model.component import Component, Trait
 from asrdata.model.sample import Sample
 
 
@@ -33,6 +34,18 @@ def codes_of(sample: Sample, label: str) -> torch.Tensor:
     if sample.codes is None:
         raise ConfigError(f"{label} needs codes: start from codec_files, or put CodecEncode before it")
     return sample.codes
+
+
+def check_not_decoded(label: str, earlier: Component) -> None:
+    if getattr(earlier, "decoding", None):
+        raise ConfigError(f"{label} only plans what {earlier.label} then loads: move {label} before {earlier.label}")
+
+
+def check_still_rows(label: str, earlier: Component) -> None:
+    """For a stage that finds files by a row's own fields."""
+    check_not_decoded(label, earlier)
+    if Trait.COMBINES in earlier.traits:
+        raise ConfigError(f"{label} reads each clip's own row: move it before {earlier.label}")
 
 
 def check_not_tokenized(sample: Sample, label: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,7 +48,7 @@ class NpyFile(StoredArray):
 
 @dataclass(frozen=True)
 class Numbers(StoredArray):
-    """A number, or lists of them, from a row."""
+    """A number or lists of them from a row, also as text: in JSON, or parted by spaces or commas."""
 
     value: Any
     """It may be encoded, and then has the method `value`."""
@@ -55,9 +56,11 @@ class Numbers(StoredArray):
     def open(self, *, whole: bool) -> Rows:
         value = self.value.value() if hasattr(self.value, "value") else self.value
         try:
+            if isinstance(value, str):
+                value = json.loads(value if "[" in value else f"[{','.join(value.replace(',', ' ').split())}]")
             array = np.atleast_1d(np.asarray(value))
-        except ValueError:
-            raise bad_array("its lists differ in length") from None
+        except (ValueError, RecursionError):
+            raise bad_array(f"it is not lists of numbers, all of one length: {value!r:.80}") from None
         if array.dtype.kind not in "biuf":
             raise bad_array(f"it is not a list of numbers: {value!r:.80}")
         return array.astype(np.float32) if array.dtype.kind == "f" and not hasattr(value, "dtype") else array

@@ -118,6 +118,20 @@ class Slice(Blob, msgspec.Struct, gc=False):
         return data
 
 
+class Attachment(Blob):
+    """A file that is kept unread in a field. It is not a dataclass, which a serializer would flatten silently."""
+
+    def __init__(self, content: Blob) -> None:
+        self.content = content
+
+    @property
+    def size(self) -> int:
+        return self.content.size
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        return self.content.read(start, size)
+
+
 class BlobReader(io.RawIOBase):
     """A blob as a seekable file."""
 

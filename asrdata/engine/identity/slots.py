@@ -18,20 +18,27 @@ from asrdata.storage.locations import is_local, is_pipe
 from asrdata.storage.tar import tar_version
 
 
-def rows_slot(corpus: Corpus, opened: Layout, on_error: str) -> Slot:
+def rows_slot(corpus: Corpus, opened: Layout, settings: object) -> Slot:
     """For the samples that a corpus's source gives. It holds while the files and the source's `versions` do."""
     groups = corpus.file_groups
-    key = "catalog", list(map(describe, corpus.components)), on_error, groups, *opened.index_name
+    key = (
+        "catalog",
+        list(map(describe, corpus.components)),
+        settings,
+        sorted(opened.survey.attached),
+        groups,
+        *opened.index_name,
+    )
     places = [*(shard.path for shard in opened.listed[:1]), *(file for group in groups for file in group)]
     tars = list(filter(is_local, groups[0])) if opened.reads_tars else []
     later = _revisions(corpus.components)
     return Slot(key, places, lambda: [*map(cheap_versions, groups), *map(tar_version, tars), opened.versions(), *later])
 
 
-def counts_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: object) -> Slot | None:
-    """For the count of an epoch. It holds while the files, the user's functions and their data, and `seen` do.
+def corpus_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: object) -> Slot | None:
+    """For what some stages make of a corpus, or None if it cannot be told when that is stale.
 
-    None if that cannot be told.
+    It holds while the files, the user's functions and their data, and `seen` do.
     """
     components = [each for corpus in corpora for each in corpus.components]
     groups = [corpus.source.shard_files for corpus in corpora] + [each.files for each in components]
@@ -43,7 +50,7 @@ def counts_slot(corpora: Sequence[Corpus], settings: tuple[object, ...], seen: o
         code = [list(code_hash(fn)) for fn in functions], _digest(functions)
     except Exception:  # whatever keeps a function from being pickled
         return None
-    key = "counts", *settings, *(name for corpus in corpora for name in corpus.source.index_name)
+    key = *settings, *(name for corpus in corpora for name in corpus.source.index_name)
     return Slot(key, files, lambda: (list(map(cheap_versions, groups)), code, seen, *_revisions(components)))
 
 

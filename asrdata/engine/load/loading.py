@@ -19,6 +19,7 @@ from asrdata.model.context import Context
 from asrdata.model.sample import LazySample, Sample, detached
 from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed, shuffled
+from asrdata.stages.decode import Decode
 
 _TRIES_IN_A_WINDOW = 1000
 _TRIES = 5000
@@ -31,7 +32,9 @@ np.empty(31 << 20, np.uint8)
 
 class _LoadStored(SampleStage):
     def apply(self, sample: Sample) -> Sample:
-        return sample.loaded() if isinstance(sample, LazySample) else sample
+        if not isinstance(sample, LazySample):
+            return sample
+        return Decode().with_extras(sample.loaded()) if sample._attached else sample.loaded()
 
 
 def load(samples: list[Any], window: Window, account: Account, *, collated: bool = False) -> list[Any]:

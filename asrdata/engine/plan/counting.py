@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.identity.slots import counts_slot
+from asrdata.engine.identity.slots import corpus_slot
 from asrdata.engine.plan.planning import Planner, Window
 from asrdata.engine.resume.position import Position
 from asrdata.storage.index import CannotStore
@@ -37,9 +37,9 @@ def count_epoch(definition: Definition, start: Position, world_size: int) -> Cou
     counted: dict[str, Any] = {}
     if len(opening) > 1 or start.lanes > 1:
         with definition.options().in_force(), suppress(CannotStore):
-            settings = definition.fingerprint.stages, definition.options().on_error, start
+            settings = "counts", definition.fingerprint.stages, definition.options().on_error, start
             versions = [reader.source.versions() for readers in planner.readers for reader in readers]
-            if slot := counts_slot(definition.corpora, settings, (opening, versions)):
+            if slot := corpus_slot(definition.corpora, settings, (opening, versions)):
                 return Counts(**slot.open(count).summary)
     return Counts(**count())
 

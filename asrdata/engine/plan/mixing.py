@@ -38,7 +38,7 @@ class Draw:
         ahead: ShardsAhead,
     ) -> None:
         """`lane` holds the numbers of this lane's shards in each member's endless sequence. `rows` is a window's."""
-        self._mixture = mixture
+        self._mixture, self._samples_a_row = mixture, [reader.samples_a_row for reader in readers]
         self._amounts = [  # samples, or milliseconds
             next(cursor, 0) for _ in mixture.members
         ]
@@ -66,9 +66,13 @@ class Draw:
         A strict rotation could fall in step with the dealing, and give a rank a single corpus.
         """
         samples: list[Sample] = []
+        room = float(rows)
         self.read_ahead(context)
-        while len(samples) < rows:
-            drawn = [self.next(context) for _ in range(min(_TURNS, rows - len(samples)))]
+        while room > 0:
+            drawn: list[tuple[int, Sample]] = []
+            while room > 0 and len(drawn) < _TURNS:
+                drawn.append(each := self.next(context))
+                room -= self._samples_a_row[each[0]]
             queues = {corpus: iter(own) for corpus, own in groupby(0, drawn).items()}
             turns = shuffled([corpus for corpus, _ in drawn], context.seed, context.epoch, context.window, len(samples))
             samples += [next(queues[corpus])[1] for corpus in turns]

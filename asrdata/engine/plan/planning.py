@@ -13,8 +13,8 @@ from typing import Any
 
 from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
-from asrdata.engine.plan.corpus_shuffle import open_reader
 from asrdata.engine.plan.mixing import Draw
+from asrdata.engine.plan.opening import open_reader
 from asrdata.engine.plan.reading import ShardRef, ShardsAhead, read_window, shard_order
 from asrdata.engine.resume.position import Bookmark, Cursor, Position
 from asrdata.engine.running import run_links

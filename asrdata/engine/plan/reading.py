@@ -17,8 +17,9 @@ from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.model.component import Scope
 from asrdata.model.context import Context, current
-from asrdata.model.sample import RowBlock, Shard
+from asrdata.model.sample import RowBlock, Sample, Shard
 from asrdata.model.source import Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
+from asrdata.model.stage import Groups
 from asrdata.randomness import shuffled
 from asrdata.storage.locations import is_local
 from asrdata.storage.tasks import THREADS, Task, cancel
@@ -26,6 +27,12 @@ from asrdata.storage.watched import check_unchanged, watch
 
 _FEW_FILES = 16
 """A group of so few files, such as one table, is taken to serve all shards, and is looked at with each of them."""
+
+
+class _GroupsByStage(dict[str, Groups | None]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is for planning, and does not go along when a worker delivers a sample."""
+        return type(self), ()
 
 
 class Reader:
@@ -40,9 +47,17 @@ class Reader:
         self._shared_files = [file for group in groups if len(group) <= _FEW_FILES for file in group]
         links = tuple(link for link in corpus.links if not pin or link.key not in pin.absorbed)
         source, self.links = _absorbing(pin.source if pin else corpus.source, links)
-        self.source = source if pin and source is pin.source else source.opened(survey or Survey())
+        attached = frozenset(filter(None, (link.stage.attaches for link in corpus.links + later)))
+        survey = dataclasses.replace(survey or Survey(), attached=attached)
+        is_open = pin and source is pin.source and attached <= source.survey.attached
+        self.source = source if is_open else source.opened(survey)
         self.shards = self.source.listed
         self.numbers = [pin.number] if pin else list(range(len(self.shards)))
+        self._pieces = 1
+        self.samples_a_row = 1.0
+        """About how many samples the `later` stages make of each of its own."""
+        self.groups = _GroupsByStage()
+        """The whole corpus, for each stage that draws on it."""
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
         is_slow = corpus.source.is_stream or not all(is_local(group[0]) for group in groups if group)
         self.reads_ahead = is_slow and self.source.is_thread_safe
@@ -51,21 +66,32 @@ class Reader:
             if not pin or key not in pin.prepared:
                 stage.prepare(Survey(count_rows=self.source.count_rows))
 
+    def split_shards(self, pieces: int) -> None:
+        """From now on, each run of a shard's rows counts as a shard. Each reads the whole, which is only metadata."""
+        self.shards, self._pieces = [shard for shard in self.shards for _ in range(pieces)], pieces
+        self.numbers = list(range(len(self.shards)))
+
     def read(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
         """A shard's samples, after the corpus's own stages."""
         window, context.window = context.window, (number, context.pass_number)
-        samples = run_links(self.links, self.rows(number, context, ahead), context)
+        rows = self.rows(number, context, ahead)
+        for row in rows if self.groups else ():
+            if isinstance(row, Sample):
+                row._corpus = self.groups
+        samples = run_links(self.links, rows, context)
         context.window = window
         return samples
 
     def rows(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
         """The samples that the source gives for a shard. Its faults are raised, or go to the account."""
-        shard, context.stage = self.shards[number], self._label
+        shard, piece, context.stage = self.shards[number], number % self._pieces, self._label
+        if piece:  # the first piece accounts for the whole shard
+            context = context.counting_in(context.account.fresh())
         with context.active(), context.account.timed(self._label):
             check_unchanged([shard.path, *self._shared_files])
             samples = samples_of(ahead.result() if ahead else self.source.read(shard), shard.path, context)
             note_missing_text(samples, self.source.no_text_note, context.account)
-            return samples
+        return samples[len(samples) * piece // self._pieces : len(samples) * (piece + 1) // self._pieces]
 
 
 def _absorbing(source: Layout, links: Links) -> tuple[Layout, Links]:
@@ -105,7 +131,7 @@ class ShardsAhead:
 
     def __init__(self) -> None:
         self._tasks: dict[ShardRef, Task[Iterator[Row]]] = {}
-        self._samples = self._shards = 0
+        self._samples, self._shards = 0.0, 0
         self._members: list[ShardsAhead] = []
 
     def for_member(self) -> ShardsAhead:
@@ -132,7 +158,7 @@ class ShardsAhead:
 
     def read(self, ref: ShardRef, context: Context) -> list[Any]:
         samples = ref.reader.read(ref.number, context, self._tasks.pop(ref, None))
-        self._samples, self._shards = self._samples + len(samples), self._shards + 1
+        self._samples, self._shards = self._samples + len(samples) * ref.reader.samples_a_row, self._shards + 1
         return samples
 
     def __del__(self) -> None:
@@ -172,9 +198,10 @@ def read_window(
     A few shards left over at the end are taken along, since they would batch badly on their own.
     """
     samples: list[Any] = []
-    end = start
-    while end < len(order) and (len(samples) < rows or len(order) - end < (end - start) / 2):
-        ahead.expect(order[end : end + THREADS], rows - len(samples))
-        samples += ahead.read(order[end], context)
+    end, room = start, float(rows)
+    while end < len(order) and (room > 0 or len(order) - end < (end - start) / 2):
+        ahead.expect(order[end : end + THREADS], room)
+        samples += (read := ahead.read(order[end], context))
+        room -= len(read) * order[end].reader.samples_a_row
         end += 1
     return samples, end

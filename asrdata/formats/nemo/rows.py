@@ -28,6 +28,7 @@ from asrdata.model.compact import LARGE_BYTES, compact
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.segment_fields import length_from
 from asrdata.model.source import Fault, Remark
+from asrdata.model.timed import STORED_FIELD, with_stored_segments
 from asrdata.stages.select import is_marked
 from asrdata.storage.lines import Block, read_lines, row_runs
 from asrdata.storage.locations import beside
@@ -120,7 +121,7 @@ class RowReader:
         try:
             rows = list(map(_decode_object, lines.contents))
             shapes = set(map(tuple, rows))
-            if any(respelt_keys(keys, (self.text_field, self.lang_field)) for keys in shapes):
+            if any(respelt_keys(keys, (self.text_field, self.lang_field)) or STORED_FIELD in keys for keys in shapes):
                 return None
             names, offsets = column("audio_filepath", _Names), column("offset", _Offsets)
             durations, rates = column("duration", _Durations), column("sampling_rate", _Rates)
@@ -174,7 +175,8 @@ class RowReader:
         elif self.text_field == "text" and "normalized_text" in row:  # where NeMo's classic reader looks last
             text = _text("normalized_text", row["normalized_text"])
         language = _text(self.lang_field, row.pop(self.lang_field, None))
-        return Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
+        sample = Sample(self._id(name, offset, duration), text, language, offset, duration, sample_rate, row, origin)
+        return with_stored_segments(sample)
 
     def _id(self, name: str, offset: float | None, duration: float | None) -> str:
         name = prefixed(self.id_prefix, name)

@@ -12,15 +12,22 @@ from asrdata.errors import ConfigError
 from asrdata.formats.nemo_config.document import read_section
 from asrdata.formats.nemo_config.keys import SOURCE_KEYS, Config, checked, checked_section, is_for_lhotse
 from asrdata.formats.nemo_config.sources import Sources
-from asrdata.formats.nemo_config.stages import DecodeCuts, ExpandAltText, KeepStatus, TrimSilence
+from asrdata.formats.nemo_config.stages import (
+    CutSupervisedWindows,
+    DecodeCuts,
+    ExpandAltText,
+    KeepStatus,
+    TrimSilence,
+    TruncateSupervised,
+)
 from asrdata.model.registry import SOURCES
 from asrdata.model.stage import Stage
 from asrdata.stages.augment.base import checked_decibels
-from asrdata.stages.augment.length import CutWindows, PadAudio, SpeedPerturb
+from asrdata.stages.augment.length import PadAudio, SpeedPerturb
 from asrdata.stages.augment.waveform import AddNoise
 from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
 from asrdata.stages.decode import Decode
-from asrdata.stages.duration import KEEP, Truncate
+from asrdata.stages.duration import KEEP
 from asrdata.stages.select import FilterDuration
 from asrdata.stages.shuffle import Shuffle
 from asrdata.validation import check_choice, check_integer, check_number
@@ -74,10 +81,10 @@ def _plan_stages(config: Config) -> list[Stage]:
         if not keep_text:
             raise ConfigError("keep_excessive_supervisions: false is not supported with truncate_duration")
         check_choice("truncate_offset_type", keep := config.get("truncate_offset_type", "random"), KEEP)
-        stages.append(Truncate(config["truncate_duration"], keep))
+        stages.append(TruncateSupervised(config["truncate_duration"], keep))
     if "cut_into_windows_duration" in config:
         seconds, hop = config["cut_into_windows_duration"], config.get("cut_into_windows_hop")
-        stages.append(CutWindows(seconds, hop, 0, keep_text=keep_text))
+        stages.append(CutSupervisedWindows(seconds, hop, 0, keep_text=keep_text))
     if "pad_min_duration" in config:
         check_number("pad_min_duration", config["pad_min_duration"], least=0)
         check_choice("pad_direction", side := config.get("pad_direction", "right"), ("right", "left", "both"))

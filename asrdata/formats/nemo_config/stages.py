@@ -13,11 +13,14 @@ from asrdata.model.compact import held_fields
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
+from asrdata.model.segments import SAME_SECONDS, UNTIMED, Untimed, text_of
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.stages.decode import OWN_CHANNEL, Decode
-from asrdata.stages.edits import edited
+from asrdata.stages.duration import Truncate, with_duration
+from asrdata.stages.edits import edited, own_edits
 from asrdata.stages.edits.steps import Cut
 from asrdata.stages.inputs import audio_of
+from asrdata.stages.windows import CutWindows
 from asrdata.storage.table import malformed
 from asrdata.validation import Text
 
@@ -85,7 +88,8 @@ class ExpandAltText(Stage):
                 raise malformed(f"the entry {name!r} of alt_text is {entry!r:.80}, which has no text")
             own = shared | entry
             text, language = as_text("text", own.pop("text")), as_text("lang", own.pop("lang", None))
-            samples.append(sample.replace(id=f"{sample.id}@{name}", text=text, language=language, fields=own))
+            other = sample.replace(id=f"{sample.id}@{name}", text=text, language=language, fields=own)
+            samples.append(other.replace(segments=UNTIMED))  # they time the row's own text
         return samples
 
 
@@ -117,6 +121,40 @@ class DecodeCuts(Decode):
             message = f"channel_selector asks for channel {channel}, but the cut has only one, which counts as 0"
             raise DataError(message, reason="no such channel")
         return int(own)
+
+
+@dataclass(frozen=True)
+class CutSupervisedWindows(CutWindows):
+    """`CutWindows`, where a window has the text of the supervisions that it overlaps, or without `keep_text` holds."""
+
+    stored_name = "CutWindows"
+
+    def _on_grid(self, sample: Sample, duration: float) -> list[Sample]:
+        windows = super()._on_grid(sample, duration)
+        return [_with_supervised_text(sample, duration, each, overhanging=self.keep_text) for each in windows]
+
+
+@dataclass(frozen=True)
+class TruncateSupervised(Truncate):
+    """`Truncate`, where the part has the text of the supervisions that it overlaps."""
+
+    stored_name = "Truncate"
+
+    def _cut(self, sample: Sample) -> Sample:
+        (sample, duration), part = with_duration(sample), super()._cut(sample)
+        return _with_supervised_text(sample, duration, part, overhanging=True) if duration > self.max_seconds else part
+
+
+def _with_supervised_text(sample: Sample, duration: float, part: Sample, *, overhanging: bool) -> Sample:
+    """The latest edit of `part` has cut it from `sample`."""
+    if type(sample.segments) is Untimed or sample.text is None:
+        return part
+    start, end, *_ = own_edits(part)[-1].time_map(duration)
+    if overhanging:
+        kept = (each for each in sample.segments if each.end > start + SAME_SECONDS and each.start < end - SAME_SECONDS)
+        return part.replace(text=text_of(kept) or "")
+    kept = (each for each in sample.segments if each.start > start - SAME_SECONDS and each.end < end + SAME_SECONDS)
+    return part.replace(text=text_of(kept))
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from asrdata.engine import note_missing_text
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.shared.tars import ShardFiles, Tar, TarEnd, TarMembers
 from asrdata.model.account import Finding
+from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
-from asrdata.model.sample import Sample, Shard, place
-from asrdata.model.source import NO_TEXT, Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
+from asrdata.model.sample import Origin, Sample, Shard, place
+from asrdata.model.source import NO_TEXT, Fault, Layout, Note, Remark, Row, Survey, Wrapper, samples_of
 from asrdata.model.stage import Stage
+from asrdata.storage.blob import Attachment, Blob
 from asrdata.storage.index import Index
 
 
@@ -99,7 +101,9 @@ class TarJoin(Wrapper):
             yield from self._joined(Tar.of(shard.path, members, end.damage if end else None))
 
     def _joined(self, tar: Tar) -> Iterable[Row]:
+        members = dict(zip(tar.names, tar.contents, strict=True)) if self.survey.attached else {}
         rows = self.matcher.match(tar)
+        rows = _with_members(list(rows), members, self.survey.attached) if members else rows
         return self._with_damage(rows, tar.damage) if tar.damage else rows
 
     def _with_damage(self, rows: Iterable[Row], damage: DataError) -> Iterator[Row]:
@@ -125,6 +129,23 @@ class TarJoin(Wrapper):
     count_rows = property(lambda self: self.matcher.count_rows)
     row_indexes = property(lambda self: self.matcher.row_indexes)
     rows_outside_shards = property(lambda self: self.matcher.rows_outside_shards)
+
+
+def _with_members(rows: list[Row], members: dict[str, Blob], fields: frozenset[str]) -> Iterator[Row]:
+    """Put into those fields the members that they name, which then no longer lack a row."""
+    used = set()
+    for sample in (row for row in rows if isinstance(row, Sample)):
+        for field in fields:
+            if isinstance(value := held_fields(sample).get(field), str):
+                names = (name for name in (value, value.replace("/", "_")) if name in members)  # NeMo flattens paths
+                if (name := next(names, None)) is not None:
+                    held_fields(sample)[field] = Attachment(members[name])
+                    used.add(name)
+    for row in rows:
+        where = row.where if isinstance(row, Note | Fault) and not isinstance(row, NoMember) else None
+        origin = where.origin if isinstance(where, Sample) else where
+        if not (isinstance(origin, Origin) and origin.line is None and origin.member in used):
+            yield row
 
 
 def tar_join(tars: Iterable[str], rule: Rule) -> TarJoin:

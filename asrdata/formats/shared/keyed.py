@@ -21,7 +21,7 @@ from asrdata.model.component import StoredRepr
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Row, Survey
 from asrdata.stages.duration import probe
-from asrdata.storage.blob import Blob, BytesBlob
+from asrdata.storage.blob import Attachment, BytesBlob
 from asrdata.storage.endings import RARE_AUDIO_NAME, likely_audio
 from asrdata.storage.folders import short_names
 from asrdata.storage.index import Slot, Store, cheap_versions, open_index
@@ -37,20 +37,6 @@ _BLOCK_GROUPS = 500
 _INDEX_VERSION = 2
 """Version 1 has all the groups in its summary, so they can only be decoded at once."""
 _TEXT_FIELD = re.compile(r"(^|\.)(txt|text|transcript|transcription|sentence|cls|id|lang|language|speaker)$")
-
-
-class Attachment(Blob):
-    """A member that is kept unread, as a field. It is not a dataclass, which a serializer would flatten silently."""
-
-    def __init__(self, content: Blob) -> None:
-        self._content = content
-
-    @property
-    def size(self) -> int:
-        return self._content.size
-
-    def read(self, start: int = 0, size: int | None = None) -> bytes:
-        return self._content.read(start, size)
 
 
 class _Parsed(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 from asrdata.audio.decode import Frames, locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import Floats, Recording, check_size
 from asrdata.errors import DataError
+from asrdata.jobs.check.extras import examine_extras
 from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
 from asrdata.model.sample import LazySample, Sample
@@ -19,7 +20,7 @@ from asrdata.model.segment_fields import refuse_unfollowed
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.decode import OWN_CHANNEL, Decode
-from asrdata.stages.edits import as_stated, transform_of
+from asrdata.stages.edits import as_stated, clips_of, combination_of, transform_of
 
 _CHUNK_SAMPLES = 1 << 24
 _TASK_FIELDS = "channel", OWN_CHANNEL, "source_lang", "target_lang", "task", "taskname", "pnc"
@@ -50,8 +51,12 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
     try:
         if sample.source is not None and not has_codes:
             faults.extend(_on_source(sample, rules, clip, may_be_cut))
+        elif combination_of(sample):
+            _examine_combined(sample, rules)
         elif isinstance(sample, LazySample) and not rules.quick:
             sample._load()  # not kept, or a shard's arrays would pile up
+            Decode().with_extras(sample)
+        faults.extend(rules.on_segments(sample.segments, clip.seconds))
     except DataError as error:
         faults.append((error.reason or "read error", str(error)))
         clip.seconds = clip.digest = None
@@ -64,6 +69,14 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
 def span_of(sample: Sample, recording: Recording) -> Frames:
     """The frames that a row stands for. Without an offset that is the whole file, whatever duration it claims."""
     return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
+
+
+def _examine_combined(sample: Sample, rules: Rules) -> None:
+    if not rules.quick:
+        Decode().apply(sample)
+        return
+    for source in filter(None, (clip.source for clip in clips_of(sample))):
+        open_recording(source)
 
 
 def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Faults:
@@ -79,6 +92,8 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Fa
     yield from rules.on_length(sample, recording)
     if not may_be_cut:
         check_size(frames.length * recording.channels)
+
+    examine_extras(sample, recording, rules.quick)
 
     content: object
     if rules.quick:

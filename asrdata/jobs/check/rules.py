@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.audio.recording import Floats, Recording
 from asrdata.model.account import Finding
 from asrdata.model.sample import Sample
+from asrdata.model.segments import PAST_THE_END, Segment
 from asrdata.validation import check_choice, check_flag, check_number
 
 Faults = Iterator[tuple[str, str]]
@@ -21,7 +22,7 @@ Faults = Iterator[tuple[str, str]]
 STRAY_MEMBERS = "member without a row", "member with the name of an earlier one"
 """Training only notes these, but they are audio that was meant to be used."""
 ALLOWABLE = (
-    *("wrong duration", "segment past the end", "duplicate", "empty text", "too much text", "too little text"),
+    *("wrong duration", PAST_THE_END, "duplicate", "empty text", "too much text", "too little text"),
     *("silence", "clipping", "missing shard", *STRAY_MEMBERS),
 )
 """The faults that training would read without an error."""
@@ -87,7 +88,17 @@ class Rules:
         if sample.offset is None and abs(excess) > self.duration_tolerance:
             yield "wrong duration", f"the row says {sample.duration:g} s, and the audio lasts {seconds:g} s"
         elif excess > self.duration_tolerance:
-            yield "segment past the end", f"it ends at {end:g} s, and the audio at {seconds:g} s"
+            yield PAST_THE_END, f"it ends at {end:g} s, and the audio at {seconds:g} s"
+
+    def on_segments(self, segments: Iterable[Segment], seconds: float | None) -> Faults:
+        """The first fault of each kind among the segments and their words."""
+        found: dict[str, str] = {}
+        for each in (part for segment in segments for part in (segment, *segment.words)):
+            if not -self.duration_tolerance <= each.start <= each.end < math.inf:
+                found.setdefault("malformed row", f"{_name(each)} runs from {each.start:g} s to {each.end:g} s")
+            elif seconds and each.end > seconds + self.duration_tolerance:
+                found.setdefault(PAST_THE_END, f"{_name(each)} ends at {each.end:g} s, and the audio at {seconds:g} s")
+        yield from found.items()
 
     def on_text(self, text: str, seconds: float | None) -> Faults:
         if not (count := count_characters(text)):
@@ -105,6 +116,10 @@ class Rules:
             yield "silence", f"its peak is at {level:.0f} dB of full scale"
         elif (share := levels.clipped / levels.samples) > self.max_clipped:
             yield "clipping", f"{share:.1%} of its samples are at full scale"
+
+
+def _name(segment: Segment) -> str:
+    return f"its segment {segment.text!r:.60}" if segment.text else "one of its segments"
 
 
 def count_characters(text: str) -> int:

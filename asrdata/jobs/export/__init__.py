@@ -13,12 +13,13 @@ from asrdata.codec.yue import STEM_KEYS
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
-from asrdata.jobs.outputs import Piece, emptied, working
+from asrdata.jobs.outputs import Piece, emptied, refuse_extras, working
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
+from asrdata.model.timed import fields_to_store
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
 from asrdata.validation import check_choice
 
@@ -84,11 +85,12 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
 def _records(samples: list[Sample]) -> list[Record]:
     records = []
     for sample in samples:
+        refuse_extras(sample, "an export")
         known = {"id": sample.id, "text": sample.text, "lang": sample.language, "duration": sample.duration}
         stale = {"codes_filepath", SEQUENCE_LENGTHS}
         if sample.offset is not None:  # a song's sections and stems do not describe a part of it
             stale |= {"splitted_lyrics", *STEM_KEYS}
-        row = {key: value for key, value in sample.fields.items() if key not in stale}
+        row = {key: value for key, value in fields_to_store(sample).items() if key not in stale}
         row |= {key: os.path.abspath(row[key]) for key in STEM_KEYS if os.path.exists(str(row.get(key, "")))}
         row |= {key: value for key, value in known.items() if value is not None}
         codes, tokens = (None if each is None else each.numpy(force=True) for each in (sample.codes, sample.tokens))

@@ -12,11 +12,13 @@ from cytoolz import dissoc
 
 from asrdata.engine import Link, Links, Pass, Pipeline
 from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.outputs import refuse_extras
 from asrdata.jobs.pack.encoding import Decoded, Encoding
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
 from asrdata.model.stage import SampleStage
+from asrdata.model.timed import fields_to_store
 from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import with_duration
 from asrdata.stages.edits import edits_of, transform_of
@@ -46,6 +48,7 @@ class Pack(SampleStage):
     scope = Scope.LOAD
 
     def apply(self, sample: Sample) -> Sample:
+        refuse_extras(sample, "a pack")
         if sample.audio is None and not all(isinstance(edit, Cut) for edit in edits_of(sample).steps):
             sample = Decode(channel="all").apply(sample)  # a row can describe no other edit
         if sample.audio is not None:
@@ -81,7 +84,7 @@ def _row(sample: Sample, seconds: float) -> dict[str, Any]:
     row = dict(own)
     if OWN_CHANNEL in sample.fields:
         current().account.note(f"row of one channel, named in {OWN_CHANNEL!r}, which NeMo does not heed")
-    for key, value in sample.fields.items():
+    for key, value in fields_to_store(sample).items():
         if key == "shard_id" or (key in own and own[key] == value):
             continue
         # A reader takes "Offset" for the offset too, unless the row has that.

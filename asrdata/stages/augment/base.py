@@ -74,11 +74,15 @@ def random_fraction(*key: object) -> float:
 
 
 def checked_decibels(name: str, value: Range) -> tuple[float, float]:
+    return checked_range(name, value, -_MOST_DECIBELS, _MOST_DECIBELS)
+
+
+def checked_range(name: str, value: Range, least: float, most: float) -> tuple[float, float]:
     ends: list[Any] = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value, value]
     if len(ends) != 2:
         raise ConfigError(f"{name} must be a number, or the least and the most, not {value!r}")
-    check_number(name, ends[0], least=-_MOST_DECIBELS, most=_MOST_DECIBELS)
-    check_number(f"the upper end of {name}", ends[1], least=ends[0], most=_MOST_DECIBELS)
+    check_number(name, ends[0], least=least, most=most)
+    check_number(f"the upper end of {name}", ends[1], least=ends[0], most=most)
     return ends[0], ends[1]
 
 

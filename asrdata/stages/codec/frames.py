@@ -6,7 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from asrdata.errors import ConfigError
 from asrdata.model.sample import LazySample, Sample
+from asrdata.model.segments import Untimed
+from asrdata.stages.edits import edited
+from asrdata.stages.edits.steps import Cut
 
 
 def shape_of(sample: Sample) -> tuple[int, int] | None:
@@ -17,11 +21,19 @@ def shape_of(sample: Sample) -> tuple[int, int] | None:
 
 
 def cut_frames(sample: Sample, start: int, count: int) -> Sample:
-    shape = shape_of(sample)
+    """Keep `count` frames of the codes, and the same span of all else that is timed."""
+    shape, loaded = shape_of(sample), sample._tensors()
     assert shape is not None
+    if "features" in loaded:
+        raise ConfigError("codes can be cut, but not the features beside them: cut before the feature stage")
     changes: dict[str, Any] = {"_shape": (shape[0], count)}
-    if sample.duration is not None:
-        step = sample.duration / shape[1]
+    audio = loaded.get("audio")
+    seconds = audio.shape[-1] / sample.sample_rate if audio is not None and sample.sample_rate else sample.duration
+    if audio is not None or (seconds and (sample._attached or type(sample.segments) is not Untimed)):
+        step = (seconds or 0) / shape[1]
+        sample = edited(sample.replace(audio=audio), Cut(count * step, skip=start * step), on_frames=False)
+    elif seconds is not None:
+        step = seconds / shape[1]
         changes |= {"offset": (sample.offset or 0) + start * step, "duration": count * step}
     if isinstance(sample, LazySample) and "codes" not in sample._tensors():
         return sample.replace(_load=functools.partial(_cut, sample._load, start, count), **changes)

@@ -13,9 +13,10 @@ from asrdata.audio.decode import to_frames
 from asrdata.audio.recording import check_size
 from asrdata.errors import DataError
 from asrdata.model.context import current
-from asrdata.model.sample import Edits, Sample, place, spoken
+from asrdata.model.sample import Edits, Sample, place
 from asrdata.model.segments import LazySegments, Segment, by_start
 from asrdata.model.tensors import Extra, ExtraArray
+from asrdata.model.timed import spoken
 from asrdata.model.timeline import TimeMap
 from asrdata.stages.edits.following import as_long_as, parts_of, with_parts
 from asrdata.stages.edits.steps import resampled
@@ -102,8 +103,8 @@ class CombinedSegments(LazySegments):
 
 
 def _segments(combination: Combination) -> list[Segment]:
-    moved = (place.segments(spoken(clip, place.end)) for clip, place in _places(combination))
-    return sorted(itertools.chain.from_iterable(moved), key=by_start)
+    each = (moved.segments(spoken(clip, moved.end)) for clip, moved in _places(combination))
+    return sorted(itertools.chain.from_iterable(each), key=by_start)
 
 
 def combined(sample: Sample, combination: Combination) -> Sample:
@@ -112,6 +113,7 @@ def combined(sample: Sample, combination: Combination) -> Sample:
     sample._edits, sample.segments = Edits(span, (combination,), span), CombinedSegments(combination)
     if clips := combination.clips:
         sample._attached = tuple(extra._replace(source=None) for extra in clips[0]._attached)
+        sample._corpus = clips[0]._corpus
         if clips[0].audio is not None:
             add_sound(sample, combination, audio_of(clips[0], "combining clips")[1])
     return sample

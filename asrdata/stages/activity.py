@@ -1,0 +1,57 @@
+"""Targets for diarization."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from msgspec import Meta
+
+from asrdata.errors import DataError, listing
+from asrdata.model.component import Scope, Trait
+from asrdata.model.context import current
+from asrdata.model.sample import Sample, attached
+from asrdata.model.segments import by_start
+from asrdata.model.stage import SampleStage
+from asrdata.model.tensors import ExtraArray
+from asrdata.model.timed import spoken
+from asrdata.model.timeline import frame_count, nearest_frame
+from asrdata.stages.duration import with_duration
+
+_NAME = "activity"
+
+
+@dataclass(frozen=True)
+class SpeakerActivity(SampleStage, in_recipes=True):
+    """Fill `extras["activity"]`, of shape `(frames, speakers)`, with 1 where a speaker speaks and 0 elsewhere.
+
+    The speakers are in the order of their first segment. A frame counts if its middle lies in a segment. A sample with
+    more speakers is a bad row.
+    """
+
+    frame_rate: Annotated[float, Meta(ge=0.01, le=48_000)]
+    speakers: Annotated[int, Meta(ge=1, le=1000)]
+
+    scope = Scope.LOAD
+    traits = Trait.ONE_TO_ONE
+
+    def apply(self, sample: Sample) -> Sample:
+        sample, seconds = with_duration(sample)
+        segments = sorted(spoken(sample, seconds), key=by_start)
+        if 0 < len(known := [each for each in segments if each.speaker is not None]) < len(segments):
+            current().account.note("segment without a speaker left out of the activity", sample)
+            segments = known
+        columns = {speaker: column for column, speaker in enumerate(dict.fromkeys(each.speaker for each in segments))}
+        if len(columns) > self.speakers:
+            message = (
+                f"it has {len(columns)} speakers, {listing(columns)}, but {self.label} has room for {self.speakers}"
+            )
+            raise DataError(message, reason="too many speakers")
+        activity = np.zeros((frame_count(seconds, self.frame_rate), self.speakers), np.float32)
+        for segment in segments:
+            first, last = (max(nearest_frame(time, self.frame_rate), 0) for time in (segment.start, segment.end))
+            activity[first:last, columns[segment.speaker]] = 1
+        sample = attached(sample, ExtraArray(_NAME, frame_rate=self.frame_rate))
+        return sample.replace(extras=sample.extras | {_NAME: torch.from_numpy(activity)})
