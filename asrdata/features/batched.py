@@ -50,7 +50,8 @@ def _frames(framing: Framing, audio: Tensor, lengths: Tensor) -> tuple[Tensor, T
         audio = audio.sub(torch.constant_pad_nd(audio, (1, 0))[:, :-1], alpha=framing.emphasis)
     audio = masked(audio, lengths)
     if framing.ends is Ends.CONSTANT:
-        audio = torch.constant_pad_nd(audio, (framing.lead, span - framing.lead - audio.shape[1]))
+        audio = torch.constant_pad_nd(audio, (max(framing.lead, 0), span - framing.lead - audio.shape[1]))
+        audio = audio[:, -span:]  # the first frame may start inside the clip, or beyond a short one
     else:
         repeat = int(framing.ends is Ends.SYMMETRIC)
         period = 2 * (sizes[:, None] - 1 + repeat).clamp(min=1)

@@ -23,7 +23,13 @@ FRONT_ENDS = [
     ad.Mfcc(fft_size=301, stride=3),
     ad.WhisperLogMel(pad_seconds=0.25),
     ad.WhisperLogMel(128, pad_seconds=None),
+    ad.LogMel("nemo", normalize=False),
+    ad.LogMel("nemo", pad_mode="reflect", drop_last_frame=False, normalize=False),
+    ad.LogMel("hifigan", sample_rate=16_000),
+    ad.LogMel("vocos", sample_rate=16_000, log_offset=1e-4),
+    ad.LogMel("hifigan", sample_rate=16_000, window_samples=101, step_samples=333, pad_mode="constant"),
 ]
+PRESETS = [ad.LogMel("nemo"), ad.LogMel("hifigan"), ad.LogMel("vocos")]
 LATER = [ad.Deltas(), ad.StackFrames(3, 2), ad.Normalize(variance=False), ad.PadContext(2), ad.StackContext(1)]
 CLIPS = [torch.from_numpy(noise(size, size)) + 0.02 for size in (1, 80, 200, 201, 400, 513, 1999, 4000)]
 
@@ -72,16 +78,27 @@ def test_other_rates(stage, rate):
     assert_agrees([stage], CLIPS, rate=rate)
 
 
+@pytest.mark.parametrize("stage", PRESETS)
+def test_presets_at_their_own_rates(stage):
+    clips = [*CLIPS, torch.zeros(900), torch.zeros(0)]
+    for batch in clips, *([clip] for clip in clips):
+        assert_agrees([stage], batch, rate=stage.sample_rate)
+
+
+def test_a_batch_that_ends_before_its_first_frame_starts():
+    assert_agrees([ad.LogMel("nemo", window_ms=5, fft_size=512, padding="same")], CLIPS[:1])
+
+
 def test_normalize(tmp_path):
     (tmp_path / "cmvn").write_text(json.dumps({"mean_stat": [3] * 80, "var_stat": [19] * 80, "frame_num": 2}))
     for stage in ad.Normalize(), ad.Normalize(tmp_path / "cmvn"):
         assert_agrees([ad.Fbank(), ad.PadContext(3), stage], [*CLIPS, torch.zeros(900)])
 
 
-@pytest.mark.parametrize("stage", [ad.Fbank(), ad.Mfcc(), ad.KaldiMfcc(), ad.WhisperLogMel()])
+@pytest.mark.parametrize("stage", [ad.Fbank(), ad.Mfcc(), ad.KaldiMfcc(), ad.WhisperLogMel(), *PRESETS])
 def test_real_speech(speech_files, stage):
     clips = [torch.from_numpy(soundfile.read(path, dtype="float32")[0][:480_000]) for path in speech_files[::8]]
-    assert_agrees([stage], clips, atol=0.02)
+    assert_agrees([stage], clips, rate=getattr(stage, "sample_rate", 16_000), atol=0.02)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -96,7 +113,7 @@ def test_on_cuda_without_a_sync(stage):
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.parametrize("stage", FRONT_ENDS)
+@pytest.mark.parametrize("stage", [*FRONT_ENDS, ad.LogMel("nemo")])
 def test_no_value_is_read_and_no_tensor_stays_behind(stage):
     """The meta device refuses both."""
     module, (audio, lengths) = ad.BatchFeatures(stage, ad.Normalize(), *LATER), batch_of(CLIPS)
@@ -124,7 +141,10 @@ def test_it_has_no_state_and_survives_copying():
         torch.testing.assert_close(twin(*batch_of(CLIPS)), expected)
 
 
-@pytest.mark.parametrize("stage", [ad.Fbank(17), ad.WhisperLogMel(17, pad_seconds=1)])
+@pytest.mark.parametrize(
+    "stage",
+    [ad.Fbank(17), ad.WhisperLogMel(17, pad_seconds=1), ad.LogMel("nemo"), ad.LogMel("vocos", sample_rate=16_000)],
+)
 def test_gradients_reach_the_audio_after_inference(stage):
     module, (audio, lengths) = ad.BatchFeatures(stage, ad.Deltas(), ad.Normalize()), batch_of(CLIPS)
     with torch.inference_mode():
@@ -140,6 +160,7 @@ def test_gradients_reach_the_audio_after_inference(stage):
         (lambda: ad.BatchFeatures(ad.Deltas()), "starts with"),
         (lambda: ad.BatchFeatures(ad.Fbank(), ad.Decode()), "not Decode"),
         (lambda: ad.BatchFeatures(ad.WhisperLogMel(), sample_rate=8000), "16000 Hz"),
+        (lambda: ad.BatchFeatures(ad.LogMel("vocos")), "24000 Hz.*tell any BatchFeatures"),
         (lambda: ad.BatchFeatures(ad.Fbank())(None, None), "end the pipeline with Decode"),
         (lambda: ad.BatchFeatures(ad.Fbank())(torch.ones(1, 2, 800), torch.tensor([800])), "clips, samples"),
         (lambda: ad.BatchFeatures(ad.Fbank())(torch.ones(1, 800), torch.ones(1)), "whole numbers"),
