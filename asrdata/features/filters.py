@@ -22,7 +22,8 @@ def _slaney_edges(band: Doubles, count: int) -> Doubles:
     """Slaney's scale is linear up to 1 kHz, which is 15 mels, and then grows by 6.4 times in 27 mels."""
     low, high = (hz * 15 / 1000 if hz < 1000 else 15 + 27 * np.log(hz / 1000) / np.log(6.4) for hz in band)
     mels = np.linspace(low, high, count)
-    return np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
+    edges: Doubles = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
+    return edges
 
 
 def _htk_edges(band: Doubles, count: int) -> Doubles:
