@@ -10,6 +10,7 @@ from pathlib import Path
 
 from asrdata.engine import Pipeline
 from asrdata.errors import DataError
+from asrdata.formats.segments.nist import COMMENT, StmLine
 from asrdata.formats.shared.finder import Finder
 from asrdata.formats.shared.listing import FolderListing, Listed, Utterance
 from asrdata.formats.shared.loose import loose
@@ -18,12 +19,10 @@ from asrdata.formats.shared.rows import as_span, segment_id
 from asrdata.formats.shared.table import BadRow
 from asrdata.stages.decode import OWN_CHANNEL
 from asrdata.stages.select import SkipMarked
-from asrdata.storage.table import malformed, read_text
+from asrdata.storage.table import read_text
 
 _NAME = re.compile(r"\.stm$", re.I)
-_LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)(?:\s+<(\S*)>(?!\S))?\s*(.*)")
 _CHANNELS = {"1": 0, "A": 0, "2": 1, "B": 1}
-_IGNORED = "ignore_time_segment_in_scoring"
 
 
 def recognise(path: Path) -> Pipeline | None:
@@ -48,21 +47,19 @@ class _Stm(FolderListing):
         finder = Finder(self.folder, database)
         for file, path in enumerate(self.files):
             for number, line in read_text(path, "utf-8"):
-                if (line := line.strip()) and not line.startswith(";;"):
+                if (line := line.strip()) and not line.startswith(COMMENT):
                     try:
                         yield self._segment(line, finder)._replace(line=number, file=file)
                     except DataError as error:
                         yield BadRow.of(error, number, file)
 
     def _segment(self, line: str, finder: Finder) -> Utterance:
-        if not (cells := _LINE.fullmatch(line)):
-            raise malformed(f"it is not a recording, a channel, a speaker, a start, an end and a text: {line!r:.80}")
-        recording, channel, speaker, start, end, labels, text = cells.groups()
+        recording, channel, speaker, start, end, labels, text = cells = StmLine.of(line)
         offset, duration = as_span(start, end)
         fields = {"speaker": speaker, "recording_id": recording, OWN_CHANNEL: _CHANNELS.get(channel.upper())}
         fields["labels"] = labels if labels != "NA" else None
         fields["split"] = split if SPLIT_NAME.fullmatch(split := os.path.basename(self.path)) else None
-        fields["_skipme"] = text.lower() == _IGNORED or None
+        fields["_skipme"] = cells.is_ignored or None
         fields = {key: value for key, value in fields.items() if value is not None}
         name = segment_id(recording, offset, duration)
         return Utterance(None, name, finder.find(recording), text, fields, offset=offset, duration=duration)

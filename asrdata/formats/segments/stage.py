@@ -1,0 +1,208 @@
+"""`AttachSegments`: finding each sample's recording in the catalog."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from asrdata.errors import ConfigError, DataError, encodable
+from asrdata.formats.segments.catalog import AMBIGUOUS, Entries, Entry, ambiguous, find_entries, open_catalog
+from asrdata.formats.segments.files import list_files, name_of
+from asrdata.formats.segments.folders import Mirror, fitting
+from asrdata.formats.shared.stored_segments import stored_segments
+from asrdata.model.compact import held_fields
+from asrdata.model.component import FILES, Component, Trait
+from asrdata.model.context import current
+from asrdata.model.sample import Origin, Sample
+from asrdata.model.segments import LazySegments, Segment, between
+from asrdata.model.source import Survey
+from asrdata.model.stage import Stage
+from asrdata.stages.decode import OWN_CHANNEL
+from asrdata.stages.duration import with_duration
+from asrdata.stages.edits import combination_of, edits_of, with_segments
+from asrdata.stages.inputs import check_still_rows
+from asrdata.storage.blob import FileBlob
+from asrdata.storage.endings import AUDIO_NAME
+from asrdata.storage.index import Index
+from asrdata.storage.locations import is_local, is_pipe, nominal_path
+from asrdata.storage.settings import settings
+from asrdata.storage.sources import RemoteFile
+
+MISSING = "no segments"
+_ENDING = re.compile(r"\.[A-Za-z]\w{1,3}$")
+"""Of a source that is not named as audio is, such as a video or an array."""
+
+
+@dataclass(frozen=True)
+class AttachSegments(Stage, in_recipes=True):
+    """Fill `sample.segments` from RTTM, CTM, STM, TextGrid, WebVTT, SRT or Whisper's JSON, by the recording's stem.
+
+    `paths` is a file, a folder, a pattern or a list of them. `words` names further files that hold the word timings.
+    `missing` says what becomes of a row for whose recording no file has anything.
+    """
+
+    paths: Any = field(metadata=FILES)
+    words: Any = field(default=None, metadata=FILES)
+    missing: Literal["error", "filter", "keep"] = field(default="error", kw_only=True)
+    _listed: _Listed = field(init=False, repr=False, compare=False, metadata=FILES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "_listed", _Listed(self.paths, self.words))
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.NONE if self.missing == "filter" else Trait.ONE_TO_ONE
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self._listed.files
+
+    @property
+    def identity(self) -> str:
+        return f"{len(self._listed.words)} of words" if self._listed.words else ""
+
+    def check_after(self, earlier: Component) -> None:
+        check_still_rows(self.label, earlier)
+
+    def prepare(self, survey: Survey) -> None:
+        self._listed.index()
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context, samples, index = current(), list(items), self._listed.index()
+        recordings = list(map(_recordings, samples))
+        sought = {name_of(recording) for own in recordings for recording in own}
+        for message in [message for name, message in index.summary["strays"] if name not in sought]:
+            context.fail(DataError(message, reason="malformed line of segments"), rows=0)
+        window = _Window(self._listed, index, find_entries(index, list(sought)))
+        for sample, own in zip(samples, recordings, strict=True):
+            try:
+                result = window.attached(sample, own)
+            except DataError as error:
+                if error.reason != MISSING or self.missing == "error":
+                    context.fail(error, sample)
+                elif self.missing == "filter":
+                    context.report.filtered[context.stage] += 1
+                else:
+                    context.account.note(MISSING, sample)
+                    yield sample
+            else:
+                yield result
+
+
+class _Listed:
+    """The files, as they were when the stage was made."""
+
+    def __init__(self, paths: Any, words: Any) -> None:
+        self.words = () if words is None else tuple(list_files(words))
+        taken = set(self.words)
+        self.paths = tuple(file for file in list_files(paths) if file not in taken)
+        if not self.paths:
+            raise ConfigError("paths and words name the same files: leave out words, or narrow it with a pattern")
+        self.files, self.mirrors = self.paths + self.words, (Mirror(self.paths), Mirror(self.words))
+
+    def index(self) -> Index:
+        """Their catalog. They are looked at once in an iteration."""
+        if self not in (seen := settings().seen):
+            seen[self] = open_catalog(self.paths, self.words)
+        index: Index = seen[self]
+        return index
+
+
+class _Window:
+    """What the catalog has for the samples in hand."""
+
+    def __init__(self, listed: _Listed, index: Index, entries: dict[str, Entries]) -> None:
+        self._listed, self._index, self._entries = listed, index, entries
+        self._found: dict[tuple[str, ...], Entry] = {}
+        self._takers: dict[tuple[int, str], str] = {}
+
+    def attached(self, sample: Sample, recordings: tuple[str, ...]) -> Sample:
+        if combination_of(sample):
+            raise DataError("it is made of several clips, so it has no one recording", reason="combined sample")
+        if (entry := self._found.get(recordings)) is None:
+            entry = self._found[recordings] = self._entry(sample, recordings)
+        segments = self._segments(entry, held_fields(sample).get(OWN_CHANNEL))
+        if self._listed.words and None in (entry.file, entry.words_file):
+            current().account.note("words without segments" if entry.file is None else "segments without words", sample)
+        sample = with_duration(sample)[0]
+        offset, seconds = edits_of(sample).whole
+        if entry.is_open and offset is None and seconds:
+            segments = _Ending(segments, seconds)
+        return with_segments(sample, segments)
+
+    def _entry(self, sample: Sample, recordings: tuple[str, ...]) -> Entry:
+        if not (known := [each for each in recordings if name_of(each) in self._entries]):
+            names = " or ".join(map(repr, dict.fromkeys(map(name_of, recordings))))
+            raise DataError(f"no file of segments has anything for the recording {names}", reason=MISSING)
+        entries, audio = self._entries[name_of(known[0])], recordings[-1]
+        own: str | None = next(iter(entries))
+        if len(entries) > 1:
+            fits = (fitting(entries, encodable(each.rpartition("/")[0])) for each in recordings)
+            own = next(filter(None, fits), None)
+        if own is None:
+            files = [file for each in entries.values() for file, _ in self._files(each)[:1]]
+            raise ambiguous(files, "name only one of them, or put each in a folder that is called as its audio's")
+        if (entry := entries[own]).fault:
+            raise DataError(entry.fault[0], reason=entry.fault[1])
+        if name_of(known[0]) in (name_of(audio), name_of(_ENDING.sub("", audio))):
+            self._check_owner(sample, entry, audio)
+        return entry
+
+    def _check_owner(self, sample: Sample, entry: Entry, audio: str) -> None:
+        """Another audio file of the same name may be the one that is meant."""
+        for file, mirror in self._files(entry):
+            twin = mirror.twin(file, audio)
+            if twin and (not isinstance(sample.source, FileBlob) or os.path.exists(twin)):
+                raise DataError(f"{file} is for {twin}, and no other file has its {name_of(audio)!r}", reason=MISSING)
+        if self._takers.setdefault((id(entry), name_of(audio)), audio) != audio:
+            current().account.note("segments shared by audio files of one name", sample)
+
+    def _files(self, entry: Entry) -> list[tuple[str, Mirror]]:
+        listed, numbers = self._listed, (each for each in (entry.file, entry.words_file) if each is not None)
+        return [(listed.files[number], listed.mirrors[number >= len(listed.paths)]) for number in numbers]
+
+    def _segments(self, entry: Entry, channel: object) -> Sequence[Segment]:
+        if entry.channels is None or not str(channel).isdecimal():
+            return stored_segments(self._index, entry.handle)
+        if not entry.channels:
+            cause = f"it is one channel, and those in {self._files(entry)[0][0]} are neither numbers nor A, B and so on"
+            raise DataError(cause, reason=AMBIGUOUS)
+        handle = entry.channels.get(int(str(channel)))
+        return stored_segments(self._index, handle) if handle else ()
+
+
+class _Ending(LazySegments):
+    """Segments of which the last lasts as long as the recording."""
+
+    __slots__ = ()
+
+    def __init__(self, segments: Sequence[Segment], seconds: float) -> None:
+        super().__init__(_ended, segments, seconds)
+
+    def between(self, start: float, end: float) -> Iterable[Segment]:
+        segments, seconds = self.load.args
+        return _ended(between(segments, start, end), seconds)
+
+
+def _ended(segments: Iterable[Segment], seconds: float) -> list[Segment]:
+    return [replace(each, end=max(each.start, seconds)) if each.end == math.inf else each for each in segments]
+
+
+def _recordings(sample: Sample) -> tuple[str, ...]:
+    """Its `recording_id`, if it has one, and then the path of its audio. With neither, its id."""
+    origin, source = sample.origin or Origin(), sample.source
+    audio = origin.member
+    if isinstance(source, FileBlob):
+        audio = os.path.abspath(source.path)
+    elif isinstance(source, RemoteFile) and (audio is None or not is_local(audio) or is_pipe(source.location)):
+        audio = nominal_path(source.location)
+    given = held_fields(sample).get("recording_id")
+    bare = _ENDING.sub("", audio) if audio and not AUDIO_NAME.search(audio) else None
+    return tuple(str(each) for each in (given, bare, audio) if each is not None) or (sample.id,)
