@@ -20,6 +20,7 @@ from asrdata.formats.nemo import nemo, nemo_tarred
 from asrdata.formats.nemo.join import JoinManifest
 from asrdata.formats.nemo_config import from_nemo_config
 from asrdata.formats.reazonspeech import reazonspeech
+from asrdata.formats.segments import AttachSegments
 from asrdata.formats.shards import shards
 from asrdata.formats.shared.tars import OpenTar
 from asrdata.formats.table import table
@@ -70,6 +71,7 @@ __all__ = [
     "AttachLines",
     "AttachRandomLine",
     "AttachReference",
+    "AttachSegments",
     "Batch",
     "BatchByBucket",
     "BatchByDuration",

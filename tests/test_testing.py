@@ -18,6 +18,9 @@ FEATURES = list(ad.Mfcc()(DECODED))
 
 
 def test_every_built_in_stage_passes(corpus, tmp_path):
+    (tmp_path / "m.rttm").write_text("".join(f"SPEAKER {n} 1 0.01 0.05 <NA> <NA> a <NA> <NA>\n" for n in range(1, 6)))
+    own = [{"speaker": n % 2, "x": s.source, "recording_id": s.id} for n, s in enumerate(PLANNED)]
+    timed = [s.replace(fields=each, segments=[ad.Segment(0, 0.05, "a")]) for s, each in zip(PLANNED, own, strict=True)]
     (tmp_path / "table").write_text(f"{corpus.names[0]}\thello")
     labelled = [sample.replace(text="ab", labels=torch.arange(2)) for sample in FEATURES]
     shards, lines = list(map(ad.Shard, corpus.tars)), corpus.whole_manifest
@@ -32,10 +35,16 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
              ad.JoinClips(0.7), ad.FilterTextRate(0, 20)],
             [PLANNED, DECODED],
         ),
+        *itertools.product(
+            [ad.AttachAudio("x"), ad.AttachArray("speaker"), ad.AttachReference("x"), ad.SplitSegments(),
+             ad.AttachSegments(tmp_path / "m.rttm"), ad.CutWindows(0.07, at="words"), ad.OverlapClips(),
+             ad.Truncate(0.07, "random", at="segments"), ad.SpeakerActivity(100, 2)],
+            [timed],
+        ),
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
         (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),
-        (ad.KaldiMfcc(), DECODED), (ad.WhisperLogMel(), DECODED),
+        (ad.KaldiMfcc(), DECODED), (ad.LogMel("nemo"), DECODED), (ad.WhisperLogMel(), DECODED),
         (ad.Deltas(), FEATURES), (ad.StackFrames(3, 2), FEATURES), (ad.Normalize(), FEATURES),
         (ad.FilterEmptyText(), labelled), (ad.SpecAugment(), FEATURES), (ad.Gain(), DECODED), (ad.Telephone(), DECODED),
         (ad.AddNoise(corpus.pipeline()), DECODED), (ad.Reverberate(corpus.pipeline()), DECODED),

@@ -21,7 +21,7 @@ _ADVICE = {
     "opening": "That is paid once for each epoch, and an index that it built is kept",
     "collating": "Padded batches are large: move StackContext or the features to the GPU",
     _ELSEWHERE: "That is starting workers, handing batches over and waiting to be asked: more workers will not help",
-    **dict.fromkeys(("Fbank", "Mfcc", "KaldiMfcc", "WhisperLogMel"), _FEATURES),
+    **dict.fromkeys(("Fbank", "Mfcc", "KaldiMfcc", "LogMel", "WhisperLogMel"), _FEATURES),
 }
 
 

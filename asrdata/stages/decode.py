@@ -18,7 +18,7 @@ from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, Span, place
 from asrdata.model.segment_fields import refuse_unfollowed
-from asrdata.model.segments import Untimed
+from asrdata.model.segments import UNTIMED, Untimed
 from asrdata.model.stage import Decoding, SampleStage
 from asrdata.model.tensors import ExtraAudio
 from asrdata.stages.edits import as_stated, combination_of, edited, edits_of, own_edits
@@ -168,7 +168,7 @@ class Decode(SampleStage, in_recipes=True):
                     error.args = (f"{combination.verb} with {place(clip)}: {error}",)
                 raise
         combination = combination._replace(clips=tuple(clips))
-        made = combined(Sample(sample.id, origin=sample.origin), combination)
+        made = combined(Sample(sample.id, origin=sample.origin), combination).replace(segments=UNTIMED)
         if not clips:
             add_sound(made, combination, self.sample_rate or sample.sample_rate or 0)
             made.audio = torch.atleast_2d(made.audio) if self.channel == "all" else made.audio

@@ -33,10 +33,13 @@ def _moved(segments: Sequence[Segment], edits: tuple[Edit, ...], seconds: float)
 
 def follow(sample: Sample, edit: Edit, seconds: float) -> Sample:
     """Finish, in place, a copy that has been given an edit. `seconds` is how long it was before."""
-    if type(segments := sample.segments) is EditedSegments:
-        sample.segments = segments.then(edit)
-    elif type(segments) is not Untimed:
-        sample.segments = EditedSegments(segments, (edit,), seconds)
+    if type(segments := sample.segments) is not Untimed:
+        if sample.audio is not None:  # its length is exact
+            sample.segments = edit.time_map(seconds).then(TimeMap.whole(sample.duration or 0)).segments(segments)
+        elif type(segments) is EditedSegments:
+            sample.segments = segments.then(edit)
+        else:
+            sample.segments = EditedSegments(segments, (edit,), seconds)
     if sample.extras and sample._attached:
         sample.extras = dict(sample.extras)
         sample._attached = tuple(_follow(sample, extra, edit, seconds) for extra in sample._attached)

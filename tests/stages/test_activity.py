@@ -1,0 +1,37 @@
+import lhotse
+import numpy as np
+import pytest
+from lhotse.testing.dummies import dummy_cut
+
+import asrdata as ad
+from asrdata import Segment
+from tests.corpus import wav
+
+TURNS = [Segment(0.52, 1.3, None, "z"), Segment(0.1, 0.6, None, "y"), Segment(1.24, 2, None, "y")]
+
+
+def activity(segments, *later, speakers=3, **more):
+    sample = ad.Sample("x", source=wav(2), segments=segments, **more)
+    (loaded,) = ad.Pipeline([sample]).then(ad.Decode(), ad.SpeakerActivity(50, speakers), *later)
+    return loaded.extras["activity"].numpy()
+
+
+def test_it_is_lhotses_mask_in_order_of_first_speech():
+    turns = [lhotse.SupervisionSegment("s", "r", t.start, t.end - t.start, speaker=t.speaker) for t in TURNS]
+    cut = dummy_cut(0, duration=2, recording_duration=2, supervisions=turns)
+    mask = cut.speakers_audio_mask(speaker_to_idx_map={"y": 0, "z": 1, "nobody": 2})
+    np.testing.assert_array_equal(activity(TURNS), mask[:, 160::320].T)
+
+
+def test_it_follows_later_edits():
+    np.testing.assert_array_equal(activity(TURNS, ad.Truncate(0.5, "end")), activity(TURNS)[75:])
+
+
+def test_a_clip_with_no_segments_is_one_speaker_but_a_silent_window_is_none():
+    assert activity(ad.Sample("").segments, text="hello").sum(0).tolist() == [100, 0, 0]
+    assert not activity((), text="hello", fields={"speaker": "y"}).any()
+
+
+def test_too_many_speakers_are_a_bad_row():
+    with pytest.raises(ad.DataError, match="2 speakers, 'y', 'z', but SpeakerActivity has room for 1"):
+        activity(TURNS, speakers=1)
