@@ -30,13 +30,12 @@ _ROLLING = re.compile(_STAMP.pattern + "<c>")
 def read_subtitles(text: str, kind: str) -> Timed:
     webvtt = require("webvtt", "segments", "Reading WebVTT and SRT files")
     segments: list[Segment] = []
-    is_rolling, last = _ROLLING.search(text), ""
-    for number, block in _blocks(text, kind):
+    is_rolling, last = bool(_ROLLING.search(text)), ""
+    for number, block in _blocks(text, kind, is_rolling):
         try:
             for caption in _captions(webvtt, block, kind):
-                lines = (
-                    caption.lines[1:] if is_rolling and _plain("".join(caption.lines[:1])) == last else caption.lines
-                )
+                repeats = is_rolling and _plain(caption.lines[0]) == last and not _STAMP.search(caption.lines[0])
+                lines = caption.lines[1:] if repeats else caption.lines
                 last = _plain(" ".join(lines)) or last
                 segments += _voices(timed(clock_seconds(caption.start), clock_seconds(caption.end)), " ".join(lines))
         except DataError as error:
@@ -44,13 +43,13 @@ def read_subtitles(text: str, kind: str) -> Timed:
     return Timed(segments, [])
 
 
-def _blocks(text: str, kind: str) -> list[tuple[int, list[str]]]:
+def _blocks(text: str, kind: str, is_rolling: bool) -> list[tuple[int, list[str]]]:
     """The runs of lines between empty ones, each with its first line's number. SRT's text may go on after one."""
     blocks: list[tuple[int, list[str]]] = []
     is_open, lines = False, text.split("\n")
     for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
         if not (stripped := line.strip()):
-            if is_open := bool(is_open and line and kind == "vtt" and "-->" in blocks[-1][1][-1]):
+            if is_open := bool(is_open and (line or is_rolling) and kind == "vtt" and "-->" in blocks[-1][1][-1]):
                 blocks[-1][1].append(_NO_TEXT)  # a line of spaces does not end a cue that has no text yet
             continue
         starts_cue = stripped.isdecimal() or _TIMING.match(line) or _TIMING.match(following)

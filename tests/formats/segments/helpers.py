@@ -1,7 +1,6 @@
 import pytest
 
 import asrdata as ad
-from asrdata.formats.segments import AttachSegments
 
 
 def write(folder, files):
@@ -19,7 +18,7 @@ def clip(path, duration=100.0, offset=None, **fields):
 def attach(paths, *samples, **options):
     """The segments of each sample. A path stands for a row."""
     rows = [each if isinstance(each, ad.Sample) else clip(each) for each in samples]
-    return [tuple(each.segments) for each in ad.Pipeline(rows).then(AttachSegments(paths, **options))]
+    return [tuple(each.segments) for each in ad.Pipeline(rows).then(ad.AttachSegments(paths, **options))]
 
 
 def read(folder, name, content):

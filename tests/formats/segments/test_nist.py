@@ -5,7 +5,6 @@ import pytest
 from lhotse import SupervisionSet
 
 import asrdata as ad
-from asrdata.formats.segments import AttachSegments
 from asrdata.model.segments import Segment
 from tests.formats.segments.helpers import attach, clip, read, refused, rttm, texts, write
 
@@ -84,13 +83,13 @@ def test_a_malformed_line_costs_only_its_recording(tmp_path, name, line, cause):
     assert f"{name} line 2: {cause}" in refused(
         tmp_path, name, good.format("a").encode() + line + b"\n" + good.format("b").encode()
     )
-    pipeline = ad.Pipeline([clip("a.wav"), clip("b.wav")]).then(AttachSegments(tmp_path)).options(on_error="skip")
+    pipeline = ad.Pipeline([clip("a.wav"), clip("b.wav")]).then(ad.AttachSegments(tmp_path)).options(on_error="skip")
     assert [(each.id, each.segments[0].start) for each in pipeline] == [("b.wav", 5)]
     assert (pipeline.report().skipped, pipeline.report().notes) == ({"malformed segments": 1}, {})
 
 
 def test_a_line_of_no_recording_is_not_passed_over(tmp_path):
     assert "x.rttm line 2: it is not a type" in refused(tmp_path, "x.rttm", rttm("a", 0, 1, "x") + "SPEAK")
-    pipeline = ad.Pipeline([clip("a.wav")]).then(AttachSegments(tmp_path)).options(on_error="skip")
+    pipeline = ad.Pipeline([clip("a.wav")]).then(ad.AttachSegments(tmp_path)).options(on_error="skip")
     assert len(list(pipeline)) == 1
     assert pipeline.report().notes == {"malformed line of segments": 1}

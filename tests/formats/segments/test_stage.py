@@ -8,9 +8,9 @@ import pytest
 from torch.utils.data import DataLoader
 
 import asrdata as ad
-from asrdata.formats.segments import AttachSegments, catalog
+from asrdata.formats.segments import catalog
 from asrdata.model.segments import LazySegments, Segment
-from tests.corpus import one_shard, row, wav
+from tests.corpus import RATE, encode, noise, one_shard, row, wav
 from tests.formats.segments.helpers import attach, clip, rttm, srt, texts, write
 
 
@@ -48,7 +48,7 @@ def test_urls(tmp_path, server):
 @pytest.mark.parametrize(("name", "cause"), [("gone.rttm", "no such file"), ("a.txt", "names no file that ends in")])
 def test_a_wrong_path_fails_at_once(tmp_path, name, cause):
     with pytest.raises(ad.ConfigError, match=cause):
-        AttachSegments(write(tmp_path, {"a.txt": ""}) / name)
+        ad.AttachSegments(write(tmp_path, {"a.txt": ""}) / name)
 
 
 def test_a_file_of_one_recording_is_found_by_its_own_name(tmp_path):
@@ -67,14 +67,14 @@ def test_the_recording_id_comes_before_the_stem(tmp_path):
 
 def test_tar_members_through_workers_and_decode(tmp_path):
     corpus = one_shard(tmp_path / "tars", {"a.wav": wav(3), "b.wav": wav(1.5)}, [row("a.wav", 3), row("b.wav", 1.5)])
-    stage = AttachSegments(write(tmp_path / "text", {"a.srt": srt("A"), "b.srt": srt("B")}))
+    stage = ad.AttachSegments(write(tmp_path / "text", {"a.srt": srt("A"), "b.srt": srt("B")}))
     pipeline = corpus.then(pickle.loads(pickle.dumps(stage)), ad.Decode())
     found = {each.text: each.segments for each in DataLoader(pipeline, batch_size=None, num_workers=2)}
     assert found == {"a.wav": (Segment(1, 2, "A"),), "b.wav": (Segment(1, 1.5, "B"),)}
 
 
 def test_parts_and_edits_move_them_whichever_comes_first(tmp_path):
-    stage = AttachSegments(write(tmp_path, {"x.stm": "a 1 s 10 12 one\na 1 s 13 16 two\na 1 s 30 31 three\n"}))
+    stage = ad.AttachSegments(write(tmp_path, {"x.stm": "a 1 s 10 12 one\na 1 s 13 16 two\na 1 s 30 31 three\n"}))
     rows, cut = ad.Pipeline([clip("a.wav", 4, offset=11)]), ad.Truncate(3.5, keep="end")
     for pipeline in rows.then(stage, cut), rows.then(cut, stage):
         (sample,) = pipeline
@@ -87,7 +87,7 @@ def test_missing(tmp_path):
 
     def run(missing, **options):
         rows = ad.Pipeline([clip("a.wav"), clip("b.wav", recording_id="r")])
-        pipeline = rows.then(AttachSegments(tmp_path, missing=missing)).options(**options)
+        pipeline = rows.then(ad.AttachSegments(tmp_path, missing=missing)).options(**options)
         return [len(each.segments) for each in pipeline], pipeline.report()
 
     with pytest.raises(ad.DataError, match="anything for the recording 'r' or 'b'"):
@@ -106,7 +106,7 @@ def test_words_join_the_turns(tmp_path):
     words = [{"word": "Hi", "start": 0.5, "end": 1.7}, {"word": "you", "start": 8, "end": 9}]
     whisper = json.dumps([{"start": 0, "end": 9, "text": "Hi you", "words": words}])
     write(tmp_path, {"x.rttm": rttm("a", 1, 2, "x") + rttm("b", 1, 2, "y"), "a.json": whisper, "c.json": whisper})
-    stage = AttachSegments(tmp_path, words=f"{tmp_path}/*.json")
+    stage = ad.AttachSegments(tmp_path, words=f"{tmp_path}/*.json")
     pipeline = ad.Pipeline([clip("a.wav"), clip("b.wav"), clip("c.wav")]).then(stage)
     a, b, c = (each.segments for each in pipeline)
     assert a == (
@@ -161,7 +161,7 @@ def test_the_file_of_a_namesake_is_not_taken_in_silence(tmp_path):
     with pytest.raises(ad.DataError, match=r"anna/1.srt is for .*audio/anna/1.wav"):
         attach(tmp_path / "text", tmp_path / "audio/ben/1.wav")
     assert said(tmp_path / "text", tmp_path / "audio/anna/2.wav") == ["ben"]  # there is no other 2.wav
-    pipeline = ad.Pipeline([clip("near/1.wav"), clip("far/1.wav")]).then(AttachSegments(tmp_path / "text"))
+    pipeline = ad.Pipeline([clip("near/1.wav"), clip("far/1.wav")]).then(ad.AttachSegments(tmp_path / "text"))
     assert len(list(pipeline)) == 2
     assert pipeline.report().notes == {"segments shared by audio files of one name": 1}
 
@@ -188,7 +188,7 @@ def test_a_damaged_or_huge_file_costs_only_its_recording(tmp_path, monkeypatch):
     monkeypatch.setattr("asrdata.formats.segments.gathering.MAX_FILE_BYTES", 100)
     write(tmp_path, {"a.srt.gz": gzip.compress(srt("A").encode())[:-9], "b.srt": srt("B" * 100), "c.srt": srt("C")})
     pipeline = (
-        ad.Pipeline([clip(f"{name}.wav") for name in "abc"]).then(AttachSegments(tmp_path)).options(on_error="skip")
+        ad.Pipeline([clip(f"{name}.wav") for name in "abc"]).then(ad.AttachSegments(tmp_path)).options(on_error="skip")
     )
     assert ([each.id for each in pipeline], pipeline.report().skipped) == (["c.wav"], {"malformed segments": 2})
 
@@ -197,7 +197,7 @@ def test_files_are_parsed_once_until_they_change(tmp_path, monkeypatch):
     builds, gathered = [], catalog.Gathered
     monkeypatch.setattr(catalog, "Gathered", lambda *arguments: builds.append(1) or gathered(*arguments))
     write(tmp_path, {f"{number}.srt": srt("old") for number in range(20)})
-    pipeline = ad.Pipeline([clip("7.wav")]).then(AttachSegments(tmp_path))
+    pipeline = ad.Pipeline([clip("7.wav")]).then(ad.AttachSegments(tmp_path))
     assert [texts(each.segments) for _ in range(2) for each in pipeline] == [["old"], ["old"]]
     write(tmp_path, {"7.srt": srt("newer")})
     assert ([texts(each.segments) for each in pipeline], len(builds)) == ([["newer"]], 2)
@@ -205,7 +205,7 @@ def test_files_are_parsed_once_until_they_change(tmp_path, monkeypatch):
 
 def test_a_state_follows_moved_files_and_refuses_changed_ones(tmp_path):
     def loader(folder):
-        return ad.Loader(ad.Pipeline([clip("a.wav"), clip("b.wav")]).then(AttachSegments(folder), ad.BatchBySize(1)))
+        return ad.Loader(ad.Pipeline([clip("a.wav"), clip("b.wav")]).then(ad.AttachSegments(folder), ad.BatchBySize(1)))
 
     next(iter(first := loader(write(tmp_path / "here", {"a.srt": srt("A"), "b.srt": srt("B")}))))
     state, moved = first.state_dict(), loader(shutil.copytree(tmp_path / "here", tmp_path / "there"))
@@ -217,10 +217,18 @@ def test_a_state_follows_moved_files_and_refuses_changed_ones(tmp_path):
 
 
 def test_it_comes_before_decoding_and_combining(tmp_path):
-    stage = AttachSegments(write(tmp_path, {"a.srt": srt("A")}))
+    stage = ad.AttachSegments(write(tmp_path, {"a.srt": srt("A")}))
     rows = ad.Pipeline([clip("a.wav", 3), clip("a.wav", 4)])
     for earlier in ad.Decode(), ad.JoinClips(10):
         with pytest.raises(ad.ConfigError, match=f"before {earlier.label}"):
             rows.then(earlier, stage)
     with pytest.raises(ad.DataError, match="made of several clips"):
         list(stage(rows.then(ad.JoinClips(10))))
+
+
+def test_the_rows_of_a_stereo_stm_corpus_get_their_words(tmp_path):
+    files = {"call.wav": encode(noise(3 * RATE, channels=2)), "all.stm": "call A x 1 2 hi\ncall B y 0.5 3 yes\n"}
+    words = write(tmp_path, {"all.ctm": "call A 1.5 0.5 hi\ncall B 1.5 1 yes\n"}) / "all.ctm"
+    pipeline = ad.corpus(write(tmp_path / "corpus", files)).then(ad.AttachSegments(words), ad.Decode())
+    found = {each.text: [(word.start, word.end, word.text) for word in each.segments] for each in pipeline}
+    assert found == {"hi": [(0.5, 1, "hi")], "yes": [(1, 2, "yes")]}

@@ -56,7 +56,8 @@ def test_both_formats(tmp_path, encoding, end):
     )
 
 
-def test_rolling_captions_say_each_line_once(tmp_path):
+@pytest.mark.parametrize("blank", [" ", ""])
+def test_rolling_captions_say_each_line_once(tmp_path, blank):
     cues = [
         "00:00:00.000 --> 00:00:01.990\n \nno<00:00:01.000><c> way</c>",
         "00:00:01.990 --> 00:00:02.000\nno way\n ",
@@ -64,7 +65,7 @@ def test_rolling_captions_say_each_line_once(tmp_path):
         "00:00:03.990 --> 00:00:04.000\n \n ",
         "00:00:09.000 --> 00:00:10.000\n \nno<00:00:09.500><c> way</c>",
     ]
-    segments = read(tmp_path, "a.en.vtt", "\n\n".join(["WEBVTT", *cues]))
+    segments = read(tmp_path, "a.en.vtt", "\n\n".join(["WEBVTT", *cues]).replace("\n ", f"\n{blank}"))
     assert texts(segments) == ["no way"] * 3
     assert [word.start for each in segments for word in each.words] == [0, 1, 2, 3, 9, 9.5]
 
