@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from asrdata.model.segments import SAME_SECONDS, Segment, between, with_only
+from asrdata.model.segments import SAME_SECONDS, LazySegments, Segment, between, with_only
 
 _SAME_FRAME = 1e-4
 
@@ -46,16 +46,17 @@ class TimeMap(NamedTuple):
     def segments(self, segments: Iterable[Segment]) -> tuple[Segment, ...]:
         """Those that meet the stretch, moved and clipped. One that loses words loses their part of its text."""
         start, end, _, at, scale = self
-        low, high, result = start + SAME_SECONDS, end - SAME_SECONDS, []
-        for each in between(segments, start, end) if low < high else ():
-            if not self._meets(each):
-                continue
-            words = each.words
-            if words and not all(low < word.end and word.start < high for word in words):
-                each = with_only(each, [number for number, word in enumerate(words) if self._meets(word)])
-            first = at + ((each.start if each.start > start else start) - start) * scale
-            last = at + ((each.end if each.end < end else end) - start) * scale
-            result.append(Segment(first, last, each.text, each.speaker, each.words and self.segments(each.words)))
+        result = []
+        for each in between(segments, start, end) if end - start > SAME_SECONDS else ():
+            first, last, words = each.start, each.end, each.words
+            if first < start or last > end:
+                if not self._meets(each):
+                    continue
+                first, last = min(max(first, start), end), max(min(last, end), start)
+            if words and len(words := self.segments(words)) < len(each.words):
+                each = with_only(each, [number for number, word in enumerate(each.words) if self._meets(word)])
+            first, last = at + (first - start) * scale, at + (last - start) * scale
+            result.append(Segment(first, last, each.text, each.speaker, words))
         return tuple(result)
 
     def _meets(self, segment: Segment) -> bool:
@@ -63,6 +64,21 @@ class TimeMap(NamedTuple):
         if segment.end > self.start + SAME_SECONDS and segment.start < self.end - SAME_SECONDS:
             return True
         return self.start - SAME_SECONDS <= segment.start and segment.end <= self.end + SAME_SECONDS
+
+
+class MovedSegments(LazySegments):
+    """Segments as a map gives them."""
+
+    __slots__ = ()
+
+    def __init__(self, time_map: TimeMap, segments: Sequence[Segment]) -> None:
+        super().__init__(TimeMap.segments, time_map, segments)
+
+    def between(self, start: float, end: float) -> Iterable[Segment]:
+        time_map, segments = self.load.args
+        first, last = (time_map.start + (time - time_map.at) / time_map.scale for time in (start, end))
+        moved: Iterable[Segment] = () if first > time_map.end else time_map.segments(between(segments, first, last))
+        return moved
 
 
 class Placed(NamedTuple):

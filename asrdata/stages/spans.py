@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from asrdata.model.compact import held_fields, with_own_fields
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.segments import SAME_SECONDS, UNTIMED, LazySegments, Segment, by_start, packed, text_of, with_only
+from asrdata.model.segments import SAME_SECONDS, UNTIMED, Segment, by_start, packed, text_of, with_only
 from asrdata.model.tensors import UNTIMED_TENSORS, common_frame_rate
 from asrdata.model.timed import SUPERVISIONS_FIELD, spoken
-from asrdata.model.timeline import TimeMap, edge_after, edge_before
+from asrdata.model.timeline import MovedSegments, TimeMap, edge_after, edge_before
 from asrdata.stages.edits import edited
 from asrdata.stages.edits.settling import note_overhang
 from asrdata.stages.edits.steps import Cut
@@ -115,7 +115,7 @@ class Speech:
             fields["speaker"] = speakers.pop()
         elif speakers:
             fields.pop("speaker", None)
-        moved = LazySegments(TimeMap.cut(start, end - start).segments, packed(segments))
+        moved = MovedSegments(TimeMap.cut(start, end - start), packed(segments))
         cut = cut.replace(text=text_of(segments), segments=moved, **dict.fromkeys(UNTIMED_TENSORS))
         return with_own_fields(cut, fields)
 

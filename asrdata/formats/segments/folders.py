@@ -1,4 +1,4 @@
-"""Telling apart recordings of one name, such as `anna/001` and `ben/001`, by their folders."""
+"""Telling apart recordings of one name, such as `s1/001` and `s2/001`, by their folders."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from asrdata.storage.locations import folder_of
 
 
 def own_parts(folders: Sequence[str]) -> list[str]:
-    """Each folder without the start and the end that all share: `anna` of `/data/anna/text`. None is left empty."""
+    """Each folder without the start and the end that all share: `s1` of `/data/s1/text`. None is left empty."""
     parts = [folder.split("/") for folder in folders]
     spare = min(map(len, parts)) - 1
     start = next((n for n in range(spare) if len({each[n] for each in parts}) > 1), spare)

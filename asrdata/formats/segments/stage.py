@@ -77,13 +77,14 @@ class AttachSegments(Stage, in_recipes=True):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context, samples, index = current(), list(items), self._listed.index()
         recordings = list(map(_recordings, samples))
-        sought = {name_of(recording) for own in recordings for recording in own}
+        ids = [(sample.id,) if sample.offset is None and "/" not in sample.id else () for sample in samples]
+        sought = {name_of(recording) for own in recordings + ids for recording in own}
         for message in [message for name, message in index.summary["strays"] if name not in sought]:
             context.fail(DataError(message, reason="malformed line of segments"), rows=0)
         window = _Window(self._listed, index, find_entries(index, list(sought)))
-        for sample, own in zip(samples, recordings, strict=True):
+        for sample, own, by_id in zip(samples, recordings, ids, strict=True):
             try:
-                result = window.attached(sample, own)
+                result = window.attached(sample, by_id if window.knows(by_id) and not window.knows(own) else own)
             except DataError as error:
                 if error.reason != MISSING or self.missing == "error":
                     context.fail(error, sample)
@@ -122,6 +123,9 @@ class _Window:
         self._listed, self._index, self._entries = listed, index, entries
         self._found: dict[tuple[str, ...], Entry] = {}
         self._takers: dict[tuple[int, str], str] = {}
+
+    def knows(self, recordings: tuple[str, ...]) -> bool:
+        return any(name_of(each) in self._entries for each in recordings)
 
     def attached(self, sample: Sample, recordings: tuple[str, ...]) -> Sample:
         if combination_of(sample):

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from asrdata.errors import ConfigError
 from asrdata.model.sample import LazySample, Sample
 from asrdata.model.segments import Untimed
@@ -15,7 +17,8 @@ from asrdata.stages.edits.steps import Cut
 
 def shape_of(sample: Sample) -> tuple[int, int] | None:
     """The shape of the codes, `(codebooks, frames)`, or None if the sample has none."""
-    if (codes := sample._tensors().get("codes")) is not None:
+    codes = sample._tensors().get("codes") if isinstance(sample, LazySample) else sample.codes
+    if codes is not None and isinstance(codes, torch.Tensor):  # the first test is quicker
         return codes.shape[-2] if codes.ndim > 1 else 1, codes.shape[-1]
     return sample._shape
 

@@ -14,9 +14,9 @@ from asrdata.audio.recording import Recording
 from asrdata.audio.transform import Transform, Transformed
 from asrdata.errors import ConfigError
 from asrdata.model.sample import Edits, Sample, place
-from asrdata.model.segments import LazySegments, Segment
+from asrdata.model.segments import Segment
 from asrdata.model.tensors import common_frame_rate
-from asrdata.model.timeline import TimeMap
+from asrdata.model.timeline import MovedSegments, TimeMap
 from asrdata.stages.edits.combinations import Combination
 from asrdata.stages.edits.following import EditedSegments, follow
 from asrdata.stages.edits.steps import Cut, Edit
@@ -52,7 +52,7 @@ def with_segments(sample: Sample, segments: Sequence[Segment]) -> Sample:
     speed = transform.speed if (transform := transform_of(sample)) else 1
     if offset is not None or speed != 1:
         start = (offset or 0) * speed
-        segments = LazySegments(TimeMap(start, start + seconds * speed, seconds, scale=1 / speed).segments, segments)
+        segments = MovedSegments(TimeMap(start, start + seconds * speed, seconds, scale=1 / speed), segments)
     return sample.replace(segments=EditedSegments(segments, edits, seconds) if edits else segments)
 
 

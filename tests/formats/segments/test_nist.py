@@ -39,10 +39,8 @@ def test_rttm_has_other_types_and_words(tmp_path):
 
 
 def test_a_ctm_alone_gives_a_segment_for_each_word(tmp_path):
-    content = (
-        ";; x\na A 0 1 <eps>\na A 1 1 it\na A 2 1 !SIL 1.0\na A 3 1 is<space>so NA lex anna\na A 4 0 \ufffd -0.3\n"
-    )
-    words = Segment(1, 2, "it"), Segment(3, 4, "is so", "anna"), Segment(4, 4, "\ufffd")
+    content = ";; x\na A 0 1 <eps>\na A 1 1 it\na A 2 1 !SIL 1.0\na A 3 1 is<space>so NA lex s1\na A 4 0 \ufffd -0.3\n"
+    words = Segment(1, 2, "it"), Segment(3, 4, "is so", "s1"), Segment(4, 4, "\ufffd")
     assert read(tmp_path, "all.ctm", content) == tuple(Segment(w.start, w.end, w.text, w.speaker, (w,)) for w in words)
     assert read(tmp_path, "silent.ctm", "a 1 0 1 <eps>\n") == ()
 

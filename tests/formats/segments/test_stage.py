@@ -144,23 +144,23 @@ def test_channels_that_only_one_file_or_none_tells_apart(tmp_path):
 
 
 def test_folders_tell_apart_recordings_of_one_name(tmp_path):
-    for who in "anna", "ben":
+    for who in "s1", "s2":
         write(tmp_path, {f"text/{who}/srt/1.srt": srt(who), f"words/{who}/all.ctm": f"1 1 1 1 {who}\n"})
-    found = attach(tmp_path / "text", "audio/ben/wav/1.wav", "audio/anna/wav/1.wav", words=tmp_path / "words")
-    assert [(each.text, texts(each.words)) for (each,) in found] == [("ben", ["ben"]), ("anna", ["anna"])]
-    with pytest.raises(ad.DataError, match=r"anna/srt/1.srt', '.*ben/srt/1.srt' claim one recording"):
+    found = attach(tmp_path / "text", "audio/s2/wav/1.wav", "audio/s1/wav/1.wav", words=tmp_path / "words")
+    assert [(each.text, texts(each.words)) for (each,) in found] == [("s2", ["s2"]), ("s1", ["s1"])]
+    with pytest.raises(ad.DataError, match=r"s1/srt/1.srt', '.*s2/srt/1.srt' claim one recording"):
         attach(tmp_path / "text", "audio/carl/1.wav")
     with pytest.raises(ad.DataError, match="claim one recording"):
-        attach(tmp_path / "text", "audio/anna/1.wav", words=write(tmp_path / "flat", {"all.ctm": "1 1 1 1 whose\n"}))
-    write(tmp_path, {"all.stm": "anna/1 1 s 0 1 anna\nben/1.wav 1 s 0 1 ben\n"})
-    assert said(tmp_path / "all.stm", "audio/ben/1.wav", "audio/anna/1.wav") == ["ben", "anna"]
+        attach(tmp_path / "text", "audio/s1/1.wav", words=write(tmp_path / "flat", {"all.ctm": "1 1 1 1 whose\n"}))
+    write(tmp_path, {"all.stm": "s1/1 1 s 0 1 s1\nben/1.wav 1 s 0 1 s2\n"})
+    assert said(tmp_path / "all.stm", "audio/s2/1.wav", "audio/s1/1.wav") == ["s2", "s1"]
 
 
 def test_the_file_of_a_namesake_is_not_taken_in_silence(tmp_path):
-    write(tmp_path, {"text/anna/1.srt": srt("anna"), "text/ben/2.srt": srt("ben"), "audio/anna/1.wav": ""})
-    with pytest.raises(ad.DataError, match=r"anna/1.srt is for .*audio/anna/1.wav"):
-        attach(tmp_path / "text", tmp_path / "audio/ben/1.wav")
-    assert said(tmp_path / "text", tmp_path / "audio/anna/2.wav") == ["ben"]  # there is no other 2.wav
+    write(tmp_path, {"text/s1/1.srt": srt("s1"), "text/s2/2.srt": srt("s2"), "audio/s1/1.wav": ""})
+    with pytest.raises(ad.DataError, match=r"s1/1.srt is for .*audio/s1/1.wav"):
+        attach(tmp_path / "text", tmp_path / "audio/s2/1.wav")
+    assert said(tmp_path / "text", tmp_path / "audio/s1/2.wav") == ["s2"]  # there is no other 2.wav
     pipeline = ad.Pipeline([clip("near/1.wav"), clip("far/1.wav")]).then(ad.AttachSegments(tmp_path / "text"))
     assert len(list(pipeline)) == 2
     assert pipeline.report().notes == {"segments shared by audio files of one name": 1}
@@ -232,3 +232,9 @@ def test_the_rows_of_a_stereo_stm_corpus_get_their_words(tmp_path):
     pipeline = ad.corpus(write(tmp_path / "corpus", files)).then(ad.AttachSegments(words), ad.Decode())
     found = {each.text: [(word.start, word.end, word.text) for word in each.segments] for each in pipeline}
     assert found == {"hi": [(0.5, 1, "hi")], "yes": [(1, 2, "yes")]}
+
+
+def test_a_whole_recording_is_found_by_its_id(tmp_path):
+    (tmp_path / "rttm").write_text("SPEAKER meeting 1 1 2 <NA> <NA> s1 <NA> <NA>\n")
+    sample = ad.Sample("meeting", duration=5, source=tmp_path / "other.wav")
+    assert next(ad.AttachSegments(tmp_path / "rttm")([sample])).segments == [ad.Segment(1, 3, None, "s1")]

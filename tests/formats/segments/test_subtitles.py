@@ -14,14 +14,14 @@ lines
 
 first
 00:01.000 --> 00:02.500 align:start
-<v.loud Anna B>Fish &amp; <i>chips</i>,
+<v.loud S1 B>Fish &amp; <i>chips</i>,
 please &lt;now&gt;</v>
 
 00:03.000 --> 00:04.000
 
 01:00:03.000 --> 01:00:04.000
-<v Anna>One</v>
-<v Ben>Two <01:00:03.500>three</v>
+<v S1>One</v>
+<v S2>Two <01:00:03.500>three</v>
 """
 SRT = """1
 00:00:01,000 --> 00:00:02,500 X1:10 X2:20
@@ -43,11 +43,11 @@ It was
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_both_formats(tmp_path, encoding, end):
-    words = Segment(3603, 3603.5, "Two", "Ben"), Segment(3603.5, 3604, "three", "Ben")
+    words = Segment(3603, 3603.5, "Two", "S2"), Segment(3603.5, 3604, "three", "S2")
     assert read(tmp_path, "a.vtt", VTT.replace("\n", end).encode(encoding)) == (
-        Segment(1, 2.5, "Fish & chips, please <now>", "Anna B"),
-        Segment(3603, 3604, "One", "Anna"),
-        Segment(3603, 3604, "Two three", "Ben", words),
+        Segment(1, 2.5, "Fish & chips, please <now>", "S1 B"),
+        Segment(3603, 3604, "One", "S1"),
+        Segment(3603, 3604, "Two three", "S2", words),
     )
     assert read(tmp_path, "a.SRT", SRT.replace("\n", end).encode(encoding)) == (
         Segment(1, 2.5, "If a < b and b > c"),
