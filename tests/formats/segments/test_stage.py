@@ -152,7 +152,7 @@ def test_folders_tell_apart_recordings_of_one_name(tmp_path):
         attach(tmp_path / "text", "audio/carl/1.wav")
     with pytest.raises(ad.DataError, match="claim one recording"):
         attach(tmp_path / "text", "audio/s1/1.wav", words=write(tmp_path / "flat", {"all.ctm": "1 1 1 1 whose\n"}))
-    write(tmp_path, {"all.stm": "s1/1 1 s 0 1 s1\nben/1.wav 1 s 0 1 s2\n"})
+    write(tmp_path, {"all.stm": "s1/1 1 s 0 1 s1\ns2/1.wav 1 s 0 1 s2\n"})
     assert said(tmp_path / "all.stm", "audio/s2/1.wav", "audio/s1/1.wav") == ["s2", "s1"]
 
 
