@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from asrdata.model.account import Account
-from asrdata.model.compact import held_fields
+from asrdata.model.compact import held_fields, held_text
 from asrdata.model.sample import Sample
 from asrdata.stages.select import is_marked
 from asrdata.storage.blob import Blob
@@ -32,7 +32,7 @@ def note_missing_text(samples: Sequence[Sample], kind: str | None, account: Acco
 
     `kind` is the note's name, or None where rows need no text.
     """
-    if kind is None or not (empty := [sample for sample in samples if not sample.text]):
+    if kind is None or not (empty := [sample for sample in samples if not held_text(sample)]):
         return
     if len(empty) < len(samples):
         empty = [sample for sample in empty if sample.text is None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -15,13 +16,14 @@ from asrdata.errors import DataError, listing
 from asrdata.formats.lhotse.custom import custom_array, custom_recording
 from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.rows import find_key
-from asrdata.model.compact import held_fields
+from asrdata.model.compact import CompactValue, held_fields
 from asrdata.model.component import Component, Trait
 from asrdata.model.sample import Origin, Sample, attached, place
 from asrdata.model.stage import SampleStage
 from asrdata.model.tensors import Extra, ExtraArray, ExtraAudio
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import with_duration
+from asrdata.stages.edits import clips_of
 from asrdata.stages.inputs import check_still_rows
 from asrdata.storage.arrays import NpyFile, Numbers, StoredArray
 from asrdata.storage.blob import Attachment, Blob, FileBlob
@@ -47,8 +49,8 @@ class _Attach(SampleStage):
     def check_after(self, earlier: Component) -> None:
         check_still_rows(self.label, earlier)
 
-    def extra(self, sample: Sample, value: Any) -> Extra:
-        """The row of the table of tensors that the field's value stands for."""
+    def extra(self, sample: Sample, key: str, value: Any) -> Extra:
+        """The row of the table of tensors that the value of the field `key` stands for."""
         raise NotImplementedError
 
     def apply(self, sample: Sample) -> Sample:
@@ -57,8 +59,10 @@ class _Attach(SampleStage):
         if (value := fields.get(key or "")) is None or (isinstance(value, str) and not value.strip()):
             found = "is empty" if key else f"is missing; it has {listing(fields) or 'none'}"
             raise DataError(f"its extra {self.name!r}: the field {self.attaches!r} {found}", reason="missing extra")
+        if isinstance(value, CompactValue) and isinstance(expanded := value.value(), Mapping):
+            value = expanded  # a list of numbers stays compact until it is loaded
         try:
-            extra = self.extra(sample, value)
+            extra = self.extra(sample, key or "", value)
         except DataError as error:
             error.args = (f"its extra {self.name!r}: {error}",)
             raise
@@ -76,11 +80,12 @@ class AttachAudio(_Attach, in_recipes=True):
 
     aligned: Flag = argument(default=False, kw_only=True)
 
-    def extra(self, sample: Sample, value: Any) -> ExtraAudio:
+    def extra(self, sample: Sample, key: str, value: Any) -> ExtraAudio:
         if (blob := _blob(sample, value)) is not None:
             return ExtraAudio(self.name, Sample(self.name, source=blob), self.aligned)
         if isinstance(value, Mapping):
-            return ExtraAudio(self.name, custom_recording(value, lambda name: _file(sample, name)), self.aligned)
+            clip = custom_recording(sample, key, value, functools.partial(_file, sample), aligned=self.aligned)
+            return ExtraAudio(self.name, clip, self.aligned)
         raise malformed(f"{self.attaches} is {value!r:.80}, which names no audio")
 
 
@@ -96,14 +101,14 @@ class AttachArray(_Attach, in_recipes=True):
     frame_rate: Annotated[float, Meta(ge=0.01, le=768_000)] | None = argument(default=None, kw_only=True)
     pad_value: Number = argument(default=0, kw_only=True)
 
-    def extra(self, sample: Sample, value: Any) -> ExtraArray:
+    def extra(self, sample: Sample, key: str, value: Any) -> ExtraArray:
         array: StoredArray
         if isinstance(value, str) and _NUMBERS.fullmatch(value):
             array = Numbers(value)
         elif (blob := _blob(sample, value)) is not None:
             array = NpyFile(blob)
         elif isinstance(value, Mapping):
-            array = custom_array(value, lambda name: _file(sample, name))
+            array = custom_array(sample, key, value, functools.partial(_file, sample))
         else:
             array = Numbers(value)
         return ExtraArray(self.name, array, self.frame_rate or array.frame_rate, self.pad_value)
@@ -128,7 +133,8 @@ def _file(sample: Sample, name: str) -> Blob:
 
 def _start_of_paths(sample: Sample) -> str:
     """What was put before the path that the row gives for its audio, or else the folder of the row's file."""
-    origin, source = sample.origin or Origin(), sample.source
+    clip = next(iter(clips_of(sample)), sample)
+    origin, source = clip.origin or Origin(), clip.source
     audio = source.path if isinstance(source, FileBlob) else source.location if isinstance(source, RemoteFile) else ""
     if origin.member and not os.path.isabs(origin.member) and audio.endswith(f"/{origin.member}"):
         return audio.removesuffix(origin.member)

@@ -1,7 +1,7 @@
 """Keeping large nested fields, such as word timings, encoded while their samples wait in a window.
 
 As lists and dicts they take some six times the memory of their text. It is the sample that is lazy, not its dict:
-whoever reads `fields` gets a plain dict of plain values.
+whoever reads `fields` gets a plain dict of plain values. A very long text can wait in the same way.
 """
 
 from __future__ import annotations
@@ -19,24 +19,26 @@ LARGE_BYTES = 1024
 """A value is compacted if its encoding is at least this long."""
 
 _T = TypeVar("_T")
-_slot = vars(Sample)["fields"]
+_slot, _text_slot = vars(Sample)["fields"], vars(Sample)["text"]
 
 
 @dataclass(frozen=True, slots=True)
 class CompactValue:
-    """An encoded value. It is a pickle, which keeps every type as it is, and it never leaves its process."""
+    """An encoded value. It never leaves its process."""
 
-    data: bytes
+    data: bytes | Callable[[], Any]
+    """A pickle, which keeps every type as it is, or a function that loads the value from an index."""
 
     def value(self) -> Any:
-        return pickle.loads(self.data)
+        return pickle.loads(self.data) if isinstance(self.data, bytes) else self.data()
 
 
 _NESTED = frozenset((list, dict, CompactValue))
+_SLOTS = [vars(Sample)[name] for name in _NAMES]
 
 
 class CompactSample(Sample):
-    """A sample that holds a `CompactValue`. It turns into a plain `Sample` when its `fields` are read or set."""
+    """A sample that holds a `CompactValue`. It turns into a plain `Sample` once those have been read or set."""
 
     __slots__ = ()
 
@@ -50,12 +52,22 @@ class CompactSample(Sample):
     @fields.setter
     def fields(self, fields: dict[str, Any]) -> None:
         _slot.__set__(self, fields)
-        _set_class(self, Sample)
+        if type(held_text(self)) is not CompactValue:
+            _set_class(self, Sample)
+
+    @property
+    def text(self) -> str | None:
+        if isinstance(held := held_text(self), CompactValue):
+            self.text = held = held.value()
+        return held
+
+    @text.setter
+    def text(self, text: str | None) -> None:
+        _text_slot.__set__(self, text)
 
     def replace(self, **changes: Any) -> Sample:
-        values: list[Any] = [held_fields(self) if name == "fields" else getattr(self, name) for name in _NAMES]
-        copy = Sample(*values).replace(**changes)
-        if "fields" not in changes:
+        copy = Sample(*(slot.__get__(self) for slot in _SLOTS)).replace(**changes)
+        if "fields" not in changes or type(held_text(copy)) is CompactValue:
             _set_class(copy, CompactSample)
         return copy
 
@@ -63,7 +75,7 @@ class CompactSample(Sample):
         return _expanded(held_fields(self))
 
     def _as_plain(self) -> Sample:
-        self.fields  # noqa: B018
+        self.text, self.fields  # noqa: B018
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -94,6 +106,19 @@ def held_fields(sample: Sample) -> dict[str, Any]:
     return fields
 
 
+def held_text(sample: Sample) -> str | CompactValue | None:
+    """The text, without loading it."""
+    text: str | CompactValue | None = _text_slot.__get__(sample) if type(sample) is CompactSample else sample.text
+    return text
+
+
+def with_compact_text(sample: Sample, text: CompactValue) -> Sample:
+    """Give a sample that has just been read a text that is loaded when it is used, and return it."""
+    _text_slot.__set__(sample, text)
+    _set_class(sample, CompactSample)
+    return sample
+
+
 def with_fields(sample: Sample, more: Mapping[str, Any]) -> Sample:
     """A copy with more fields, over any of the same name. Those that are compact stay so."""
     return with_own_fields(sample, {**held_fields(sample), **more})
@@ -103,7 +128,7 @@ def with_own_fields(sample: Sample, fields: dict[str, Any]) -> Sample:
     """A copy with fields that were made from its `held_fields`."""
     copy = sample.replace(fields=fields)
     if type(sample) is CompactSample:
-        _hold(copy, copy.fields)
+        _hold(copy, fields)
     return copy
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import torch
 from msgspec import Meta
 
-from asrdata.audio.decode import Frames, locate, open_recording
+from asrdata.audio.decode import Frames, locate, open_recording, select_channel
 from asrdata.audio.recording import Recording, check_size
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
@@ -22,10 +22,10 @@ from asrdata.model.segments import UNTIMED, Untimed
 from asrdata.model.stage import Decoding, SampleStage
 from asrdata.model.tensors import ExtraAudio
 from asrdata.stages.edits import as_stated, combination_of, edited, edits_of, own_edits
-from asrdata.stages.edits.combinations import Combination, add_sound, combined
+from asrdata.stages.edits.combinations import Combination, Mix, add_sound, combined, exactly
 from asrdata.stages.edits.rendering import read_audio, take_leading
 from asrdata.stages.edits.settling import settled
-from asrdata.stages.edits.steps import Edit
+from asrdata.stages.edits.steps import Edit, resampled
 from asrdata.stages.extras import Clip, clip_of, load_extras
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.blob import Blob
@@ -160,9 +160,10 @@ class Decode(SampleStage, in_recipes=True):
     def _combined(self, sample: Sample, combination: Combination) -> Sample:
         """Decode the clips, combine them anew, and make the sample's edits on the result."""
         decode, clips = replace(self, _into_batch=False).apply, list[Sample]()
+        stated_rate = combination.sample_rate if isinstance(combination, Mix) else None
         for clip in combination.clips:
             try:
-                clips.append(decode(clip))
+                clips.append(_track(clip, stated_rate) if stated_rate else decode(clip))
             except DataError as error:
                 if clip.origin != sample.origin or clips:
                     error.args = (f"{combination.verb} with {place(clip)}: {error}",)
@@ -170,20 +171,30 @@ class Decode(SampleStage, in_recipes=True):
         combination = combination._replace(clips=tuple(clips))
         made = combined(Sample(sample.id, origin=sample.origin), combination).replace(segments=UNTIMED)
         if not clips:
-            add_sound(made, combination, self.sample_rate or sample.sample_rate or 0)
-            made.audio = torch.atleast_2d(made.audio) if self.channel == "all" else made.audio
+            add_sound(made, combination, stated_rate or self.sample_rate or sample.sample_rate or 0)
+        if stated_rate or not clips:
+            self._take_channel_and_rate(made, self._channel(sample))
         audio, rate = audio_of(made, self.label)
         seconds = audio.shape[-1] / rate
         for edit in own_edits(sample):
             made = edited(made, edit, on_frames=False)
         result = _with_audio(sample, audio_of(made, self.label)[0], rate, made.offset)
-        result.segments = settled(sample, seconds, result.duration or 0, combination)
+        if type(sample.segments) is not Untimed:
+            result.segments = settled(sample, seconds, result.duration or 0, combination)
         if sample._attached or made.extras:
             table = {extra.name: extra for extra in made._attached}
             result._attached = tuple(own if own.source else table.get(own.name, own) for own in sample._attached)
             result.extras = sample.extras | made.extras
             self._load_extras(result, Clip(0, seconds))
         return result
+
+    def _take_channel_and_rate(self, mix: Sample, channel: int | str) -> None:
+        audio, rate = audio_of(mix, self.label)
+        samples = torch.atleast_2d(audio).numpy().T
+        if channel != "all":
+            samples = select_channel(samples, channel if isinstance(channel, int) else None)
+        mix.sample_rate = self.sample_rate or rate
+        mix.audio = resampled(samples, rate, mix.sample_rate)
 
     def _load_extras(self, sample: Sample, clip: Clip) -> None:
         load_extras(sample, clip, lambda other: self._for_others(sample).apply(other), self._aligned_channel)
@@ -193,8 +204,10 @@ class Decode(SampleStage, in_recipes=True):
         rate = self.sample_rate or sample.sample_rate
         return Decode(rate, "all" if self.channel == "all" else "mean")
 
-    def _aligned_channel(self, sample: Sample, channels: int) -> int | str:
-        """The sample's own channel, unless its aligned audio is mono."""
+    def _aligned_channel(self, sample: Sample, other: Sample, channels: int) -> int | str:
+        """The sample's own channel, unless its aligned audio is mono or names one of its own."""
+        if self.channel == "mean" and OWN_CHANNEL in other.fields:
+            return self._channel(other)
         return self._channel(sample) if channels > 1 or self.channel == "all" else "mean"
 
     def _channel(self, sample: Sample) -> int | str:
@@ -212,6 +225,13 @@ class Decode(SampleStage, in_recipes=True):
                 reason="no such channel",
             )
         return channel
+
+
+def _track(clip: Sample, rate: int) -> Sample:
+    """Decode a clip of a mix that a corpus states: its own channels, at the mix's rate and at its stated length."""
+    decoded = Decode(rate, clip.fields.get(OWN_CHANNEL, "all")).apply(clip)
+    audio = exactly(torch.atleast_2d(decoded.audio), clip.duration or 0, rate)
+    return decoded.replace(audio=audio, duration=clip.duration)
 
 
 def _as_channel(value: object) -> int | str | None:

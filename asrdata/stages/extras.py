@@ -37,8 +37,9 @@ class Clip(NamedTuple):
 
     def start_in(self, seconds: float, slack: float) -> float:
         """Where it starts in an extra that is that long, which covers either the clip or its whole recording."""
-        if abs(seconds - self.seconds) <= slack:
-            return 0.0
+        if (error := abs(seconds - self.seconds)) <= slack:
+            is_recording = self.recording_seconds is not None and abs(seconds - self.recording_seconds) < error
+            return self.offset if is_recording else 0.0
         if self.recording_seconds is None:
             if self.offset and seconds >= self.offset + self.seconds - slack:
                 return self.offset
@@ -50,8 +51,8 @@ class Clip(NamedTuple):
 
 
 Decoder = Callable[[Sample], Sample]
-ChannelOf = Callable[[Sample, int], int | str]
-"""The channel to take from a sample's aligned audio that has so many."""
+ChannelOf = Callable[[Sample, Sample, int], int | str]
+"""The channel to take for a sample, from the clip of its aligned audio that has so many."""
 
 
 def load_extras(sample: Sample, clip: Clip, decode: Decoder, channel_of: ChannelOf) -> None:
@@ -98,7 +99,7 @@ def _aligned(sample: Sample, other: Sample, clip: Clip, channel_of: ChannelOf) -
     own_rate, edits = recording.sample_rate, own_edits(sample)
     start = clip.start_in(recording.frames / own_rate, _SLACK_SECONDS)
     frames, speed = take_leading(edits, Frames(to_frames(start, own_rate), to_frames(clip.seconds, own_rate)), own_rate)
-    channel, rate = channel_of(sample, recording.channels), sample.sample_rate or own_rate
+    channel, rate = channel_of(sample, other, recording.channels), sample.sample_rate or own_rate
     is_short = frames.start + frames.length > recording.frames
     audio = read_audio(_Padded(recording) if is_short else recording, frames, channel, rate, speed)
     for edit in edits:

@@ -78,8 +78,8 @@ def test_all_channels_of_a_multicut(cuts, tmp_path):
 @pytest.mark.parametrize(
     ("change", "name"),
     [
-        (lambda cut: cut.pad(2), "MixedCut"),
-        (lambda cut: lhotse.cut.PaddingCut("p", 1, 16_000, 0), "PaddingCut"),
+        (lambda cut: lhotse.cut.PaddingCut("p", 1, 16_000, 0), "PaddingCut that pads only features"),
+        (lambda cut: cut.perturb_tempo(1.1).pad(2), r"transforms \(Tempo\)"),
         (lambda cut: cut.perturb_speed(1.1).perturb_tempo(1.1), r"transforms \(Tempo\)"),
         (lambda cut: cut.reverb_rir(), r"transforms \(ReverbWithImpulseResponse\)"),
         (lambda cut: lhotse.utils.fastcopy(cut, recording=None), "features"),

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 import asrdata as ad
-from asrdata.model.compact import CompactSample, compact
+from asrdata.model.compact import CompactSample, CompactValue, compact, held_text, with_compact_text, with_fields
 from asrdata.model.sample import detached
 from asrdata.stages.attach import Tag
 from tests.corpus import one_shard, row, wav, write_manifest, write_tar
@@ -133,6 +133,20 @@ def test_a_compact_sample_looks_like_any_other(look):
     expected = look(ad.Sample("a", fields=FIELDS))
     assert look(compacted()) == expected
     assert expected == look(compacted())
+    assert look(with_long_text()) == look(ad.Sample("a", "long", fields=FIELDS))
+
+
+def with_long_text():
+    return with_compact_text(compacted(), CompactValue(lambda: "long"))
+
+
+def test_a_compact_text_waits_until_it_is_read():
+    sample = with_long_text()
+    assert sample.fields == FIELDS
+    for each in detached(sample), with_fields(sample, {"a": 1}), sample.replace(id="b"), sample:
+        assert type(held_text(each)) is CompactValue
+        assert each.text == "long"
+    assert with_long_text().replace(text=None).text is None
 
 
 def test_replace_shares_the_fields_and_detached_does_not():

@@ -9,7 +9,7 @@ import msgspec
 from asrdata.audio.transform import Transform
 from asrdata.model.compact import compact
 from asrdata.model.sample import Edits, LazySample, Origin, Sample
-from asrdata.model.segments import Untimed, encode_segments, unpacked
+from asrdata.model.segments import UNTIMED, Untimed, encode_segments, unpacked
 from asrdata.stages.edits.combinations import Combination, Join, Mix, combined
 from asrdata.stages.edits.steps import Cut, Pad, Speed
 from asrdata.storage.addresses import address_of, blob_at
@@ -84,8 +84,7 @@ def _complete(sample: Sample, rare: dict[str, Any], home: Home) -> None:
             combined(sample, steps[0])
             sample.offset, sample.duration = span
         sample._edits = Edits(tuple(whole), steps, tuple(result))
-    if "segments" in rare:
-        sample.segments = unpacked(rare["segments"])
+    sample.segments = unpacked(rare["segments"]) if "segments" in rare else UNTIMED
 
 
 def _address(attachment: Attachment) -> tuple[Any, ...]:

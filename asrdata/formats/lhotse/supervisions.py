@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.errors import DataError
-from asrdata.formats.lhotse.cuts import CutList, read_cut
+from asrdata.formats.lhotse.cuts import CutList, noted, read_cut
 from asrdata.formats.shared.listing import Listed, Lookup, Utterance
 from asrdata.formats.shared.peek import JSON_NAME, files_named, head_of, several_corpora
 from asrdata.formats.shared.rows import as_name, as_seconds, json_rows, parse_row
@@ -41,7 +41,7 @@ class SupervisionList(CutList):
         yield from self._load_recordings(recordings)
         for line, content in json_rows(self.path):
             try:
-                yield self._utterance(line, parse_row(content), recordings)
+                yield from noted(*self._cut(line, parse_row(content), recordings))
             except DataError as error:
                 yield BadRow.of(error, line)
         for line, key in recordings.unused():
@@ -56,7 +56,7 @@ class SupervisionList(CutList):
             except DataError as error:
                 yield BadRow.of(error, line, file=1)
 
-    def _utterance(self, line: int, supervision: dict[str, Any], recordings: Lookup) -> Utterance:
+    def _cut(self, line: int, supervision: dict[str, Any], recordings: Lookup) -> tuple[Utterance, list[str]]:
         if (recording := recordings.get(key := _key(supervision, "recording_id"))) is None:
             raise DataError(f"the recording {key} is not in {self.recordings}", reason="text without audio")
         if not (duration := as_seconds("duration", supervision.get("duration"))):
@@ -69,7 +69,7 @@ class SupervisionList(CutList):
             "supervisions": [supervision | {"start": 0}],
             "recording": parse_row(recording.encode()),
         }
-        return read_cut(line, cut)[0]
+        return read_cut(line, cut)
 
 
 def find_supervisions(path: Path) -> SupervisionList | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from asrdata.audio.decode import to_frames
 from asrdata.audio.transform import Transform
+from asrdata.formats.lhotse.schema import Recording
 from asrdata.formats.shared.rows import as_float
 from asrdata.storage.table import malformed, unsupported
 
@@ -13,15 +14,18 @@ _SUPPORTED = ("Speed", "Volume", "Resample")
 _SPEEDS, _GAINS, _RATES, _SECONDS = (0.1, 10), (-1e10, 1e10), (1_000, 768_000), (0, 1e9)
 
 
-def combined(transforms: list[dict[str, Any]], sample_rate: int, start: float, duration: float) -> Transform:
-    """The recording's `sample_rate`, and the cut's `start` and `duration`, are those after the last transform."""
+def transform_in(recording: Recording, start: float, duration: float) -> Transform | None:
+    """All that a recording's transforms do. Its rate, and the cut's `start` and `duration`, are those after them."""
+    if not (transforms := recording.transforms):
+        return None
     if others := [str(each.get("name")) for each in transforms if each.get("name") not in _SUPPORTED]:
         raise unsupported(
             f"a recording with transforms ({', '.join(others)})",
             f"only {', '.join(_SUPPORTED)} are. Save the cuts without the others, or as Shar",
         )
     speed = gain = 1.0
-    rate = lowest_rate = _within("sampling_rate", sample_rate, _RATES)
+    sample_rate = checked_rate(recording.sampling_rate)
+    rate = lowest_rate = float(sample_rate)
     for each in reversed(transforms):
         lowest_rate = min(lowest_rate, rate * speed)
         if each["name"] == "Speed":
@@ -33,6 +37,10 @@ def combined(transforms: list[dict[str, Any]], sample_rate: int, start: float, d
     _within("the end of the cut", start + duration, _SECONDS)
     end = to_frames(start, sample_rate) + to_frames(duration, sample_rate)
     return Transform(speed, gain, sample_rate, lowest_rate, end)
+
+
+def checked_rate(rate: int) -> int:
+    return int(_within("sampling_rate", rate, _RATES))
 
 
 def _argument(transform: dict[str, Any], name: str, limits: tuple[float, float]) -> float:

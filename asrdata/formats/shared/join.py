@@ -60,6 +60,10 @@ class Matcher:
     def rows_outside_shards(self) -> Iterator[Finding]:
         return iter(())
 
+    def versions(self) -> list[object]:
+        """Those of any further files whose members it puts into samples."""
+        return []
+
 
 class NoMember(Fault):
     """A row whose member is not there. If the tar is damaged, the damage is reported in its place."""
@@ -122,7 +126,8 @@ class TarJoin(Wrapper):
         return *self.inner.components, self.rule
 
     def versions(self) -> list[object]:
-        return [(index.path.name, index.signature) for index in self.row_indexes()] or self.inner.versions()
+        own: list[object] = [(index.path.name, index.signature) for index in self.row_indexes()]
+        return (own or self.inner.versions()) + self.matcher.versions()
 
     no_text_note = property(lambda self: self.rule.no_text_note)
     indexes_shards = property(lambda self: self.matcher.indexes_shards)

@@ -6,12 +6,13 @@ import functools
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.sample import Sample
+from asrdata.model.segments import Segment
 from asrdata.model.source import Note
 from asrdata.storage.endings import AUDIO_NAME, RARE_AUDIO_NAME
 from asrdata.storage.folders import Root, walk
@@ -22,7 +23,7 @@ class Utterance(NamedTuple):
     line: int | None
     id: str
     name: str
-    """The audio's path, URL or `pipe:`."""
+    """The audio's path, URL or `pipe:`. It is empty for a row that the listing's `combine` makes of several files."""
     text: str | None
     fields: dict[str, Any]
     language: str | None = None
@@ -33,7 +34,9 @@ class Utterance(NamedTuple):
     file: int = 0
     """Which of the listing's `files` has the line."""
     detail: Any = None
-    """Plain values for the listing's `complete`."""
+    """Plain values for the listing's `complete` or `combine`."""
+    segments: Sequence[Segment] | None = None
+    """In order of their starts."""
 
 
 Listed = Iterator[Utterance | BadRow | Note]
@@ -65,6 +68,10 @@ class Listing:
 
     def complete(self, sample: Sample, detail: Any) -> Sample:
         """Finish the sample of a row that has a `detail`."""
+        raise NotImplementedError
+
+    def combine(self, sample: Sample, detail: Any, root: Root) -> Sample:
+        """Finish the sample of a row that has no `name`. `root` finds the files that its `detail` names."""
         raise NotImplementedError
 
     def archives(self) -> list[str]:

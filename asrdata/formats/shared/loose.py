@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-import msgspec
 from cytoolz import partition_all
 
 from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
+from asrdata.formats.shared.long_rows import Apart, stored_form, with_stored_parts
 from asrdata.formats.shared.rows import numbered, prefixed
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.compact import compact
@@ -25,13 +25,13 @@ from asrdata.progress import tracked
 from asrdata.stages.duration import measure
 from asrdata.storage.files import require_files
 from asrdata.storage.folders import local_size
-from asrdata.storage.index import Index, Store, open_index, scratch_database
+from asrdata.storage.index import Index, Store, named, open_index, scratch_database
 from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.locations import is_local, is_pipe, relative_folders
 from asrdata.storage.sources import as_blob
 from asrdata.storage.tasks import concurrently
 
-_VERSION = 2
+_VERSION = 3
 """Of the index. It rises when a correction changes the rows that a listing gives, so that they are read again."""
 
 _Headers = dict[tuple[str, float | None], tuple[float | None, int | None]]
@@ -84,21 +84,25 @@ class LooseFiles(Layout):
             yield EarlyFault(*_fault(BadRow(*summary["first bad row"]), files))
         for reason in summary["notes"] if shard.number == 0 else ():
             yield Counted(reason, summary["losses"][reason][0], f"{shard.path}: {_describe_note(shard.index, reason)}")
-        for number, (stored, *size) in zip(shard.rows, shard.index.block(shard.number), strict=True):
-            if not size:
+        for number, (stored, *more) in zip(shard.rows, shard.index.block(named("rows", shard.number)), strict=True):
+            if not more:
                 yield Fault(*_fault(BadRow(*stored), files))
                 continue
-            line, sample_id, name, text, fields, language, offset, duration, rate, file, *detail = stored
-            origin = Origin(None, name, files[file] if files else None, line, number)
-            source = as_blob(location := root.locate(name, origin))
-            if size[0] is not None and size[0] != local_size(location):  # the audio has changed
-                duration, rate = measure(location, offset)
+            line, sample_id, name, text, fields, language, offset, duration, rate, file, detail, segments = stored
+            size, apart = more
+            origin, source = Origin(None, name or None, files[file] if files else None, line, number), None
+            if name:
+                source = as_blob(location := root.locate(name, origin))
+                if size is not None and size != local_size(location):  # the audio has changed
+                    duration, rate = measure(location, offset)
             for key in self.integers:
                 if fields.get(key, "").strip().isdecimal():
                     fields[key] = int(fields[key])
             sample_id = prefixed(shard.id_prefix, sample_id)
             sample = Sample(sample_id, text, language, offset, duration, rate, fields, origin, source)
-            yield compact(shard.listing.complete(sample, *detail) if any(detail) else sample)
+            if detail:
+                sample = shard.listing.complete(sample, detail) if name else shard.listing.combine(sample, detail, root)
+            yield with_stored_parts(sample, shard.index, segments, apart) if segments or apart else compact(sample)
 
     @property
     def shard_files(self) -> tuple[str, ...]:
@@ -132,9 +136,9 @@ def _fault(row: BadRow, files: tuple[str, ...]) -> tuple[DataError, Origin | Non
 def _index(listing: Listing, audio_checksum: int) -> Index:
     def build(store: Store, work: Path) -> dict[str, Any]:
         with scratch_database(work) as database:
-            indexer = _Indexer(listing, database)
-            for block in partition_all(BLOCK_ROWS, tracked(indexer.rows(), "indexing rows")):
-                store(block)
+            indexer = _Indexer(listing, database, store)
+            for number, block in enumerate(partition_all(BLOCK_ROWS, tracked(indexer.rows(), "indexing rows"))):
+                store(block, named("rows", number))  # the plain numbers are for what is stored apart
             return indexer.summary
 
     settings = replace(listing, path=os.path.abspath(listing.path) if is_local(listing.path) else listing.path)
@@ -143,43 +147,46 @@ def _index(listing: Listing, audio_checksum: int) -> Index:
 
 
 class _Indexer:
-    """Makes the rows of an index: `(BadRow,)`, or `(Utterance, size)`. The file's size is None if it was not read."""
+    """Makes the rows of an index: `(BadRow,)`, or `(Utterance, size, Apart)`. A file that was not read has no size."""
 
-    def __init__(self, listing: Listing, database: sqlite3.Connection) -> None:
-        self._listing, self._database, self._root = listing, database, listing.root()
+    def __init__(self, listing: Listing, database: sqlite3.Connection, store: Store) -> None:
+        self._listing, self._database, self._root, self._store = listing, database, listing.root(), store
         self._ids, self._named = Lookup(database), Lookup(database)
         self.summary: dict[str, Any] = dict.fromkeys(("rows", "samples", "seconds", "first bad row"), 0)
         self.summary |= {"losses": {}, "notes": []}
 
     def rows(self) -> Iterator[object]:
-        for rows in partition_all(BLOCK_ROWS, self._listing.rows(self._database)):
-            headers = self._remote_headers(rows)
-            for row in rows:
+        for rows in partition_all(BLOCK_ROWS, map(self._stored, self._listing.rows(self._database))):
+            headers = self._remote_headers(row for row, _ in rows)
+            for row, apart in rows:
                 if isinstance(row, Note):
                     self._note(row.kind, str(row.where))
                     continue
                 self.summary["rows"] += 1
-                yield self._bad(row) if isinstance(row, BadRow) else self._good(row, headers)
+                yield self._bad(row) if isinstance(row, BadRow) else (*self._good(row, headers), apart)
         folder = self._listing.folder
         for name in self._listing.audio_files():
             if self._named.get(os.path.abspath(os.path.join(folder, name))) is None:
                 self._note("audio without a row", repr(name))
 
+    def _stored(self, row: Utterance | BadRow | Note) -> tuple[Utterance | BadRow | Note, Apart | None]:
+        if not isinstance(row, Utterance):
+            return row, None
+        try:
+            return stored_form(row, self._store)
+        except (UnicodeError, OverflowError, TypeError, RecursionError) as error:
+            return BadRow(row.line, f"{row.id!r} holds a value that cannot be stored: {error}", file=row.file), None
+
     def _remote_headers(self, rows: Iterable[object]) -> _Headers:
         """Measure the remote files of the rows that have no duration, many at a time."""
         unmeasured = (row for row in rows if isinstance(row, Utterance) and row.duration is None)
-        named = {(self._root.locate(row.name, None), row.offset) for row in unmeasured if not is_pipe(row.name)}
-        remote = [each for each in named if not is_local(each[0])]
+        spans = {(self._root.locate(row.name, None), row.offset) for row in unmeasured if not is_pipe(row.name)}
+        remote = [each for each in spans if not is_local(each[0])]
         return dict(zip(remote, concurrently(lambda each: measure(*each), remote), strict=True))
 
-    def _good(self, row: Utterance, headers: _Headers) -> object:
-        try:
-            msgspec.msgpack.encode(row)
-        except (UnicodeError, OverflowError, TypeError, RecursionError) as error:
-            cause = f"{row.id!r} holds a value that cannot be stored: {error}"
-            return self._bad(BadRow(row.line, cause, file=row.file))
+    def _good(self, row: Utterance, headers: _Headers) -> tuple[Utterance, int | None]:
         size = None
-        if not is_pipe(row.name):  # not run until it is known to be allowed
+        if row.name and not is_pipe(row.name):  # not run until it is known to be allowed
             location = self._root.locate(row.name, None)
             if self._listing.covers_folder:
                 self._named.add(os.path.abspath(location))

@@ -17,6 +17,7 @@ from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
 from asrdata.model.sample import LazySample, Sample
 from asrdata.model.segment_fields import refuse_unfollowed
+from asrdata.model.timed import own_segments
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
 from asrdata.stages.decode import OWN_CHANNEL, Decode
@@ -56,7 +57,7 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
         elif isinstance(sample, LazySample) and not rules.quick:
             sample._load()  # not kept, or a shard's arrays would pile up
             Decode().with_extras(sample)
-        faults.extend(rules.on_segments(sample.segments, clip.seconds))
+        faults.extend(rules.on_segments(own_segments(sample) or (), clip.seconds))
     except DataError as error:
         faults.append((error.reason or "read error", str(error)))
         clip.seconds = clip.digest = None

@@ -21,7 +21,7 @@ from asrdata.model.stage import SampleStage
 from asrdata.model.timed import fields_to_store
 from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import edits_of, transform_of
+from asrdata.stages.edits import combination_of, edits_of, transform_of
 from asrdata.stages.edits.steps import Cut
 from asrdata.storage.sources import RemoteFile, as_blob
 
@@ -66,7 +66,7 @@ class Pack(SampleStage):
         if sample.audio is None or not sample.sample_rate:
             raise ConfigError(f"{place(sample)} has audio but no sample_rate")
         audio = Decoded(torch.atleast_2d(torch.as_tensor(sample.audio)).float().numpy(force=True).T, sample.sample_rate)
-        if transform_of(sample) and abs(audio.samples).max(initial=0) > 1:
+        if (transform_of(sample) or combination_of(sample)) and abs(audio.samples).max(initial=0) > 1:
             current().account.note("transformed audio clipped at full scale", sample)
         rate = self.encoding.write(audio, file := io.BytesIO())
         seconds = audio.frames / audio.sample_rate

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from asrdata.audio.decode import to_frames
@@ -22,7 +23,11 @@ from asrdata.stages.edits.following import as_long_as, parts_of, with_parts
 from asrdata.stages.edits.steps import resampled
 from asrdata.stages.inputs import audio_of
 
+MUTED = math.inf
+"""The SNR of a clip that is in a mix only as the reference for the others."""
+
 _Waves = Sequence[torch.Tensor]
+_MOST_MISSING_SECONDS = 0.5
 
 
 class Join(NamedTuple):
@@ -62,6 +67,11 @@ class Mix(NamedTuple):
     seconds: float
     """Silence is added up to this length."""
     reference: int = 0
+    sample_rate: int | None = None
+    """Set for a mix that a corpus states. It is made at this rate, of all its clips' channels, to its exact length.
+
+    `Decode` then takes a channel and a rate from the result, as from a file.
+    """
 
     @property
     def verb(self) -> str:
@@ -69,16 +79,18 @@ class Mix(NamedTuple):
 
     def audio(self, waves: _Waves, rate: int, like: _Waves) -> torch.Tensor:
         """`like` are the clips' own waveforms. They set the gains, so that aligned audio gets the same."""
-        firsts = [to_frames(start, rate) for start in self.starts]
-        ends = (first + wave.shape[-1] for first, wave in zip(firsts, waves, strict=True))
-        channels = max((wave.shape[:-1] for wave in waves), default=torch.Size())
-        check_size(channels.numel() * (length := max([to_frames(self.seconds, rate), *ends])))
-        mixed = torch.zeros(*channels, length)
-        for clip, first, wave, gain in zip(self.clips, firsts, waves, self._gains(like), strict=True):
+        heard = [number for number, snr in enumerate(self.snrs) if snr != MUTED]
+        firsts, length = [to_frames(start, rate) for start in self.starts], to_frames(self.seconds, rate)
+        end = max((firsts[number] + waves[number].shape[-1] for number in heard), default=length)
+        channels = max((waves[number].shape[:-1] for number in heard), default=torch.Size())
+        check_size(channels.numel() * max(length, end))
+        mixed, gains = torch.zeros(*channels, end if self.sample_rate else max(length, end)), self._gains(like)
+        for number in heard:
+            clip, first, wave = self.clips[number], firsts[number], waves[number]
             if wave.shape[:-1] not in ((), (1,), channels):
                 raise DataError(f"mixed with {place(clip)}, which has other channels", reason="channels differ")
-            mixed[..., first : first + wave.shape[-1]] += gain * wave
-        return mixed
+            mixed[..., first : first + wave.shape[-1]] += gains[number] * wave
+        return exactly(mixed, self.seconds, rate) if self.sample_rate else mixed
 
     def _gains(self, waves: _Waves) -> list[float]:
         powers = [float(wave.square().mean()) for wave in waves]
@@ -91,6 +103,16 @@ class Mix(NamedTuple):
 
 
 Combination = Join | Mix
+
+
+def exactly(audio: torch.Tensor, seconds: float, rate: int) -> torch.Tensor:
+    """Audio at the length that a corpus states. As in Lhotse, a little that is missing mirrors the end."""
+    if (missing := to_frames(seconds, rate) - audio.shape[-1]) <= 0:
+        return audio[..., : audio.shape[-1] + missing]
+    if missing > _MOST_MISSING_SECONDS * rate or not audio.shape[-1]:
+        message = f"it should last {seconds:g} s, but its audio ends after {audio.shape[-1] / rate:g} s"
+        raise DataError(message, reason="wrong duration")
+    return torch.from_numpy(np.pad(audio.numpy(), [(0, 0)] * (audio.ndim - 1) + [(0, missing)], "reflect"))
 
 
 class CombinedSegments(LazySegments):
