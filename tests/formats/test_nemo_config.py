@@ -190,7 +190,6 @@ def test_seeds(tmp_path):
     ("keys", "message"),
     [
         ({"rir_enabled": True, "rir_path": "r.jsonl"}, "'rir_enabled' is not supported.*see Reverberate"),
-        ({"truncate_duration": 1, "keep_excessive_supervisions": False}, "not supported with truncate_duration"),
         ({"truncate_duration": 1, "truncate_offset_type": "middle"}, "unknown truncate_offset_type"),
         ({"concatenate_samples": True}, "'concatenate_samples'"),
         ({"pad_min_duration": 1, "pad_direction": "up"}, "unknown pad_direction"),

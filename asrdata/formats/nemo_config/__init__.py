@@ -18,6 +18,7 @@ from asrdata.formats.nemo_config.stages import (
     ExpandAltText,
     KeepStatus,
     TrimSilence,
+    TruncateHolding,
     TruncateSupervised,
 )
 from asrdata.model.registry import SOURCES
@@ -78,10 +79,8 @@ def _plan_stages(config: Config) -> list[Stage]:
     stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
     keep_text = config.get("keep_excessive_supervisions", True)
     if "truncate_duration" in config:
-        if not keep_text:
-            raise ConfigError("keep_excessive_supervisions: false is not supported with truncate_duration")
         check_choice("truncate_offset_type", keep := config.get("truncate_offset_type", "random"), KEEP)
-        stages.append(TruncateSupervised(config["truncate_duration"], keep))
+        stages.append((TruncateSupervised if keep_text else TruncateHolding)(config["truncate_duration"], keep))
     if "cut_into_windows_duration" in config:
         seconds, hop = config["cut_into_windows_duration"], config.get("cut_into_windows_hop")
         stages.append(CutSupervisedWindows(seconds, hop, 0, keep_text=keep_text))

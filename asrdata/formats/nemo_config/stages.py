@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import torch
 
 from asrdata.errors import DataError
-from asrdata.formats.shared.rows import as_text
+from asrdata.formats.shared.rows import as_float, as_text
 from asrdata.model.compact import held_fields
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
-from asrdata.model.segments import SAME_SECONDS, UNTIMED, Untimed, text_of
+from asrdata.model.segments import SAME_SECONDS, UNTIMED, Segment, Untimed, text_of
 from asrdata.model.stage import SampleStage, Stage
+from asrdata.model.timed import SUPERVISIONS_FIELD
 from asrdata.stages.decode import OWN_CHANNEL, Decode
 from asrdata.stages.duration import Truncate, with_duration
-from asrdata.stages.edits import edited, own_edits
+from asrdata.stages.edits import edited, edits_of, own_edits
 from asrdata.stages.edits.steps import Cut
 from asrdata.stages.inputs import audio_of
 from asrdata.stages.windows import CutWindows
@@ -27,6 +28,8 @@ from asrdata.validation import Text
 _STATUS, _ALT_TEXT = "validation_status", "alt_text"
 _ABOUT_AUDIO = (OWN_CHANNEL, _STATUS, "speaker", "gender", "recording_id")
 """The fields of a row that are also true of its other texts."""
+_LEAST_SHARE, _EDGE = 0.01, 0.001
+"""Lhotse's limits: for the overlap of a supervision with a window, and in seconds for one that lies within it."""
 _FRAME, _HOP = 2048, 512
 _SILENT_SHARE, _LEAST_POWER = 1e-6, 1e-10
 
@@ -131,7 +134,7 @@ class CutSupervisedWindows(CutWindows):
 
     def _on_grid(self, sample: Sample, duration: float) -> list[Sample]:
         windows = super()._on_grid(sample, duration)
-        return [_with_supervised_text(sample, duration, each, overhanging=self.keep_text) for each in windows]
+        return _with_supervised_text(sample, duration, windows, _LEAST_SHARE if self.keep_text else None)
 
 
 @dataclass(frozen=True)
@@ -142,19 +145,56 @@ class TruncateSupervised(Truncate):
 
     def _cut(self, sample: Sample) -> Sample:
         (sample, duration), part = with_duration(sample), super()._cut(sample)
-        return _with_supervised_text(sample, duration, part, overhanging=True) if duration > self.max_seconds else part
+        return _with_supervised_text(sample, duration, [part], 0)[0] if duration > self.max_seconds else part
 
 
-def _with_supervised_text(sample: Sample, duration: float, part: Sample, *, overhanging: bool) -> Sample:
-    """The latest edit of `part` has cut it from `sample`."""
+@dataclass(frozen=True)
+class TruncateHolding(Truncate):
+    """`Truncate`, where the part has the text of the supervisions that it holds whole."""
+
+    def _cut(self, sample: Sample) -> Sample:
+        (sample, duration), part = with_duration(sample), super()._cut(sample)
+        if duration <= self.max_seconds:
+            return part
+        return _with_supervised_text(sample, duration, [part.replace(text=None)], None)[0]
+
+
+def _with_supervised_text(sample: Sample, duration: float, parts: list[Sample], share: float | None) -> list[Sample]:
+    """Give each part, which its latest edit has cut from `sample`, the text of the supervisions that Lhotse keeps.
+
+    Those overlap it by more than that `share` of the shorter of the two. With None, they lie within it.
+    """
     if type(sample.segments) is Untimed or sample.text is None:
-        return part
-    start, end, *_ = own_edits(part)[-1].time_map(duration)
-    if overhanging:
-        kept = (each for each in sample.segments if each.end > start + SAME_SECONDS and each.start < end - SAME_SECONDS)
-        return part.replace(text=text_of(kept) or "")
-    kept = (each for each in sample.segments if each.start > start - SAME_SECONDS and each.end < end + SAME_SECONDS)
-    return part.replace(text=text_of(kept))
+        return parts
+    segments = _uncut_segments(sample, duration) if share is None else list(sample.segments)
+
+    def text(start: float, end: float) -> str | None:
+        if share is None:
+            return text_of(each for each in segments if each.start >= start - _EDGE and each.end <= end + _EDGE)
+        return text_of(each for each in segments if _overlaps(each, start, end, share)) or ""
+
+    return [part.replace(text=text(*own_edits(part)[-1].time_map(duration)[:2])) for part in parts]
+
+
+def _overlaps(segment: Segment, start: float, end: float, share: float) -> bool:
+    least = max(share * min(segment.end - segment.start, end - start), SAME_SECONDS)
+    return segment.end - start > least and end - segment.start > least
+
+
+def _uncut_segments(sample: Sample, duration: float) -> list[Segment]:
+    """Without those that were clipped at an edge of their cut, which only its list of supervisions tells."""
+    if not isinstance(listed := sample._own_fields().get(SUPERVISIONS_FIELD), list):
+        return list(sample.segments)
+    seconds = edits_of(sample).whole[1] or duration
+    inside = [
+        each.get("text")
+        for each in listed
+        if isinstance(each, dict)
+        and -_EDGE <= as_float(each.get("start")) <= seconds + _EDGE - as_float(each.get("duration"))
+    ]
+    if len(inside) == len(listed):
+        return list(sample.segments)
+    return [each for each in sample.segments if each.text in inside or _EDGE < each.start < each.end < duration - _EDGE]
 
 
 @dataclass(frozen=True)
