@@ -1,5 +1,6 @@
 """The benchmark's loaders do the same job. Nothing here is timed."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -101,3 +102,50 @@ def test_a_run_without_dali_says_so_and_names_the_fastest_peer(tmp_path):
     assert header.count("|") == row.count("|")
     assert row.split(" | ")[-2] in PEERS
     assert (tmp_path / "plot.png").exists()
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """The benchmark sets variables, which other tests must not see."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    from benchmarks import windows
+
+    return windows
+
+
+@pytest.mark.parametrize("codec", ["flac", "wav"])
+def test_every_loader_of_windows_gives_each_word_once_at_its_place_in_the_audio(tmp_path, windows, codec):
+    originals = windows.write_recordings(tmp_path, noise(400_000), codec, 100)
+    corpus = windows.build(tmp_path / "corpus", originals, 3)
+
+    def sound(audio, start, end):
+        """A few samples from the middle of a word. Its times are whole hundredths of a second."""
+        middle = round((start + end) / 2 * 16_000)
+        return tuple(audio[middle : middle + 8].tolist())
+
+    expected = []
+    for kind in 0, 1, 0:
+        audio, _ = soundfile.read(originals[kind], dtype="float32")
+        for sentence in windows.synthetic_sentences(100, kind):
+            expected += [(text, sound(audio, start, start + seconds)) for text, start, seconds in sentence]
+    assert len(expected) == corpus.words > 500
+    for name, loader in windows.LOADERS.items():
+        found, samples = [], 0
+        for batch in loader(corpus):
+            for audio, length, text, words in zip(*batch, strict=True):
+                assert length <= 30 * 16_000
+                assert text.split() == [word.text for word in words]
+                found += [(word.text, sound(audio, word.start, word.end)) for word in words]
+                samples += int(length)
+        assert sorted(found) == sorted(expected), name
+        assert samples / 16_000 == pytest.approx(corpus.seconds, rel=0.1)
+
+
+def test_a_run_of_windows_fills_both_tables(tmp_path, windows, monkeypatch, capsys):
+    soundfile.write(tmp_path / "speech.wav", noise(500_000), 16_000)
+    monkeypatch.setattr(windows, "in_new_process", lambda function, *arguments: function(*arguments))
+    windows.main([str(tmp_path), "--seconds=120", "--recordings=2", "--rounds=1", "--scale=3"])
+    _, speeds, scale = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
+    assert [row.split(" | ")[1] for row in speeds[2:]] == [*windows.LOADERS] * 2
+    assert [row.count(" MB") for row in scale[2:]] == [2, 2, 1]
+    assert all(len({row.count("|") for row in table}) == 1 for table in (speeds, scale))
