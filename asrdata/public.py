@@ -37,7 +37,7 @@ from asrdata.model.batch import Batch, collate
 from asrdata.model.context import rng
 from asrdata.model.registry import register_source, register_stage
 from asrdata.model.report import Report
-from asrdata.model.sample import Sample, Shard
+from asrdata.model.sample import Sample, Shard, Turn
 from asrdata.model.segments import Segment
 from asrdata.model.source import Source
 from asrdata.model.stage import needs_audio
@@ -49,9 +49,10 @@ from asrdata.stages.augment.length import PadAudio, SpeedPerturb
 from asrdata.stages.augment.masks import SpecAugment
 from asrdata.stages.augment.waveform import AddNoise, Gain, Reverberate, Telephone
 from asrdata.stages.batch_features import BatchFeatures
-from asrdata.stages.batching import BatchByBucket, BatchByDuration, BatchBySize
+from asrdata.stages.batching import BatchByBucket, BatchByCost, BatchByDuration, BatchBySize
+from asrdata.stages.chat import AsConversation, ChatTemplate
 from asrdata.stages.codec.encode import CodecEncode
-from asrdata.stages.codec.tokens import BatchByTokens, CodecTokenize, PackTokens, TruncateTokens
+from asrdata.stages.codec.tokens import CodecTokenize, TruncateTokens
 from asrdata.stages.codec.yue import YueStage1, YueStage2
 from asrdata.stages.decode import Decode
 from asrdata.stages.duration import Truncate
@@ -61,11 +62,13 @@ from asrdata.stages.reference import AttachReference
 from asrdata.stages.select import Filter, FilterDuration, FilterEmptyText, FilterTextRate, Map, SkipMarked
 from asrdata.stages.shuffle import Shuffle
 from asrdata.stages.text import EncodeText, RequireCtcFit
+from asrdata.stages.token_batching import BatchByTokens, PackTokens
 from asrdata.stages.windows import CutWindows, SplitSegments
 from asrdata.storage.patterns import expand_shards
 
 __all__ = [
     "AddNoise",
+    "AsConversation",
     "AttachArray",
     "AttachAudio",
     "AttachLines",
@@ -74,10 +77,12 @@ __all__ = [
     "AttachSegments",
     "Batch",
     "BatchByBucket",
+    "BatchByCost",
     "BatchByDuration",
     "BatchBySize",
     "BatchByTokens",
     "BatchFeatures",
+    "ChatTemplate",
     "CodecEncode",
     "CodecLayout",
     "CodecTokenize",
@@ -128,6 +133,7 @@ __all__ = [
     "Telephone",
     "Truncate",
     "TruncateTokens",
+    "Turn",
     "WhisperLogMel",
     "YueStage1",
     "YueStage2",

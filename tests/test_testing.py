@@ -9,6 +9,7 @@ import torch
 import asrdata as ad
 from asrdata.model.stage import Stage
 from asrdata.testing import check_stage
+from tests.chat import chat_template, varied
 from tests.corpus import noise, wav
 
 PLANNED = [ad.Sample(str(n), duration=n / 10, source=wav(n / 10, n), fields={"_skipme": n == 2}) for n in range(1, 6)]
@@ -41,6 +42,8 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
              ad.Truncate(0.07, "random", at="segments"), ad.SpeakerActivity(100, 2)],
             [timed],
         ),
+        (ad.AsConversation("{audio}", "x"), PLANNED), (ad.BatchByCost(lambda s: s.duration, 1), PLANNED),
+        (chat_template(), varied(4)),
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
         (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),

@@ -18,7 +18,7 @@ import numpy as np
 import soundfile
 from datasets.iterable_dataset import ExamplesIterable
 
-from asrdata.errors import DataError
+from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import Scope
 from asrdata.model.sample import Sample, place
 from asrdata.model.stage import SampleStage, Stage
@@ -62,6 +62,8 @@ class DecodeUnloaded(SampleStage):
     stored_name = "Decode"
 
     def apply(self, sample: Sample) -> Sample:
+        if sample.turns:
+            raise ConfigError(f"to_huggingface cannot hold conversations, such as {place(sample)}: use a Loader")
         is_loaded = any(TENSORS[name].is_timed for name in sample._tensors())
         return Decode().apply(sample) if has_source(sample) and not is_loaded else sample
 

@@ -109,6 +109,10 @@ class Part:
     def batched(self) -> bool:
         return first(self.links, Scope.BATCH) is not None
 
+    def in_plan(self) -> Part:
+        """With each load stage that can be planned made so, for a stage that must follow only planned ones."""
+        return dataclasses.replace(self, links=tuple(Link(stage.in_plan(), key) for stage, key in self.links))
+
     def then(self, stage: Stage) -> Part:
         opened = all(any(each.scope is Scope.READ for each in corpus.components) for corpus in self.corpora)
         stage = stage if opened else stage.on_shards()
@@ -148,14 +152,14 @@ class Part:
 
 def extended(parts: tuple[Part, ...], stage: Stage) -> tuple[Part, ...]:
     """Shuffling or batching a chain of corpora makes them one part; other stages go to each."""
-    if len(parts) > 1 and stage.scope in (Scope.SHUFFLE, Scope.BATCH):
-        parts = (Part(merged(parts, stage.label)),)
+    if stage.scope in (Scope.SHUFFLE, Scope.BATCH):
+        parts = (Part(merged(parts, stage.label)),) if len(parts) > 1 else (parts[0].in_plan(),)
     return tuple(part.then(stage) for part in parts)
 
 
 def merged(parts: Iterable[Part], purpose: str) -> tuple[Corpus, ...]:
     corpora: tuple[Corpus, ...] = ()
-    for part in parts:
+    for part in map(Part.in_plan, parts):
         if late := first(part.links, Scope.BATCH) or first(part.links, Scope.LOAD):
             raise ConfigError(
                 f"{purpose} draws on several corpora before any is batched or loaded: "

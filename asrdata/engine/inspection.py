@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from asrdata.engine.chain import Link, Links, first
+from asrdata.engine.load.loading import LoadStored
 from asrdata.engine.options import Options
 from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.plan.planning import Planner
@@ -18,7 +19,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.model.account import Account, Finding
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
-from asrdata.model.sample import LazySample, RowBlock, Sample, Shard, detached
+from asrdata.model.sample import RowBlock, Sample, Shard, detached
 from asrdata.model.source import Survey
 from asrdata.model.stage import Stage
 
@@ -62,7 +63,7 @@ class Inspection(NamedTuple):
                 if link.stage.scope is Scope.LOAD:
                     if not loading:
                         break
-                    samples = [each.loaded() if isinstance(each, LazySample) else each for each in samples]
+                    samples = list(map(LoadStored().apply, samples))
                 made = run_links([link], samples, context)
                 samples = [each for batch in made for each in batch] if link.stage.scope is Scope.BATCH else made
         except DataError as error:

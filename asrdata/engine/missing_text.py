@@ -36,7 +36,7 @@ def note_missing_text(samples: Sequence[Sample], kind: str | None, account: Acco
         return
     if len(empty) < len(samples):
         empty = [sample for sample in empty if sample.text is None]
-    if not (empty := [sample for sample in empty if not is_marked(held_fields(sample))]):
+    if not (empty := [sample for sample in empty if not is_marked(held_fields(sample)) and not sample.turns]):
         return
     if account.findings is None:
         account.report.notes[kind] += len(empty)

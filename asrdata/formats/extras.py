@@ -18,6 +18,7 @@ from asrdata.formats.shared.header import heading
 from asrdata.formats.shared.rows import find_key
 from asrdata.model.compact import CompactValue, held_fields
 from asrdata.model.component import Component, Trait
+from asrdata.model.conversation import check_is_clip
 from asrdata.model.sample import Origin, Sample, attached, place
 from asrdata.model.stage import SampleStage
 from asrdata.model.tensors import Extra, ExtraArray, ExtraAudio
@@ -54,6 +55,7 @@ class _Attach(SampleStage):
         raise NotImplementedError
 
     def apply(self, sample: Sample) -> Sample:
+        check_is_clip(sample, self.label)
         fields = held_fields(sample)
         key = self.attaches if self.attaches in fields else find_key(tuple(fields), (heading(self.attaches),))
         if (value := fields.get(key or "")) is None or (isinstance(value, str) and not value.strip()):

@@ -14,7 +14,7 @@ import torch
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.formats.deepspeech import deepspeech_cache
-from asrdata.jobs.outputs import check_writable, emptied, refuse_extras
+from asrdata.jobs.outputs import check_can_hold, check_writable, emptied
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
@@ -94,11 +94,11 @@ def _for_caching(pipeline: Pipeline) -> tuple[Pass, int]:
 def _to_store(samples: list[Sample]) -> list[Stored]:
     rows = []
     for sample in samples:
+        check_can_hold(sample, "a cache")
         if sample.features is None or sample.features.ndim != 2:
             raise ConfigError(
                 f"{place(sample)} has no features to cache: put Decode and Mfcc or Fbank before the cache"
             )
-        refuse_extras(sample, "a cache")
         metadata = {name: getattr(sample, name) for name in ("text", "language", "offset", "sample_rate")}
         metadata["fields"] = fields_to_store(sample)
         labels = None if sample.labels is None else torch.as_tensor(sample.labels).int().numpy()

@@ -200,7 +200,13 @@ def _check_targets(kind: str, targets: Sequence[Path], source: Pass, may_exist: 
         raise _exists(found[0])
 
 
-def refuse_extras(sample: Sample, output: str) -> None:
+def check_can_hold(sample: Sample, output: str) -> None:
+    """Refuse what a pack, a cache or an export would otherwise drop."""
+    if sample.turns:
+        raise ConfigError(
+            f"{output} cannot hold conversations, such as {place(sample)}. If they come from AsConversation, "
+            "move that to the pipeline that reads the result"
+        )
     if names := dict.fromkeys([*sample.extras, *(extra.name for extra in sample._attached)]):
         raise ConfigError(
             f"{output} cannot hold extras, such as {listing(names)} of {place(sample)}. Leave out the stages that give "

@@ -17,6 +17,7 @@ from asrdata.jobs.outputs import temporary_folder
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Scope
+from asrdata.model.conversation import check_is_clip
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
@@ -78,6 +79,7 @@ class _Measure(SampleStage):
     stored_name = "asrdata stats"
 
     def apply(self, sample: Sample) -> Sample:
+        check_is_clip(sample, self.label)
         frames = own_frames(sample, self.label).double().numpy(force=True)
         if not len(frames) or not np.isfinite(frames).all():
             raise DataError("its features are empty or not finite", reason="bad features")

@@ -17,6 +17,7 @@ from torch.utils.data import get_worker_info
 
 from asrdata.audio.wav import Unconverted
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.conversation import own_clips
 from asrdata.model.sample import Origin, Sample, place
 from asrdata.model.segments import Segment, decode_segments, encode_segments
 from asrdata.model.shared_memory import SMALL_BYTES, allocate
@@ -25,6 +26,9 @@ from asrdata.validation import check_choice, check_number
 
 _Part = torch.Tensor | Unconverted
 _NESTED = "extras", "extra_lengths"
+_OF_CLIPS = "audio", "features", "codes"
+NO_LOSS = -100
+"""The label that torch's cross entropy ignores."""
 
 
 @dataclass(eq=False, repr=False)
@@ -60,6 +64,10 @@ class Batch:
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
     """Further tensors, by name. Audio is padded on its last axis, and any other on its first."""
     extra_lengths: dict[str, torch.Tensor] = field(default_factory=dict)
+    audio_rows: torch.Tensor | None = None
+    """For conversations, whose audio has one row for each clip: the row of `tokens` in which each clip lies."""
+    position_ids: torch.Tensor | None = None
+    """For packed conversations: each token's place in its own conversation."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -126,6 +134,8 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
             "batch_size=None and no collate_fn"
         )
     samples = [sample for sample in samples if not sample.is_filler] or samples
+    are_conversations = any(sample.turns for sample in samples)
+    clips = own_clips(samples) if are_conversations else samples
     batch = Batch(
         ids=[sample.id for sample in samples],
         texts=[sample.text for sample in samples],
@@ -133,28 +143,36 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         languages=[sample.language for sample in samples],
         durations=[sample.duration for sample in samples],
         origins=[sample.origin for sample in samples],
-        segments=[tuple(sample.segments) for sample in samples],
-        sample_rate=_common_rate(samples),
+        segments=[tuple(clip.segments) for clip in clips],
+        sample_rate=_common_rate(clips) if clips else None,
         is_filler=samples[0].is_filler,
     )
+    if are_conversations:
+        pad_values = {**pad_values, "labels": NO_LOSS}
+        rows = [row for row, sample in enumerate(samples) for _ in own_clips([sample])]
+        batch.audio_rows = torch.tensor(rows) if rows else None
+        _add_extras(batch, samples, pad_values)
     for name, (lengths_name, axis, _) in TENSORS.items():
-        values = list(map(operator.attrgetter(name), samples))
-        if set(map(type, values)) != {NoneType}:
-            tensor, lengths = _padded(samples, values, name, axis, pad_values.get(name, 0))
+        holders = clips if name in _OF_CLIPS else samples
+        values = list(map(operator.attrgetter(name), holders))
+        if not set(map(type, values)) <= {NoneType}:
+            tensor, lengths = _padded(holders, values, name, axis, pad_values.get(name, 0))
             setattr(batch, name, tensor)
             setattr(batch, lengths_name, lengths)
-    names = dict.fromkeys(name for sample in samples for name in sample.extras)
-    table = {extra.name: extra for extra in samples[0]._attached}
-    for name in names:
-        kind, values = table.get(name) or ExtraArray(name), [sample.extras.get(name) for sample in samples]
+    _add_extras(batch, clips, pad_values)
+    for name in pad_values if clips else ():
+        check_choice("padded tensor", name, [*TENSORS, *batch.extras, *(extra.name for extra in clips[0]._attached)])
+    return batch
+
+
+def _add_extras(batch: Batch, samples: Sequence[Sample], pad_values: Mapping[str, float]) -> None:
+    for name in dict.fromkeys(name for sample in samples for name in sample.extras):
+        kind = next((extra for extra in samples[0]._attached if extra.name == name), ExtraArray(name))
+        values = [sample.extras.get(name) for sample in samples]
         values = [None if value is None else torch.atleast_1d(torch.as_tensor(value)) for value in values]
         pad_value = kind.pad_value if name in TENSORS else pad_values.get(name, kind.pad_value)
-        batch.extras[name], batch.extra_lengths[name] = _padded(
-            samples, values, f"extra {name!r}", kind.axis, pad_value
-        )
-    for name in pad_values:
-        check_choice("padded tensor", name, [*TENSORS, *names, *table])
-    return batch
+        padded = _padded(samples, values, f"extra {name!r}", kind.axis, pad_value)
+        batch.extras[name], batch.extra_lengths[name] = padded
 
 
 def check_pad_values(pad_values: Any) -> None:

@@ -42,6 +42,7 @@ class Trait(enum.Flag):
     """It varies samples for training only."""
     CHANGES_SOUND = enum.auto()
     SHORTENS = enum.auto()
+    CHANGES_LENGTH = enum.auto()
     COMBINES = enum.auto()
     """It makes one sample of several clips."""
     GROUPS = enum.auto()

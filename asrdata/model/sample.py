@@ -83,9 +83,17 @@ class Edits(NamedTuple):
     """The span after that. If the sample has another, some stage has changed it since."""
 
 
+class Turn(msgspec.Struct, frozen=True):
+    """What one side of a conversation says. `role` is "system", "user", "assistant" or "tool"."""
+
+    role: str
+    parts: Sequence[str | Sample]
+    """Texts and clips, in order."""
+
+
 @dataclass(slots=True)
 class Sample:
-    """One utterance. It starts as metadata, and load stages fill in the tensors."""
+    """One utterance, or one conversation. It starts as metadata, and load stages fill in the tensors."""
 
     id: str
     text: str | None = None
@@ -115,6 +123,8 @@ class Sample:
     """Who says what, and when. They follow every cut, change of speed, padding and join."""
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
     """Further tensors, by name, which a batch pads as it does the others."""
+    turns: Sequence[Turn] = ()
+    """Those of a conversation, whose clips hold its audio. Its `duration` is the sum of theirs."""
     _edits: Edits | None = field(default=None, repr=False, compare=False)
     _attached: tuple[Extra, ...] = field(default=(), repr=False, compare=False)
     """Where its extras come from, and how they follow time."""
@@ -207,7 +217,13 @@ def detached(sample: Sample) -> Sample:
     """A copy that a stage may change, `fields` and `extras` included, without touching the original."""
     copy = sample.replace(fields=sample._own_fields())
     copy.extras = dict(sample.extras)
+    if sample.turns:
+        copy.turns = tuple(Turn(turn.role, tuple(map(_detached_part, turn.parts))) for turn in sample.turns)
     return copy
+
+
+def _detached_part(part: str | Sample) -> str | Sample:
+    return detached(part) if isinstance(part, Sample) else part
 
 
 def attached(sample: Sample, extra: Extra) -> Sample:

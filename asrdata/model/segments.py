@@ -7,16 +7,16 @@ worked out when they are read, and it is `Decode` that turns them into a tuple.
 from __future__ import annotations
 
 import bisect
-import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from asrdata.errors import DataError
+from asrdata.model.lazy import LazySequence
 
 SAME_SECONDS = 1e-6
 """Times that differ by less are equal."""
@@ -47,41 +47,12 @@ decode_segments = msgspec.msgpack.Decoder(list[tuple[Segment, ...]]).decode
 _decode = msgspec.msgpack.Decoder(tuple[Segment, ...]).decode
 
 
-class LazySegments(Sequence[Segment]):
-    """Segments that `call(*arguments)` gives whenever they are read."""
-
-    __slots__ = ("load",)
-
-    def __init__(self, call: Callable[..., Iterable[Segment]], *arguments: Any) -> None:
-        self.load = functools.partial(call, *arguments)
+class LazySegments(LazySequence[Segment]):
+    __slots__ = ()
 
     def between(self, start: float, end: float) -> Iterable[Segment]:
         """At least those that meet that stretch, in order. Stored ones load no more than they must."""
         return self
-
-    def __iter__(self) -> Iterator[Segment]:
-        return iter(_loaded(self.load))
-
-    def __len__(self) -> int:
-        return len(_loaded(self.load))
-
-    def __getitem__(self, index: Any) -> Any:
-        return _loaded(self.load)[index]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and tuple(self) == tuple(other)
-
-    def __repr__(self) -> str:
-        return repr(tuple(self))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (tuple(self),)
-
-
-@functools.lru_cache(maxsize=4)
-def _loaded(load: Callable[[], Iterable[Segment]]) -> tuple[Segment, ...]:
-    """The last few are kept, so that a loop over indexes loads them once."""
-    return tuple(load())
 
 
 def between(segments: Iterable[Segment], start: float, end: float) -> Iterable[Segment]:

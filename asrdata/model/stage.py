@@ -16,6 +16,7 @@ from asrdata.errors import ConfigError, DataError, add_note
 from asrdata.model.batch import Batch, collate
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
+from asrdata.model.conversation import on_each_clip
 from asrdata.model.registry import STAGES, name_of, unwrapped
 from asrdata.model.sample import Sample, place
 from asrdata.model.source import Layout, Survey
@@ -49,6 +50,9 @@ class Stage(Component):
         super().__init_subclass__(**options)
         if in_recipes:
             STAGES.add_built_in(cls)
+
+    on_clips = False
+    """Whether it works on audio, and so on each clip of a conversation."""
 
     @property
     def decoding(self) -> Decoding | None:
@@ -111,6 +115,10 @@ class Stage(Component):
         """Itself, or a copy that plans for what a later stage will do."""
         return self
 
+    def in_plan(self) -> Stage:
+        """Itself, or for a load stage that can also be planned, a copy that is."""
+        return self
+
     def before_collate(self) -> Stage:
         """Itself, or a copy that may leave work to `collate`, since nothing else will see its samples."""
         return self
@@ -137,9 +145,10 @@ class SampleStage(Stage):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context = current()
         apply = functools.partial(context.user_code_runner(), self.apply) if any(self.callables) else self.apply
+        on_clips = self.on_clips
         for sample in items:
             try:
-                result = apply(sample)
+                result = on_each_clip(apply, sample) if on_clips and sample.turns else apply(sample)
             except DataError as error:
                 context.fail(error, sample)
                 continue

@@ -35,6 +35,7 @@ class SpeakerActivity(SampleStage, in_recipes=True):
     speakers: Annotated[int, Meta(ge=1, le=1000)]
 
     scope = Scope.LOAD
+    on_clips = True
     traits = Trait.ONE_TO_ONE
 
     def apply(self, sample: Sample) -> Sample:

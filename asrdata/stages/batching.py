@@ -10,20 +10,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 from cytoolz import groupby, partition_all
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.compact import CompactSample, call_and_compact
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
-from asrdata.model.sample import Sample
+from asrdata.model.sample import Sample, place
 from asrdata.model.stage import Stage
 from asrdata.randomness import in_order, random_order, shuffled, uniform
-from asrdata.stages.duration import FindDuration
+from asrdata.stages.duration import FindDuration, with_duration
 from asrdata.validation import Count, Flag, Positive, check_integer, check_number
 
 _LEAST_JITTER = 8
@@ -136,18 +137,69 @@ def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, 
 
 
 @dataclass(frozen=True)
-class BatchByBucket(Stage, in_recipes=True):
-    """Batches of `sizes[i]` samples from the durations up to `edges[i]`, in random order. Longer ones are filtered."""
+class BatchByCost(Stage, in_recipes=True):
+    """Batches of similar costs, in random order, with `len(batch) * max(fn(sample)) <= budget` always.
 
-    edges: Sequence[float]
-    sizes: Sequence[int]
+    `fn` gets a planned sample: it may use `duration`, `fields`, and `len` of `tokens` or `labels`. A sample that costs
+    more than the budget is a bad row.
+    """
+
+    fn: Callable[[Sample], float]
+    budget: Positive
+    max_samples: Count | None = None
 
     scope = Scope.BATCH
     traits = Trait.BUDGETS_SECONDS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "edges", _checked_edges("edges", self.edges))
+        if not callable(self.fn):
+            raise ConfigError(f"fn must be a function from a sample to its cost, not {self.fn!r}")
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
+        context, samples, costs = current(), [], dict[int, float]()
+        run = context.user_code_runner()
+        for sample in items:
+            try:
+                sample = with_duration(sample)[0] if sample.source and not sample._shape else sample
+                costs[id(sample)] = run(self._cost, sample)
+                samples.append(sample)
+            except DataError as error:
+                context.fail(error, sample)
+        key = context.window_key()
+        yield from shuffled(within_budget(samples, lambda s: costs[id(s)], self.budget, self.max_samples, key), key)
+
+    def _cost(self, sample: Sample) -> float:
+        cost: Any = call_and_compact(self.fn, sample) if type(sample) is CompactSample else self.fn(sample)
+        if not hasattr(cost, "__float__") or not float(cost) >= 0:
+            raise ConfigError(f"the function of {self.label} gave {cost!r:.80} for {place(sample)}, not a cost")
+        if cost > self.budget:
+            message = f"its cost of {float(cost):g} exceeds the budget of {self.budget:g}; filter such rows first"
+            raise DataError(message, reason="longer than the budget")
+        return float(cost)
+
+
+@dataclass(frozen=True)
+class BatchByBucket(Stage, in_recipes=True):
+    """Batches of `sizes[i]` samples from the durations up to `edges[i]`, in random order. Longer ones are filtered.
+
+    An edge may also be a pair of seconds and labels, which needs `EncodeText` before this stage. As in NeMo, a sample
+    is then filtered if no bucket of its duration has room for its labels. With `strict=False` it moves to a longer one.
+    """
+
+    edges: Sequence[float] | Sequence[Sequence[float]]
+    sizes: Sequence[int]
+    strict: Flag = field(default=True, kw_only=True)
+
+    scope = Scope.BATCH
+    traits = Trait.BUDGETS_SECONDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        are_pairs = isinstance(self.edges, Sequence) and any(isinstance(edge, list | tuple) for edge in self.edges)
+        object.__setattr__(
+            self, "edges", _checked_pairs(self.edges) if are_pairs else _checked_edges("edges", self.edges)
+        )
         if not isinstance(self.sizes, Sequence) or not self.edges or len(self.sizes) != len(self.edges):
             raise ConfigError(f"sizes must have one entry for each of the {len(self.edges)} edges")
         for size in self.sizes:
@@ -155,12 +207,43 @@ class BatchByBucket(Stage, in_recipes=True):
         object.__setattr__(self, "sizes", tuple(self.sizes))
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[list[Sample]]:
-        context = current()
-        *buckets, beyond = _buckets(list(FindDuration()(items)), self.edges)
+        context, samples, batches = current(), list(FindDuration()(items)), list[list[Sample]]()
+        key, edges = context.window_key(), cast(Any, self.edges)
+        are_pairs = isinstance(edges[0], tuple)
+        *buckets, beyond = self._by_pairs(samples, edges) if are_pairs else _buckets(samples, edges)
         if beyond:
             context.report.filtered[context.stage] += len(beyond)
-        batches = list(itertools.chain.from_iterable(map(_batches_of_size, buckets, self.sizes)))
-        yield from shuffled(batches, context.window_key())
+        for bucket, size in zip(buckets, self.sizes, strict=True):
+            if are_pairs:  # similar durations go together, which pads less than the order of arrival
+                batches += within_budget(bucket, _duration, math.inf, size, key, len(batches))
+            else:
+                batches += _batches_of_size(bucket, size)
+        yield from shuffled(batches, key)
+
+    def _by_pairs(self, samples: list[Sample], edges: Sequence[tuple[float, float]]) -> list[list[Sample]]:
+        """The last bucket holds the samples that fit no other."""
+        buckets, durations = [list[Sample]() for _ in range(len(edges) + 1)], [seconds for seconds, _ in edges]
+        for sample in samples:
+            if sample.labels is None:
+                raise ConfigError(f"{self.label} has pairs of seconds and labels: put EncodeText before it")
+            first, labels = bisect.bisect_left(durations, sample.duration or 0), len(sample.labels)
+            last = (
+                bisect.bisect_right(durations, durations[first]) if self.strict and first < len(edges) else len(edges)
+            )
+            buckets[next((number for number in range(first, last) if labels <= edges[number][1]), -1)].append(sample)
+        return buckets
+
+
+def _checked_pairs(edges: Any) -> tuple[tuple[float, float], ...]:
+    for edge in edges:
+        if not isinstance(edge, list | tuple) or len(edge) != 2:
+            raise ConfigError(f"edges must be all seconds, or all pairs of seconds and labels, but one is {edge!r}")
+        check_number("the seconds of an edge", edge[0], above=0)
+        check_number("the labels of an edge", edge[1], least=0)
+    for lower, edge in itertools.pairwise(pairs := tuple(map(tuple, edges))):
+        if edge < lower:
+            raise ConfigError(f"edges must rise by their seconds, and then by their labels, but {edge} follows {lower}")
+    return pairs
 
 
 def _checked_edges(name: str, edges: object) -> tuple[float, ...]:

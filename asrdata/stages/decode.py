@@ -55,6 +55,7 @@ class Decode(SampleStage, in_recipes=True):
     _into_batch: bool = field(default=False, repr=False, compare=False, kw_only=True)
 
     scope = Scope.LOAD
+    on_clips = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

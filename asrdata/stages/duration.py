@@ -14,6 +14,7 @@ from asrdata.audio.decode import WHOLE_FILE_SLACK, locate, open_recording
 from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.model.component import Trait
 from asrdata.model.context import current
+from asrdata.model.conversation import on_each_clip
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.stages.codec.frames import cut_frames, shape_of
@@ -36,6 +37,9 @@ def with_duration(sample: Sample) -> tuple[Sample, float]:
     """Return the sample and its duration. A missing duration is filled in from the audio or its header."""
     if sample.duration is not None:
         return sample, sample.duration
+    if sample.turns:
+        sample = on_each_clip(lambda clip: with_duration(clip)[0], sample) or sample
+        return sample, sample.duration or 0
     if shape_of(sample) and "audio" not in sample._tensors():
         raise ConfigError("these codes have no duration: give codec_files a frame_rate, or plan by tokens")
     if sample.audio is not None and sample.sample_rate:
@@ -101,6 +105,8 @@ class Truncate(SampleStage, in_recipes=True):
     max_seconds: Annotated[float, Meta(ge=0.001, le=1e9)]
     keep: Keep = "start"
     at: At | None = field(default=None, kw_only=True)
+
+    on_clips = True
 
     @property
     def traits(self) -> Trait:

@@ -29,6 +29,7 @@ class FeatureStage(SampleStage, FrontEnd):
     keep_audio: Flag = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
+    on_clips = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,6 +105,7 @@ class OnFrames(SampleStage):
     """A stage on the frames of any features, which `BatchFeatures` can run too."""
 
     scope = Scope.LOAD
+    on_clips = True
 
     def on_batch(self, batch: FeatureBatch) -> FeatureBatch:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from asrdata.errors import ConfigError, DataError, listing
 from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Trait
 from asrdata.model.context import current
+from asrdata.model.conversation import check_is_clip
 from asrdata.model.sample import Edits, Origin, Sample, attached
 from asrdata.model.stage import Groups, Stage
 from asrdata.model.tensors import ExtraAudio
@@ -51,6 +52,7 @@ class AttachReference(Stage, in_recipes=True):
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         context, samples = current(), list(items)
         for sample, others in zip(samples, self._others(samples, context.stage), strict=True):
+            check_is_clip(sample, self.label)
             own = {sample.id, *(clip.id for clip in clips_of(sample))}
             if sample.audio is not None and sample.source is None:
                 raise ConfigError(f"{self.label} draws clips for Decode to load, but {sample.id!r} has no source")

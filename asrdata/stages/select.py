@@ -73,7 +73,7 @@ class Map(_CallsFunction, in_recipes=True):
 
 @dataclass(frozen=True)
 class FilterDuration(SampleStage, in_recipes=True):
-    """Keep the samples within the limits, both included."""
+    """Keep the samples within the limits, both included. A conversation of text alone always passes."""
 
     min_seconds: Number | None = None
     max_seconds: float | None = None
@@ -86,7 +86,7 @@ class FilterDuration(SampleStage, in_recipes=True):
     def apply(self, sample: Sample) -> Sample | None:
         sample, seconds = with_duration(sample)
         longest = math.inf if self.max_seconds is None else self.max_seconds
-        return sample if (self.min_seconds or 0) <= seconds <= longest else None
+        return sample if (self.min_seconds or 0) <= seconds <= longest or (sample.turns and not seconds) else None
 
 
 @dataclass(frozen=True)

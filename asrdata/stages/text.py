@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,8 +12,13 @@ import torch
 
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import FILES, Scope, Trait
+from asrdata.model.context import current
+from asrdata.model.conversation import digest_of
+from asrdata.model.lazy import PlannedIds
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
+from asrdata.randomness import keyed
+from asrdata.stages.counting import CountsIds
 from asrdata.text.labels import Alphabet, Bytes, HuggingFace, Labels, SentencePiece
 from asrdata.validation import Count, Flag, check_path
 
@@ -21,11 +26,12 @@ _Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class EncodeText(SampleStage, in_recipes=True):
+class EncodeText(CountsIds, in_recipes=True):
     """Fill `labels` from `text`: with its UTF-8 bytes, or by an alphabet file or a tokenizer.
 
     "shifted_bytes" are DeepSpeech's, each less one. `tokenizer` is a Hugging Face tokenizer, or its name or path.
     `allow_unknown` lets a tokenizer give its unknown token, which is otherwise an error.
+    It is a load stage, unless it comes before shuffling or batching, which can then go by the number of labels.
     """
 
     scheme: Literal["bytes", "shifted_bytes"] = "bytes"
@@ -34,7 +40,6 @@ class EncodeText(SampleStage, in_recipes=True):
     tokenizer: Any = field(default=None, kw_only=True, metadata=FILES)
     allow_unknown: Flag = field(default=False, kw_only=True)
 
-    scope = Scope.LOAD
     traits = Trait.IGNORES_CONTEXT
 
     def __post_init__(self) -> None:
@@ -67,9 +72,28 @@ class EncodeText(SampleStage, in_recipes=True):
         return self._labels.decode(ids)
 
     def apply(self, sample: Sample) -> Sample:
-        if sample.text is None:
-            raise DataError("it has no text to encode", reason="no text")
-        return sample.replace(labels=torch.tensor(self.encode(sample.text), dtype=torch.int64))
+        return sample.replace(labels=self._tensors(_text(sample))[0])
+
+    def planned(self, samples: list[Sample]) -> Iterator[Sample]:
+        lengths: Sequence[int | None] = [None] * len(samples)
+        if self.sentencepiece or self.tokenizer is not None:  # bytes and letters are counted faster than looked up
+            keyed_samples = self.passing(lambda sample: (sample, digest_of(_text(sample))), samples)
+            samples, digests = [each[0] for each in keyed_samples], [each[1] for each in keyed_samples]
+            store = f"{keyed(self._labels.rules, self.allow_unknown):x}"
+            lengths = self.counts(store, digests, lambda number: len(self.encode(_text(samples[number]))))
+        for sample, length in zip(samples, lengths, strict=True):
+            try:
+                length = len(self.encode(_text(sample))) if length is None else length
+            except DataError as error:
+                current().fail(error, sample)
+                continue
+            yield sample.replace(labels=PlannedIds(length, functools.partial(self._tensors, _text(sample), length)))
+
+    def _tensors(self, text: str, length: int | None = None) -> list[torch.Tensor]:
+        labels = torch.tensor(self.encode(text), dtype=torch.int64)
+        if length is not None:
+            self.check_count(len(labels), length)
+        return [labels]
 
     @functools.cached_property
     def _labels(self) -> Labels:
@@ -80,6 +104,12 @@ class EncodeText(SampleStage, in_recipes=True):
         if self.tokenizer is not None:
             return HuggingFace(self.tokenizer, self.allow_unknown)
         return Bytes(shift=1 if self.scheme == "shifted_bytes" else 0)
+
+
+def _text(sample: Sample) -> str:
+    if sample.text is None:
+        raise DataError("it has no text to encode", reason="no text")
+    return sample.text
 
 
 @dataclass(frozen=True)

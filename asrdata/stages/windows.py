@@ -97,7 +97,7 @@ class SplitSegments(Stage, in_recipes=True):
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         for sample in FindDuration()(items):
-            if type(sample.segments) is Untimed:
+            if type(sample.segments) is Untimed and not sample.turns:
                 yield sample
             else:
                 speech = Speech(*measured(sample, self.label))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -24,12 +25,17 @@ class Labels(Protocol):
     identity: str
     """Changes with the vocabulary, and not with the place of its file."""
 
+    @property
+    def rules(self) -> object:
+        """Changes with all that decides the ids."""
+        return self.identity
+
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, ids: list[int]) -> str: ...
 
 
-class Bytes:
+class Bytes(Labels):
     identity = ""
 
     def __init__(self, shift: int) -> None:
@@ -44,7 +50,7 @@ class Bytes:
         return bytes(number + self._shift for number in ids).decode(errors="replace")
 
 
-class Alphabet:
+class Alphabet(Labels):
     """DeepSpeech's file: a symbol on each line, `#` before a comment, and `\\#` for that sign itself."""
 
     def __init__(self, path: str) -> None:
@@ -75,7 +81,7 @@ class Alphabet:
         return "".join(self._symbols[number] for number in ids)
 
 
-class _Tokenizer:
+class _Tokenizer(Labels):
     _unknown_id: int | None
     """None where unknown tokens are allowed."""
 
@@ -115,12 +121,17 @@ class HuggingFace(_Tokenizer):
     """No special tokens are added."""
 
     def __init__(self, tokenizer: Any, allow_unknown: bool) -> None:
-        self._tokenizer = tokenizer = _loaded(tokenizer)
+        self._tokenizer = tokenizer = load_tokenizer(tokenizer)
         self.size = len(tokenizer)
         backend = getattr(tokenizer, "backend_tokenizer", None)
         rules = [json.loads(backend.to_str())[part] for part in ("normalizer", "pre_tokenizer")] if backend else None
         self.identity = f"tokenizer {keyed(sorted(tokenizer.get_vocab().items()), rules):x}"
         self._unknown_id = None if allow_unknown else tokenizer.unk_token_id
+
+    @functools.cached_property
+    def rules(self) -> object:
+        backend = getattr(self._tokenizer, "backend_tokenizer", None)
+        return self.identity, backend and keyed(backend.to_str())
 
     def decode(self, ids: list[int]) -> str:
         grouping = {"group_tokens": False} if "CTC" in type(self._tokenizer).__name__ else {}
@@ -130,7 +141,8 @@ class HuggingFace(_Tokenizer):
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
 
-def _loaded(tokenizer: Any) -> Any:
+def load_tokenizer(tokenizer: Any) -> Any:
+    """A Hugging Face tokenizer, from itself, its name, its folder or its file."""
     if hasattr(tokenizer, "unk_token_id"):
         return tokenizer
     transformers = require("transformers", "transformers", "A Hugging Face tokenizer")

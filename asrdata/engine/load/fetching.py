@@ -17,6 +17,7 @@ from asrdata.engine.plan.planning import Window
 from asrdata.model.account import Account
 from asrdata.model.component import Trait
 from asrdata.model.context import Context
+from asrdata.model.conversation import own_clips
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.stages.decode import source_reads
@@ -109,6 +110,7 @@ def _wanted(samples: list[Any], window: Window) -> _Wanted:
     """The remote reads that loading these samples will make."""
     if not isinstance(samples[0], Sample):
         return []
+    samples = own_clips(samples)
     context, wanted = Context(Account(), window.context.seed, window.context.epoch), _Wanted()
     with context.active():
         for stage, context.stage in window.part.load:

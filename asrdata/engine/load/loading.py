@@ -16,6 +16,8 @@ from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.model.account import Account
 from asrdata.model.context import Context
+from asrdata.model.conversation import on_each_clip
+from asrdata.model.lazy import PlannedIds
 from asrdata.model.sample import LazySample, Sample, detached
 from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed, shuffled
@@ -30,17 +32,28 @@ _TRIES_IN_A_PROBE = 100
 np.empty(31 << 20, np.uint8)
 
 
-class _LoadStored(SampleStage):
+class LoadStored(SampleStage):
+    """Puts in a sample the tensors that are stored, or were only counted."""
+
     def apply(self, sample: Sample) -> Sample:
-        if not isinstance(sample, LazySample):
-            return sample
-        return Decode().with_extras(sample.loaded()) if sample._attached else sample.loaded()
+        if isinstance(sample, LazySample):
+            sample = Decode().with_extras(sample.loaded()) if sample._attached else sample.loaded()
+        for name in "tokens", "labels":
+            if isinstance(ids := getattr(sample, name), PlannedIds):
+                setattr(sample, name, ids.tensor())
+        return (on_each_clip(self.apply, sample) or sample) if sample.turns else sample
+
+
+def _needs_loading(sample: Any) -> bool:
+    if not isinstance(sample, Sample):
+        return False
+    return isinstance(sample, LazySample) or bool(sample.turns) or isinstance(sample.labels, PlannedIds)
 
 
 def load(samples: list[Any], window: Window, account: Account, *, collated: bool = False) -> list[Any]:
     """Run the load stages on copies of the samples. The plan stays as it was, since a filler may be taken from it."""
     copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
-    stored = (Link(_LoadStored(), "loading"),) if any(isinstance(copy, LazySample) for copy in copies) else ()
+    stored = (Link(LoadStored(), "loading"),) if any(map(_needs_loading, copies)) else ()
     links = [*stored, *window.part.load]
     if collated and links:
         links[-1] = Link(links[-1].stage.before_collate(), links[-1].key)

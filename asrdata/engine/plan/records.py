@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
 from asrdata.audio.transform import Transform
 from asrdata.model.compact import compact
-from asrdata.model.sample import Edits, LazySample, Origin, Sample
+from asrdata.model.conversation import LazyTurns, Outline, outline_of
+from asrdata.model.sample import Edits, LazySample, Origin, Sample, Turn
 from asrdata.model.segments import UNTIMED, Untimed, encode_segments, unpacked
 from asrdata.stages.edits.combinations import Combination, Join, Mix, combined
 from asrdata.stages.edits.steps import Cut, Pad, Speed
@@ -50,6 +52,9 @@ def to_record(sample: Sample, home: Home) -> tuple[Any, ...]:
         rare["edits"] = edits.whole, [_step(step, home) for step in edits.steps], edits.result
     if type(sample.segments) is not Untimed:
         rare["segments"] = encode_segments(tuple(sample.segments))
+    if sample.turns:
+        turns = [(turn.role, [_part(part, home) for part in turn.parts]) for turn in sample.turns]
+        rare["turns"] = outline_of(sample.turns), msgspec.msgpack.encode(turns)
     values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, fields
     return values, origin.member, origin.line, origin.row, part, address, None if own == home else own, rare or None
 
@@ -84,7 +89,18 @@ def _complete(sample: Sample, rare: dict[str, Any], home: Home) -> None:
             combined(sample, steps[0])
             sample.offset, sample.duration = span
         sample._edits = Edits(tuple(whole), steps, tuple(result))
+    if "turns" in rare:
+        sample.turns = LazyTurns(Outline(*rare["turns"][0]), _turns, rare["turns"][1], home)
     sample.segments = unpacked(rare["segments"]) if "segments" in rare else UNTIMED
+
+
+def _part(part: str | Sample, home: Home) -> object:
+    return to_record(part, home) if isinstance(part, Sample) else part
+
+
+def _turns(encoded: bytes, home: Home) -> Iterator[Turn]:
+    for role, parts in msgspec.msgpack.decode(encoded):
+        yield Turn(role, tuple(part if isinstance(part, str) else from_record(part, home) for part in parts))
 
 
 def _address(attachment: Attachment) -> tuple[Any, ...]:

@@ -202,6 +202,7 @@ class TrimSilence(SampleStage):
     """Cut off the frames at both ends that are 60 dB or more below the clip's loudest, as `librosa.effects.trim`."""
 
     scope = Scope.LOAD
+    on_clips = True
     traits = Trait.ONE_TO_ONE | Trait.SHORTENS | Trait.MAY_USE_AUDIO
 
     def apply(self, sample: Sample) -> Sample:

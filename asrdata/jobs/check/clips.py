@@ -15,6 +15,7 @@ from asrdata.errors import DataError
 from asrdata.jobs.check.extras import examine_extras
 from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
+from asrdata.model.conversation import check_roles, clips_in, name_clip, script_of, total_seconds
 from asrdata.model.sample import LazySample, Sample
 from asrdata.model.segment_fields import refuse_unfollowed
 from asrdata.model.timed import own_segments
@@ -46,6 +47,8 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
     `labelled`: other samples of its shard have text, so this one should too.
     `may_be_cut`: a later stage shortens clips, so no length is too long.
     """
+    if sample.turns:
+        return _examine_conversation(sample, rules, may_be_cut)
     has_codes = shape_of(sample) is not None
     clip = Clip(sample.duration)
     faults: list[tuple[str, str]] = []
@@ -70,6 +73,25 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
 def span_of(sample: Sample, recording: Recording) -> Frames:
     """The frames that a row stands for. Without an offset that is the whole file, whatever duration it claims."""
     return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
+
+
+def _examine_conversation(sample: Sample, rules: Rules, may_be_cut: bool) -> Clip:
+    """Its turns and each of its clips. It is a duplicate only if both its texts and its audio are."""
+    result, digests = Clip(0.0), []
+    try:
+        check_roles([turn.role for turn in sample.turns])
+    except DataError as error:
+        result.findings.append(Finding.at(sample, error.reason or "malformed row", str(error)))
+    for number, each in enumerate(clips_in(sample.turns), 1):
+        clip = examine(each, rules, each.text is not None, may_be_cut)
+        where = "" if each.origin == sample.origin else f"{name_clip(each, number)}: "
+        result.findings += [Finding.at(sample, f.kind, where + f.message, is_fault=f.is_fault) for f in clip.findings]
+        result.seconds = total_seconds([result.seconds, clip.seconds])
+        result.sample_rate, result.channels = result.sample_rate or clip.sample_rate, result.channels or clip.channels
+        digests.append(clip.digest)
+    if digests and None not in digests:
+        result.digest = keyed(script_of(sample.turns), digests)
+    return result
 
 
 def _examine_combined(sample: Sample, rules: Rules) -> None:

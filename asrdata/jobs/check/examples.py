@@ -21,6 +21,7 @@ from asrdata.jobs.check import Check
 from asrdata.jobs.check.clips import span_of
 from asrdata.jobs.check.result import Result
 from asrdata.model.account import Finding
+from asrdata.model.conversation import clips_in, script_of
 from asrdata.model.sample import Sample
 from asrdata.stages.edits import as_stated
 
@@ -69,6 +70,9 @@ def _from_shard(task: tuple[Inspection, list[_Wanted]]) -> list[Example]:
 
 
 def _example(sample: Sample, fault: Finding | None) -> Example | None:
+    if sample.turns and (clips := clips_in(sample.turns)):  # its first clip, with all that is said
+        said = (f"{role}: {''.join(part or '' for part in parts)}" for role, parts in script_of(sample.turns))
+        sample = clips[0].replace(id=sample.id, origin=sample.origin, text="\n".join(said))
     if sample.source is None:
         return None
     try:

@@ -32,7 +32,7 @@ class Figures:
         if (seconds := clip.seconds) is None:
             return
         self.seconds += seconds
-        self.with_text += bool(sample.text)
+        self.with_text += bool(sample.text or sample.turns)
         self.hundredths[round(seconds * 100)] += 1
         language = str(sample.language)[:_LONGEST_LANGUAGE] if sample.language else None
         for name, value in ("sample_rates", clip.sample_rate), ("channels", clip.channels), ("languages", language):

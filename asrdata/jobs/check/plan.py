@@ -41,5 +41,11 @@ def plan_epoch(pipeline: Pipeline, ranks: int | None) -> Plan | None:
 
 def _padded_extent(batch: list[Sample]) -> tuple[float, float]:
     """What a batch holds, and what it has room for."""
-    lengths = [shape[1] if (shape := shape_of(sample)) else sample.duration or 0 for sample in batch]
+    lengths = list(map(_length, batch))
     return (sum(lengths), max(lengths) * len(lengths)) if all(lengths) else (0, 0)
+
+
+def _length(sample: Sample) -> float:
+    if sample.turns and sample.tokens is not None:
+        return len(sample.tokens)
+    return shape[1] if (shape := shape_of(sample)) else sample.duration or 0

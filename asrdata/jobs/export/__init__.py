@@ -13,7 +13,7 @@ from asrdata.codec.yue import STEM_KEYS
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
 from asrdata.jobs.export.formats import FORMATS, Format, Record
-from asrdata.jobs.outputs import Piece, emptied, refuse_extras, working
+from asrdata.jobs.outputs import Piece, check_can_hold, emptied, working
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
 from asrdata.model.component import Trait
@@ -85,7 +85,7 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
 def _records(samples: list[Sample]) -> list[Record]:
     records = []
     for sample in samples:
-        refuse_extras(sample, "an export")
+        check_can_hold(sample, "an export")
         known = {"id": sample.id, "text": sample.text, "lang": sample.language, "duration": sample.duration}
         stale = {"codes_filepath", SEQUENCE_LENGTHS}
         if sample.offset is not None:  # a song's sections and stems do not describe a part of it

@@ -12,7 +12,7 @@ from cytoolz import dissoc
 
 from asrdata.engine import Link, Links, Pass, Pipeline
 from asrdata.errors import ConfigError, DataError
-from asrdata.jobs.outputs import refuse_extras
+from asrdata.jobs.outputs import check_can_hold
 from asrdata.jobs.pack.encoding import Decoded, Encoding
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
@@ -48,7 +48,7 @@ class Pack(SampleStage):
     scope = Scope.LOAD
 
     def apply(self, sample: Sample) -> Sample:
-        refuse_extras(sample, "a pack")
+        check_can_hold(sample, "a pack")
         if sample.audio is None and not all(isinstance(edit, Cut) for edit in edits_of(sample).steps):
             sample = Decode(channel="all").apply(sample)  # a row can describe no other edit
         if sample.audio is not None:

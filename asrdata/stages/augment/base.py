@@ -31,6 +31,7 @@ class Augmentation(SampleStage):
     probability: Share = field(default=1.0, kw_only=True)
 
     traits = Trait.AUGMENTS | Trait.ONE_TO_ONE
+    on_clips = True
 
     def augment(self, sample: Sample, key: int) -> Sample:
         """Return the changed sample. `key` is a random 64-bit number, drawn for this sample."""

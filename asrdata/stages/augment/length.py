@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
+from asrdata.model.conversation import check_is_clip
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.base import Augmentation, check_is_audio
 from asrdata.stages.duration import with_duration
@@ -24,6 +25,8 @@ _SHARE_BEFORE = {"right": 0.0, "both": 0.5, "left": 1.0}
 
 @dataclass(frozen=True)
 class _ChangesLength(Augmentation):
+    traits = Trait.AUGMENTS | Trait.ONE_TO_ONE | Trait.CHANGES_LENGTH
+
     def check_after(self, earlier: Component) -> None:
         if Trait.BUDGETS_SECONDS in earlier.traits:
             raise ConfigError(
@@ -34,6 +37,7 @@ class _ChangesLength(Augmentation):
 
 def measured(sample: Sample, label: str) -> tuple[Sample, float]:
     """A sample whose audio the stage of that label will edit, and its duration."""
+    check_is_clip(sample, label)
     check_is_audio(sample, label)
     if sample.audio is not None and sample.sample_rate:
         return sample, sample.audio.shape[-1] / sample.sample_rate

@@ -46,6 +46,7 @@ class CodecEncode(SampleStage, in_recipes=True):
     keep_audio: bool = field(default=False, kw_only=True)
 
     scope = Scope.LOAD
+    on_clips = True
     traits = Trait.RUNS_MODEL
 
     def __post_init__(self) -> None:

@@ -95,7 +95,23 @@ class Pad(NamedTuple):
         return torch.constant_pad_nd(audio, (before, missing - before))
 
 
-Edit = Cut | Speed | Pad
+class Fit(NamedTuple):
+    """Trim the end, or add silence there, so that the clip lasts `seconds` and not a part of a sample more."""
+
+    seconds: float
+
+    def span(self, offset: float | None, duration: float) -> Span:
+        return offset, self.seconds
+
+    def time_map(self, seconds: float) -> TimeMap:
+        return TimeMap(0.0, min(seconds, self.seconds), self.seconds)
+
+    def apply(self, audio: torch.Tensor, rate: int) -> torch.Tensor:
+        check_size(length := math.floor(round(self.seconds * rate, 6)))
+        return torch.constant_pad_nd(audio, (0, length - audio.shape[-1]))
+
+
+Edit = Cut | Speed | Pad | Fit
 
 
 def time_map(edits: Iterable[Edit], seconds: float) -> TimeMap:

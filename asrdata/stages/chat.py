@@ -1,0 +1,242 @@
+"""Conversations: making them of plain rows, and turning them into a language model's tokens."""
+
+from __future__ import annotations
+
+import functools
+import math
+import string
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from msgspec import Meta
+
+from asrdata.errors import ConfigError, DataError, listing
+from asrdata.model.batch import NO_LOSS
+from asrdata.model.compact import held_fields
+from asrdata.model.component import FILES, Trait
+from asrdata.model.context import current
+from asrdata.model.conversation import (
+    LazyTurns,
+    Outline,
+    check_is_clip,
+    check_roles,
+    clips_in,
+    outline_of,
+    script_of,
+    with_clips,
+)
+from asrdata.model.lazy import PlannedIds
+from asrdata.model.sample import Sample, Turn, place
+from asrdata.model.stage import SampleStage, Stage
+from asrdata.stages.counting import CountsIds
+from asrdata.stages.duration import with_duration
+from asrdata.stages.edits import edited
+from asrdata.stages.edits.steps import Fit
+from asrdata.text.chat import Chat, Encoded
+from asrdata.validation import Text
+
+MOST_AUDIO_TOKENS = 10_000_000
+"""For one clip."""
+
+_Prompt = str | Sequence[str]
+_Pieces = list[tuple[str, str | None]]
+"""Each text, with the name that follows it."""
+
+
+@dataclass(frozen=True)
+class AsConversation(SampleStage, in_recipes=True):
+    """Turn each row into a conversation of one question and one answer.
+
+    In `user`, `assistant` and `system`, `{audio}` is the clip, `{text}` its text, `{language}` its language, and any
+    other `{name}` a field. `{{` and `}}` are braces. Of a list of prompts, one is drawn anew in each epoch.
+    """
+
+    user: _Prompt = "{audio}"
+    assistant: _Prompt = "{text}"
+    system: _Prompt | None = field(default=None, kw_only=True)
+
+    traits = Trait.ONE_TO_ONE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._prompts  # noqa: B018  # a wrong one fails here
+
+    @functools.cached_property
+    def _prompts(self) -> dict[str, list[_Pieces]]:
+        given = {"system": self.system, "user": self.user, "assistant": self.assistant}
+        return {role: _parsed(role, prompt) for role, prompt in given.items() if prompt is not None or role != "system"}
+
+    def apply(self, sample: Sample) -> Sample:
+        check_is_clip(sample, self.label)
+        turns, seconds = [], 0.0
+        for role, choices in self._prompts.items():
+            number = len(choices) > 1 and current().sample_key(sample, salt=f"{role} prompt") % len(choices)
+            parts, text = list[str | Sample](), ""
+            for before, name in choices[number]:
+                text += before
+                if name == "audio":
+                    sample, duration = with_duration(sample)
+                    parts, text, seconds = [*parts, text, sample], "", seconds + duration
+                elif name is not None:
+                    text += _value(sample, name)
+            turns.append(Turn(role, tuple(part for part in (*parts, text) if part)))
+        fields, origin = sample._own_fields(), sample.origin
+        return Sample(sample.id, sample.text, sample.language, None, seconds, None, fields, origin, turns=tuple(turns))
+
+
+def _parsed(role: str, prompts: object) -> list[_Pieces]:
+    choices = [prompts] if isinstance(prompts, str) else prompts
+    if not isinstance(choices, Sequence) or not choices or not all(isinstance(each, str) for each in choices):
+        raise ConfigError(f'{role} must be a prompt such as "Transcribe: {{audio}}", or a list, not {prompts!r}')
+    result = []
+    for prompt in choices:
+        try:
+            pieces = list(string.Formatter().parse(prompt))
+            if any(name == "" or spec or conversion for _, name, spec, conversion in pieces):
+                raise ValueError("only a name may stand in braces")
+        except ValueError as error:
+            raise ConfigError(f"the prompt {prompt!r}: {error}. Write {{{{ and }}}} for braces that are text") from None
+        result.append([(text, name) for text, name, _, _ in pieces])
+    return result
+
+
+def _value(sample: Sample, name: str) -> str:
+    own = getattr(sample, name) if name in ("text", "language") else None
+    if isinstance(value := held_fields(sample).get(name) if own is None else own, str | int | float):
+        return str(value)
+    if value is not None:
+        raise DataError(
+            f"the prompt needs its {name!r} as text, not {sample.fields[name]!r:.80}", reason="malformed row"
+        )
+    fields = listing(held_fields(sample)) or "none"
+    raise DataError(f"the prompt needs its {name!r}, which it lacks; its fields are {fields}", reason=f"no {name}")
+
+
+@dataclass(frozen=True)
+class ChatTemplate(CountsIds, in_recipes=True):
+    """Fill a conversation's `tokens` by a tokenizer's chat template, and its `labels` with what the assistant says.
+
+    `tokenizer` is a Hugging Face tokenizer, or its name or path. Each clip becomes `ceil(seconds * tokens_per_second)`
+    copies of `audio_token`, and `Decode` pads or trims it to that length. `labels` are not shifted, and are -100
+    outside the assistant's turns. `arguments` go to `apply_chat_template`, as in `{"enable_thinking": False}`.
+    """
+
+    tokenizer: Any = field(metadata=FILES)
+    audio_token: Text | None = None
+    tokens_per_second: Annotated[float, Meta(ge=0.01, le=1000)] | None = None
+    arguments: Mapping[str, Any] | None = field(default=None, kw_only=True, metadata=FILES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.audio_token is None) != (self.tokens_per_second is None):
+            raise ConfigError("ChatTemplate needs both audio_token and tokens_per_second, or for text alone neither")
+        if not isinstance(self.arguments, Mapping | None):
+            raise ConfigError(f"arguments map names to values, not {self.arguments!r:.80}")
+        self._chat  # noqa: B018  # an unfit template fails here, and workers inherit the loaded one
+
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        return Chat(self.tokenizer, self.audio_token, self.arguments or {})
+
+    @property
+    def identity(self) -> str:
+        return self._chat.identity
+
+    @property
+    def audio_token_id(self) -> int | None:
+        """The id in `tokens` of the places where a model puts the audio."""
+        return self._chat.audio_id if self.audio_token else None
+
+    def followed_by(self, later: Stage) -> Stage:
+        if later.traits & (Trait.SHORTENS | Trait.CHANGES_LENGTH):
+            raise ConfigError(
+                f"{later.label} changes the durations that {self.label} has counted tokens for: "
+                f"move {later.label} before {self.label}"
+            )
+        return self
+
+    def apply(self, sample: Sample) -> Sample:
+        sample, outline = self._outlined(sample)
+        counts = self._audio_tokens(outline)
+        tokens, labels = self._tensors(sample.turns, counts)
+        return sample.replace(tokens=tokens, labels=labels, **self._fitted(sample, outline, counts))
+
+    def planned(self, samples: list[Sample]) -> Iterator[Sample]:
+        outlined = self.passing(self._outlined, samples)
+        digests = [outline.digest for _, outline in outlined]
+        lengths = self.counts(self._chat.store_name, digests, lambda number: self._length(outlined[number][0]))
+        for (sample, outline), length in zip(outlined, lengths, strict=True):
+            try:
+                counts = self._audio_tokens(outline)
+                length = (length or self._length(sample)) + sum(counts) - len(counts)
+            except DataError as error:
+                current().fail(error, sample)
+                continue
+            load = functools.partial(self._tensors, sample.turns, counts, length)
+            planned = sample.replace(**self._fitted(sample, outline, counts))
+            planned.tokens, planned.labels = PlannedIds(length, load), PlannedIds(length, load, 1)  # type: ignore[assignment]
+            yield planned
+
+    def _outlined(self, sample: Sample) -> tuple[Sample, Outline]:
+        if not sample.turns:
+            raise ConfigError(f"{self.label} takes conversations, and {place(sample)} is none: add AsConversation")
+        if None in (outline := outline_of(sample.turns)).seconds:
+            sample = with_duration(sample.replace(duration=None))[0]
+            outline = outline_of(sample.turns)
+        return sample, outline
+
+    def _audio_tokens(self, outline: Outline) -> list[int]:
+        """How many stand for each clip."""
+        if not outline.seconds:
+            return []
+        if not (rate := self.tokens_per_second):
+            raise ConfigError(f"the conversations have clips, so {self.label} needs audio_token and tokens_per_second")
+        seconds: Sequence[Any] = outline.seconds
+        if not all(0 < each * rate <= MOST_AUDIO_TOKENS for each in seconds):
+            raise DataError(
+                f"its clips last {listing(seconds)} s, which gives no count of tokens", reason="malformed row"
+            )
+        return [math.ceil(each * rate - 1e-9) or 1 for each in seconds]
+
+    def _fitted(self, sample: Sample, outline: Outline, counts: list[int]) -> dict[str, Any]:
+        """The changes that make each clip as long as its tokens."""
+        if not counts:
+            return {}
+        seconds = [count / (self.tokens_per_second or 1) for count in counts]
+        turns: Sequence[Turn] = LazyTurns(Outline(outline.digest, seconds), _fit, sample.turns, seconds)
+        return {"turns": turns if self._is_planned else tuple(turns), "duration": sum(seconds)}
+
+    def _length(self, sample: Sample) -> int:
+        """With one token for each clip."""
+        return len(self._encoded(sample.turns).ids)
+
+    def _encoded(self, turns: Iterable[Turn]) -> Encoded:
+        script = script_of(turns)
+        check_roles([role for role, _ in script])
+        return self._chat.encode(script)
+
+    def _tensors(self, turns: Iterable[Turn], counts: list[int], length: int | None = None) -> list[torch.Tensor]:
+        """The tokens and the labels, which must be `length` long if they were planned."""
+        ids, said = self._encoded(turns)
+        tokens = np.array(ids, np.int64)
+        labels, copies = np.full_like(tokens, NO_LOSS), np.ones_like(tokens)
+        for start, end in said:
+            labels[start:end] = tokens[start:end]
+        copies[tokens == self._chat.audio_id] = counts
+        if length is not None:
+            self.check_count(int(copies.sum()), length)
+        return [torch.from_numpy(each.repeat(copies)) for each in (tokens, labels)]
+
+
+def _fit(turns: Sequence[Turn], seconds: list[float]) -> tuple[Turn, ...]:
+    turns = tuple(turns)
+    return with_clips(turns, map(_fit_clip, clips_in(turns), seconds))
+
+
+def _fit_clip(clip: Sample, seconds: float) -> Sample:
+    if clip.features is not None or clip.codes is not None:  # stored ones, which stay as they are
+        return clip
+    return edited(clip, Fit(seconds))
