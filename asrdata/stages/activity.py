@@ -21,6 +21,8 @@ from asrdata.model.timeline import frame_count, nearest_frame
 from asrdata.stages.duration import with_duration
 
 _NAME = "activity"
+_EDGE_FRAMES = 2
+"""How many frames a front end may add or drop at the ends of a clip."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,15 @@ class SpeakerActivity(SampleStage, in_recipes=True):
                 f"it has {len(columns)} speakers, {listing(columns)}, but {self.label} has room for {self.speakers}"
             )
             raise DataError(message, reason="too many speakers")
-        activity = np.zeros((frame_count(seconds, self.frame_rate), self.speakers), np.float32)
+        activity = np.zeros((self._frames(sample, seconds), self.speakers), np.float32)
         for segment in segments:
             first, last = (max(nearest_frame(time, self.frame_rate), 0) for time in (segment.start, segment.end))
             activity[first:last, columns[segment.speaker]] = 1
         sample = attached(sample, ExtraArray(_NAME, frame_rate=self.frame_rate))
         return sample.replace(extras=sample.extras | {_NAME: torch.from_numpy(activity)})
+
+    def _frames(self, sample: Sample, seconds: float) -> int:
+        """As many as the features have, if those have this frame rate."""
+        count = frame_count(seconds, self.frame_rate)
+        own = count if sample.features is None else len(sample.features)
+        return own if abs(own - count) <= _EDGE_FRAMES else count

@@ -34,6 +34,7 @@ from asrdata.storage.ranges import Range, Read, whole_member
 from asrdata.storage.sources import as_blob
 from asrdata.validation import check_integer, check_text
 
+_LEAST_RATE, _MOST_RATE = 1_000, 768_000
 BYTES_A_SECOND = 48_000
 """A guess at the size of audio that has not been fetched yet."""
 OWN_CHANNEL = "_channel"
@@ -50,7 +51,7 @@ class Decode(SampleStage, in_recipes=True):
     without that field gets the default.
     """
 
-    sample_rate: Annotated[int, Meta(ge=1_000, le=768_000)] | None = None
+    sample_rate: Annotated[int, Meta(ge=_LEAST_RATE, le=_MOST_RATE)] | None = None
     channel: int | str = "mean"
     _into_batch: bool = field(default=False, repr=False, compare=False, kw_only=True)
 
@@ -203,7 +204,8 @@ class Decode(SampleStage, in_recipes=True):
     def _for_others(self, sample: Sample) -> Decode:
         """For a sample's further clips, which get its rate."""
         rate = self.sample_rate or sample.sample_rate
-        return Decode(rate, "all" if self.channel == "all" else "mean")
+        is_plausible = rate and _LEAST_RATE <= rate <= _MOST_RATE
+        return Decode(rate if is_plausible else None, "all" if self.channel == "all" else "mean")
 
     def _aligned_channel(self, sample: Sample, other: Sample, channels: int) -> int | str:
         """The sample's own channel, unless its aligned audio is mono or names one of its own."""

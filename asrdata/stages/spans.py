@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from asrdata.model.compact import held_fields, with_own_fields
 from asrdata.model.context import current
-from asrdata.model.sample import Sample
-from asrdata.model.segments import SAME_SECONDS, UNTIMED, Segment, by_start, packed, text_of, with_only
+from asrdata.model.sample import Sample, place
+from asrdata.model.segments import SAME_SECONDS, UNTIMED, Segment, Untimed, by_start, packed, text_of, with_only
 from asrdata.model.tensors import UNTIMED_TENSORS, common_frame_rate
 from asrdata.model.timed import SUPERVISIONS_FIELD, spoken
 from asrdata.model.timeline import MovedSegments, TimeMap, edge_after, edge_before
@@ -22,6 +22,7 @@ from asrdata.stages.edits.steps import Cut
 
 At = Literal["segments", "words"]
 TOO_LONG = "run of segments longer than a window left out"
+NO_SEGMENTS = "long clip without segments left out"
 
 _TOUCHING = 0.001
 """Times are rounded in files, so an overlap of up to this many seconds is none."""
@@ -56,29 +57,37 @@ class Speech:
 
     def uncuttable(self, at: At, most: float) -> list[Span]:
         """The stretches within which no cut may fall, in order. None of them is longer than `most` seconds."""
-        spans, lost = list[Span](), 0
+        spans = list[Span]()
         for run in _runs(atom for span in self.each_segment() for atom in span.atoms):
-            if at == "segments" and self._fits(run.start, run.end, most):
-                spans.append(run)
-                continue
-            for part in _runs(self._words(run.atoms)):
-                if self._fits(part.start, part.end, most):
-                    spans.append(part)
-                    continue
-                # Speakers overlap so densely that they share no pause. The windows then overlap too, by a word.
-                singles = part.atoms if any(atom[3] is not None for atom in part.atoms) else []
-                fitting = [Span(*atom[:2], [atom]) for atom in singles if self._fits(*atom[:2], most)]
-                spans += fitting
-                lost += len(fitting) < len(part.atoms)
-        for _ in range(lost):
-            current().account.note(TOO_LONG, self._sample)
+            spans += [run] if at == "segments" and self._fits(run.start, run.end, most) else self._by_words(run, most)
         return spans
 
-    def windows(self, spans: Iterable[Span], most: float) -> Iterator[Span]:
-        """As many of these in each window as fit."""
-        start, end, atoms = 0.0, 0.0, list[_Atom]()
-        for span in spans:
+    def _by_words(self, run: Span, most: float) -> Iterator[Span]:
+        for part in _runs(self._words(run.atoms)):
+            if self._fits(part.start, part.end, most):
+                yield part
+                continue
+            # Speakers overlap so densely that they share no pause. The windows then overlap too, by a word.
+            singles = part.atoms if any(atom[3] is not None for atom in part.atoms) else []
+            yield from (fitting := [Span(*atom[:2], [atom]) for atom in singles if self._fits(*atom[:2], most)])
+            if len(fitting) < len(part.atoms):
+                self._note_loss()
+
+    def _note_loss(self) -> None:
+        account, is_untimed = current().account, type(self._sample.segments) is Untimed
+        account.note(NO_SEGMENTS if is_untimed else TOO_LONG, self._sample)
+        if is_untimed and account.report.notes[NO_SEGMENTS] == 1:
+            account.warnings.append(f"{place(self._sample)} has no segments to cut between: see AttachSegments")
+
+    def windows(self, spans: Sequence[Span], most: float, *, filled: bool = False) -> Iterator[Span]:
+        """As many of these in each window as fit. A window that is `filled` also takes the first words of the next."""
+        start, end, atoms, left = 0.0, 0.0, list[_Atom](), list(reversed(spans))
+        while left:
+            span = left.pop()
             if atoms and not self._fits(start, span.end, most):
+                if filled and any(word is None and self._segments[number].words for *_, number, word in span.atoms):
+                    left += reversed(list(self._by_words(span, most)))
+                    continue
                 yield Span(start, end, atoms)
                 atoms = []
             if not atoms:
@@ -134,8 +143,13 @@ class Speech:
 
 def _extent(segment: Segment) -> tuple[float, float]:
     """A word may reach beyond its segment."""
-    whole = segment, *segment.words
-    return min(map(by_start, whole)), max(map(operator.attrgetter("end"), whole))
+    start, end = segment.start, segment.end
+    for word in segment.words:
+        if word.start < start:
+            start = word.start
+        if word.end > end:
+            end = word.end
+    return start, end
 
 
 def _runs(atoms: Iterable[_Atom]) -> Iterator[Span]:

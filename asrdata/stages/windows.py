@@ -64,7 +64,7 @@ class CutWindows(ChangesCount, in_recipes=True):
         if self.at is None:
             return _numbered(sample, self._on_grid(sample, duration))
         speech = Speech(sample, duration)
-        spans = speech.windows(speech.uncuttable(self.at, self.seconds), self.seconds)
+        spans = speech.windows(speech.uncuttable("segments", self.seconds), self.seconds, filled=self.at == "words")
         return _numbered(sample, list(map(speech.cut, spans)))
 
     def _on_grid(self, sample: Sample, duration: float) -> list[Sample]:

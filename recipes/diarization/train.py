@@ -29,10 +29,8 @@ def pipeline(corpus):
 
 
 def loss_of(model, batch):
-    lengths = torch.minimum(batch.feature_lengths, batch.extra_lengths["activity"])  # they may differ by a frame
-    frames = int(lengths.max())
-    scores, targets = model(batch.features[:, :frames]), batch.extras["activity"][:, :frames]
-    valid = torch.arange(frames) < lengths[:, None]
+    scores, targets = model(batch.features), batch.extras["activity"]
+    valid = torch.arange(targets.shape[1]) < batch.feature_lengths[:, None]
     return binary_cross_entropy_with_logits(scores[valid], targets[valid])
 
 

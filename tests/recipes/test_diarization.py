@@ -26,7 +26,7 @@ def test_each_column_of_the_targets_spans_one_speakers_clip(speakers):
             first, second = (clips[each] for each in name.split("+"))
             assert first.fields["speaker"] != second.fields["speaker"]
             frames = int(batch.extra_lengths["activity"][row])
-            assert abs(frames - batch.feature_lengths[row]) <= 1
+            assert frames == batch.feature_lengths[row]
             activity = batch.extras["activity"][row, :frames]
             time = (torch.arange(frames) + 0.5) / 12.5
             expected = torch.stack([time < first.duration, time > batch.durations[row] - second.duration], 1)

@@ -35,3 +35,11 @@ def test_a_clip_with_no_segments_is_one_speaker_but_a_silent_window_is_none():
 def test_too_many_speakers_are_a_bad_row():
     with pytest.raises(ad.DataError, match="2 speakers, 'y', 'z', but SpeakerActivity has room for 1"):
         activity(TURNS, speakers=1)
+
+
+def test_it_has_as_many_frames_as_features_of_its_rate():
+    for rate, frames in (100, 198), (50, 100):
+        (sample,) = ad.Pipeline([ad.Sample("x", source=wav(2))]).then(
+            ad.Decode(), ad.Fbank(), ad.SpeakerActivity(rate, 1)
+        )
+        assert (len(sample.features), len(sample.extras["activity"])) == (198, frames)

@@ -23,14 +23,16 @@ def unpacked(batches):
         for row, starts in enumerate(batch.boundaries):
             assert (batch.labels[row, starts[-1] :] == -100).all()
             for start, end in itertools.pairwise(starts):
-                tokens, heard, left = batch.tokens[row, start:end], [], 0
+                tokens, heard = batch.tokens[row, start:end], []
                 assert batch.position_ids[row, start:end].tolist() == list(range(end - start))
                 left = int((tokens == STAGE.audio_token_id).sum())
                 while left:
-                    assert batch.audio_rows[number := next(clips)] == row
+                    number = next(clips)
+                    assert batch.audio_rows[number] == row
                     heard.append(batch.audio[number, : batch.audio_lengths[number]].numpy().tobytes())
                     left -= round(int(batch.audio_lengths[number]) / batch.sample_rate * RATE)
-                assert (name := next(ids)) not in found
+                name = next(ids)
+                assert name not in found
                 found[name] = tokens.tolist(), batch.labels[row, start:end].tolist(), heard
         assert next(clips, None) is None
     return found

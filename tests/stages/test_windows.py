@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import asrdata as ad
 from asrdata import Segment
-from asrdata.stages.spans import TOO_LONG
+from asrdata.stages.spans import NO_SEGMENTS, TOO_LONG
 from tests.corpus import RATE, noise, row, wav, write_manifest
 from tests.engine.simulate import loaders, run_job, take
 from tests.timed import words_of
@@ -71,6 +71,11 @@ def test_silence_makes_no_window_and_a_short_clip_stays_whole():
         assert (samples, report.filtered) == ([], {"CutWindows": 1})
     (sample,), _ = run(TALK[:1], ad.CutWindows(4, at="words"), seconds=3.5)
     assert (sample.id, *spans([sample])) == ("x", (None, 3.5, "One, two."))
+
+
+def test_a_long_clip_with_no_segments_is_left_out_with_a_warning(caplog):
+    assert run(ad.Sample("").segments, ad.CutWindows(4, at="words"))[1].notes == {NO_SEGMENTS: 1}
+    assert "see AttachSegments" in caplog.text
 
 
 def test_segments_past_the_end_are_noted():
@@ -158,7 +163,7 @@ def add_talk(sample):
 
 
 @pytest.mark.parametrize("shape", ["plain", "corpus shuffle", "member of a mix", "after a mix"])
-def test_a_window_holds_about_window_rows_samples_however_long_the_rows(tmp_path, shape):
+def test_a_window_holds_few_samples_however_long_the_rows(tmp_path, shape):
     rows = [row(f"{n}.wav", 3600) for n in range(100)]
     corpus = ad.nemo(write_manifest(tmp_path / "m.json", [*rows, "{"])).options(on_error="skip", window_rows=3000)
     sizes, cut = [], (ad.Map(add_talk), ad.CutWindows(30, at="segments"))
@@ -174,9 +179,9 @@ def test_a_window_holds_about_window_rows_samples_however_long_the_rows(tmp_path
         "after a mix": lambda: ad.mix([corpus], [1]).then(*cut),
     }[shape]()
     pipeline = planned.then(watch, ad.BatchBySize(1000))
-    ids = [name for batch in itertools.islice(pipeline, 99 if "mix" not in shape else 12) for name in batch.ids]
+    ids = list(itertools.islice((name for batch in pipeline for name in batch.ids), 12_000))
     assert len(set(ids)) == len(ids) == 12_000
-    assert 2000 <= max(sizes) <= 4200
+    assert 1000 <= max(sizes) <= 3100
     if shape == "plain":
         report = run_job(pipeline, 2, 1)[1]
         assert (report.rows, report.skipped) == (101, {"malformed row": 1})

@@ -38,7 +38,7 @@ class Draw:
         ahead: ShardsAhead,
     ) -> None:
         """`lane` holds the numbers of this lane's shards in each member's endless sequence. `rows` is a window's."""
-        self._mixture, self._samples_a_row = mixture, [reader.samples_a_row for reader in readers]
+        self._mixture, self._row_weights = mixture, [reader.weight for reader in readers]
         self._amounts = [  # samples, or milliseconds
             next(cursor, 0) for _ in mixture.members
         ]
@@ -72,7 +72,7 @@ class Draw:
             drawn: list[tuple[int, Sample]] = []
             while room > 0 and len(drawn) < _TURNS:
                 drawn.append(each := self.next(context))
-                room -= self._samples_a_row[each[0]]
+                room -= self._row_weights[each[0]]
             queues = {corpus: iter(own) for corpus, own in groupby(0, drawn).items()}
             turns = shuffled([corpus for corpus, _ in drawn], context.seed, context.epoch, context.window, len(samples))
             samples += [next(queues[corpus])[1] for corpus in turns]

@@ -14,7 +14,9 @@ from asrdata.model.context import Context
 from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 
-_SAMPLES_A_PIECE = 2_000
+_SAMPLES_A_PIECE = 1_000
+_ROWS_A_SAMPLE = 2
+"""With its text and its segments, a sample that is cut from a long row counts as so many rows of a window."""
 
 
 def open_reader(corpus: Corpus, later: Links, survey: Survey | None = None) -> Reader:
@@ -38,4 +40,4 @@ def _fit_to_long_rows(reader: Reader, seconds_a_sample: float, *, is_cut_later: 
     if seconds := [row.duration or 0 for row in rows if isinstance(row, Sample)]:
         samples = sum(max(each / seconds_a_sample, 1) for each in seconds)
         reader.split_shards(min(max(round(samples / max(len(seconds), _SAMPLES_A_PIECE)), 1), len(seconds)))
-        reader.samples_a_row = samples / len(seconds) if is_cut_later else 1
+        reader.weight = _ROWS_A_SAMPLE * (samples / len(seconds) if is_cut_later else 1)

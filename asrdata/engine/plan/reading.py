@@ -54,8 +54,8 @@ class Reader:
         self.shards = self.source.listed
         self.numbers = [pin.number] if pin else list(range(len(self.shards)))
         self._pieces = 1
-        self.samples_a_row = 1.0
-        """About how many samples the `later` stages make of each of its own."""
+        self.weight = 1.0
+        """How many of a window's rows each of its samples counts as."""
         self.groups = _GroupsByStage()
         """The whole corpus, for each stage that draws on it."""
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
@@ -158,7 +158,7 @@ class ShardsAhead:
 
     def read(self, ref: ShardRef, context: Context) -> list[Any]:
         samples = ref.reader.read(ref.number, context, self._tasks.pop(ref, None))
-        self._samples, self._shards = self._samples + len(samples) * ref.reader.samples_a_row, self._shards + 1
+        self._samples, self._shards = self._samples + len(samples) * ref.reader.weight, self._shards + 1
         return samples
 
     def __del__(self) -> None:
@@ -202,6 +202,6 @@ def read_window(
     while end < len(order) and (room > 0 or len(order) - end < (end - start) / 2):
         ahead.expect(order[end : end + THREADS], room)
         samples += (read := ahead.read(order[end], context))
-        room -= len(read) * order[end].reader.samples_a_row
+        room -= len(read) * order[end].reader.weight
         end += 1
     return samples, end

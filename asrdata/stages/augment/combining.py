@@ -115,6 +115,8 @@ class OverlapClips(ChangesCount, in_recipes=True):
                 group.append(sample)
                 if len(group) < self.speakers:
                     waiting.setdefault((kind, own), deque()).append(group)
+        for group in (group for queue in waiting.values() for group in queue if len(group) == 1):
+            current().account.note("clip with no other speaker to overlap", group[0])
         yield from _each_as_one(groups, self._mixed)
 
     def _mixed(self, clips: list[Sample]) -> Sample:
