@@ -8,6 +8,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.formats.audiofolder import audiofolder
 from asrdata.formats.codec_files import codec_files
 from asrdata.formats.common_voice import common_voice
+from asrdata.formats.conversations import conversations
 from asrdata.formats.corpus import corpus
 from asrdata.formats.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.formats.extras import AttachArray, AttachAudio
@@ -143,6 +144,7 @@ __all__ = [
     "codec_files",
     "collate",
     "common_voice",
+    "conversations",
     "corpus",
     "deepspeech_cache",
     "deepspeech_csv",
