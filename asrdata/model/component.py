@@ -41,6 +41,10 @@ class Trait(enum.Flag):
     AUGMENTS = enum.auto()
     """It varies samples for training only."""
     CHANGES_SOUND = enum.auto()
+    FILTERS = enum.auto()
+    """It only leaves samples out, so it may change in a running job even before a stage that splits rows."""
+    SPLITS = enum.auto()
+    """It makes several samples of one row."""
     SHORTENS = enum.auto()
     CHANGES_LENGTH = enum.auto()
     COMBINES = enum.auto()

@@ -56,9 +56,11 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
     """The row's number in its corpus, from 0. Over sharded manifests it is counted only for `AttachLines`."""
     pass_number: int = 0
     """In a mix, how many passes over its corpus came before."""
+    corpus: str | None = None
+    """Its member's name in a named mix. The names of nested ones are joined by a slash."""
 
     def __str__(self) -> str:
-        places = []
+        places = [] if self.corpus is None else [f"corpus {self.corpus!r}"]
         if self.shard is not None:
             places.append(f"shard {self.shard}")
         if self.member is not None:

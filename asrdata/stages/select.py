@@ -42,6 +42,10 @@ class Filter(_CallsFunction, in_recipes=True):
     reason: Text | None = None
 
     @property
+    def traits(self) -> Trait:
+        return super().traits | Trait.FILTERS
+
+    @property
     def label(self) -> str:
         return self.reason or self._with_function_name("Filter")
 
@@ -78,6 +82,8 @@ class FilterDuration(SampleStage, in_recipes=True):
     min_seconds: Number | None = None
     max_seconds: float | None = None
 
+    traits = Trait.FILTERS
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_seconds is not None:
@@ -96,6 +102,8 @@ class FilterTextRate(SampleStage, in_recipes=True):
     min_per_second: NonNegative | None = None
     max_per_second: float | None = None
 
+    traits = Trait.FILTERS
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_per_second is not None:
@@ -112,6 +120,8 @@ class FilterTextRate(SampleStage, in_recipes=True):
 class FilterEmptyText(SampleStage, in_recipes=True):
     """Leave out the samples that have no text, or only white space."""
 
+    traits = Trait.FILTERS
+
     def apply(self, sample: Sample) -> Sample | None:
         return sample if sample.text and not sample.text.isspace() else None
 
@@ -119,6 +129,8 @@ class FilterEmptyText(SampleStage, in_recipes=True):
 @dataclass(frozen=True)
 class SkipMarked(Stage, in_recipes=True):
     """Leave out the rows whose `_skipme` is truthy. Their audio is never read."""
+
+    traits = Trait.FILTERS
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         skipped = current().report.skipped

@@ -40,7 +40,7 @@ class CutWindows(ChangesCount, in_recipes=True):
     keep_text: Flag = False
     at: At | None = field(default=None, kw_only=True)
 
-    traits = Trait.SHORTENS
+    traits = Trait.SHORTENS | Trait.SPLITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +89,7 @@ class CutWindows(ChangesCount, in_recipes=True):
 class SplitSegments(Stage, in_recipes=True):
     """Make a sample of each segment, with its text and its speaker, and the ids `id@0`, `id@1` and so on."""
 
-    traits = Trait.SHORTENS
+    traits = Trait.SHORTENS | Trait.SPLITS
     seconds_a_sample = _USUAL_SEGMENT_SECONDS
 
     def check_after(self, earlier: Component) -> None:
