@@ -25,7 +25,10 @@ from asrdata.formats import (
     webdataset,
     wenet,
 )
+from asrdata.formats.conversations.recognise import holds_only_conversations, unless_conversations
+from asrdata.formats.conversations.recognise import recognise as recognise_conversations
 from asrdata.formats.shared.peek import Recogniser, matches
+from asrdata.formats.table.columns import SeveralAudioColumns
 from asrdata.model.registry import SOURCES
 from asrdata.validation import check_path
 
@@ -35,7 +38,7 @@ _LAYOUTS: dict[str, Recogniser] = {
     ),
     "ReazonSpeech: v2-tsv/<size>.tsv, or <size>.<size>.tsv": reazonspeech.recognise,
     "metadata.csv beside clips/*.tar": tar_table.recognise_clips,
-    "a NeMo manifest: .json or .jsonl with audio_filepath": nemo.recognise_plain,
+    "a NeMo manifest: .json or .jsonl with audio_filepath": unless_conversations(nemo.recognise_plain),
     "a DeepSpeech CSV: .csv with a wav_filename column": deepspeech.recognise_csv,
     "a feature cache: .h5 or .hdf5": deepspeech.recognise_cache,
     "Lhotse Shar: cuts.*.jsonl.gz with recording.*.tar": lhotse.recognise_shar,
@@ -45,13 +48,15 @@ _LAYOUTS: dict[str, Recogniser] = {
     "Common Voice: clips/ beside .tsv with path and sentence": common_voice.recognise,
     "audiofolder: metadata.csv, .jsonl or .parquet with file_name": audiofolder.recognise,
     "LJ Speech: metadata.csv of id|text": ljspeech.recognise,
-    "Hugging Face Parquet: *.parquet, also in data/": hf_parquet.recognise,
-    "WebDataset: tars with audio and text under one key": webdataset.recognise,
+    "Hugging Face Parquet: *.parquet, also in data/": unless_conversations(hf_parquet.recognise),
+    "WebDataset: tars with audio and text under one key": unless_conversations(webdataset.recognise),
     "LibriSpeech: *.trans.txt, up to three folders down": librispeech.recognise,
     "Lhotse recordings with supervisions: .jsonl, .jsonl.gz or .json": lhotse.recognise_supervisions,
 }
 """What each recogniser looks for, in the order in which they are asked. Then come the users' sources, the published
 corpora, and last the general readers, so that none takes a corpus from a reader that was there before it."""
+
+_GENERAL = "any table that names audio; audio with text files", "conversations: .jsonl, .json or .parquet with messages"
 
 _MOST_FOLDERS = 100
 """How many subfolders are looked into, to suggest one."""
@@ -65,13 +70,13 @@ def corpus(path: str | os.PathLike[str]) -> Pipeline:
     if not path.exists():
         raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")
     folders = [folder for folder in matches(path, "*/") if folder.is_dir()][:_MOST_FOLDERS]
-    for recognise in _recognised, _published, general.recognise:
+    for recognise in _recognised, _published, _general:
         if (found := recognise(path)) is not None:
             return found
         if choices := [folder.name for folder in folders if _holds_corpus(folder, recognise)]:
             raise ConfigError(f"{path} is no corpus itself; name one of its folders {listing(choices, 20)}")
     lhotse.refuse_uncut(path)
-    looked_for = [*_LAYOUTS, *_users_sources(), *published.LAYOUTS, "any table that names audio; audio with text files"]
+    looked_for = [*_LAYOUTS, *_users_sources(), *published.LAYOUTS, *_GENERAL]
     raise ConfigError(
         f"no corpus was recognised in {path}. {general.what_is_there(path)} Looked for:\n  " + "\n  ".join(looked_for)
     )
@@ -89,6 +94,19 @@ def _recognised(path: Path) -> Pipeline | None:
 
 def _published(path: Path) -> Pipeline | None:
     return next((found for recognise in published.LAYOUTS.values() if (found := recognise(path)) is not None), None)
+
+
+def _general(path: Path) -> Pipeline | None:
+    """A table, audio with text files, or conversations, which would pass for a table if they name audio."""
+    if path.is_file() and holds_only_conversations(path):
+        return recognise_conversations(path)
+    try:
+        if (found := general.recognise(path)) is not None:
+            return found
+    except SeveralAudioColumns:
+        if not holds_only_conversations(path):
+            raise
+    return recognise_conversations(path)
 
 
 def _users_sources() -> dict[str, Any]:

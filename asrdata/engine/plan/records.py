@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +15,7 @@ from asrdata.stages.edits.combinations import Combination, Join, Mix, combined
 from asrdata.stages.edits.steps import Cut, Pad, Speed
 from asrdata.storage.addresses import address_of, blob_at
 from asrdata.storage.blob import Attachment, Blob, Slice
+from asrdata.storage.settings import StorageSettings, settings
 
 VERSION = 2
 _STEPS: dict[str, Any] = {kind.__name__: kind for kind in (Transform, Cut, Speed, Pad, Join, Mix)}
@@ -90,7 +90,7 @@ def _complete(sample: Sample, rare: dict[str, Any], home: Home) -> None:
             sample.offset, sample.duration = span
         sample._edits = Edits(tuple(whole), steps, tuple(result))
     if "turns" in rare:
-        sample.turns = LazyTurns(Outline(*rare["turns"][0]), _turns, rare["turns"][1], home)
+        sample.turns = LazyTurns(Outline(*rare["turns"][0]), _turns, rare["turns"][1], home, settings())
     sample.segments = unpacked(rare["segments"]) if "segments" in rare else UNTIMED
 
 
@@ -98,9 +98,13 @@ def _part(part: str | Sample, home: Home) -> object:
     return to_record(part, home) if isinstance(part, Sample) else part
 
 
-def _turns(encoded: bytes, home: Home) -> Iterator[Turn]:
-    for role, parts in msgspec.msgpack.decode(encoded):
-        yield Turn(role, tuple(part if isinstance(part, str) else from_record(part, home) for part in parts))
+def _turns(encoded: bytes, home: Home, made_under: StorageSettings) -> list[Turn]:
+    """Their clips get the pipeline's settings, though they may be read after it has delivered them."""
+    with made_under.in_force():
+        return [
+            Turn(role, tuple(part if isinstance(part, str) else from_record(part, home) for part in parts))
+            for role, parts in msgspec.msgpack.decode(encoded)
+        ]
 
 
 def _address(attachment: Attachment) -> tuple[Any, ...]:

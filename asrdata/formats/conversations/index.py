@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -16,14 +18,17 @@ from asrdata.formats.conversations.files import read_rows
 from asrdata.formats.conversations.forms import Clip, audio_names, parse, respelt
 from asrdata.model.compact import LARGE_BYTES
 from asrdata.model.conversation import digest_of, total_seconds
+from asrdata.model.source import Survey
 from asrdata.progress import tracked
 from asrdata.stages.duration import measure, probe
 from asrdata.stages.select import is_marked
 from asrdata.storage.blob import BytesBlob
+from asrdata.storage.files import version_of
 from asrdata.storage.folders import local_size
-from asrdata.storage.index import Index, Store, named, open_index
+from asrdata.storage.index import Index, Slot, Store, named
 from asrdata.storage.line_index import BLOCK_ROWS
 from asrdata.storage.locations import is_local, is_pipe
+from asrdata.storage.settings import StorageSettings, settings
 from asrdata.storage.sources import locate
 from asrdata.storage.table import malformed
 from asrdata.storage.tasks import concurrently
@@ -83,18 +88,41 @@ def seconds_after(offset: float | None, seconds: float | None) -> float | None:
     return seconds - (offset or 0) if seconds and seconds > (offset or 0) else None
 
 
-def open_rows(path: str, folder: str | None, placeholders: Sequence[str] | None) -> Index:
-    """The index of a file. `folder` is where its relative paths start, or None if they name the members of a tar."""
+def open_indexes(
+    paths: Sequence[str], folders: Sequence[str | None], placeholders: Sequence[str] | None, survey: Survey
+) -> list[Index]:
+    """The index of each file. Its folder is where its relative paths start, or None if they name members of a tar."""
+    files = [_File(path, folder, placeholders) for path, folder in zip(paths, folders, strict=True)]
+    found = {file: file.slot().find() for file in files}
+    if len(missing := [file for file in files if found[file] is None]) > 1:
+        built = survey.map(functools.partial(_open_under, settings()), missing, "indexing conversations")
+        found |= zip(missing, built, strict=True)
+    return [file.open(show_progress=True) if (index := found[file]) is None else index for file in files]
 
-    def build(store: Store, work: Path) -> dict[str, Any]:
-        indexer = _Indexer(store, folder, placeholders)
-        rows = (indexer.stored(line, row) for line, row in tracked(read_rows(path), "indexing conversations"))
-        for number, block in enumerate(partition_all(BLOCK_ROWS, rows)):
-            store(indexer.completed(block), named("rows", number))  # the plain numbers are for what is stored apart
-        return indexer.summary
 
-    start = os.path.abspath(folder) if folder is not None and is_local(folder) else folder
-    return open_index(("conversations", _VERSION, start, placeholders), [path], (), build)
+class _File(NamedTuple):
+    path: str
+    folder: str | None
+    placeholders: Sequence[str] | None
+
+    def slot(self) -> Slot:
+        start = os.path.abspath(self.folder) if self.folder is not None and is_local(self.folder) else self.folder
+        return Slot(("conversations", _VERSION, start, self.placeholders), [self.path], lambda: version_of(self.path))
+
+    def open(self, *, show_progress: bool) -> Index:
+        def build(store: Store, work: Path) -> dict[str, Any]:
+            indexer, rows = _Indexer(store, self.folder, self.placeholders), read_rows(self.path)
+            stored = itertools.starmap(indexer.stored, tracked(rows, "indexing rows") if show_progress else rows)
+            for number, block in enumerate(partition_all(BLOCK_ROWS, stored)):
+                store(indexer.completed(block), named("rows", number))  # plain numbers are for what is stored apart
+            return indexer.summary
+
+        return self.slot().open(build)
+
+
+def _open_under(options: StorageSettings, file: _File) -> Index:
+    with options.in_force():
+        return file.open(show_progress=False)
 
 
 class _Indexer:

@@ -41,7 +41,7 @@ class LooseConversations(Layout):
     def _manifests(self) -> list[Manifest]:
         require_files("file of conversations", self.shard_files)
         folders = [self.root or beside(path) for path in self.shard_files]
-        return open_manifests(self.shard_files, folders, self.audio_placeholders)
+        return open_manifests(self.shard_files, folders, self.audio_placeholders, self.survey)
 
     def shards(self) -> list[ConversationBlock]:
         return [

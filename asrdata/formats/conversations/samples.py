@@ -12,13 +12,13 @@ import msgspec
 
 from asrdata.errors import DataError
 from asrdata.formats.conversations.forms import Clip
-from asrdata.formats.conversations.index import MARKED, GoodRow, LeftOut, location_of, open_rows, rows_of
+from asrdata.formats.conversations.index import MARKED, GoodRow, LeftOut, location_of, open_indexes, rows_of
 from asrdata.formats.conversations.repeats import open_repeats, repeats_in
 from asrdata.formats.shared.rows import numbered
 from asrdata.model.compact import CompactValue, compact
 from asrdata.model.conversation import LazyTurns, Outline, Script
 from asrdata.model.sample import Origin, Sample, Turn
-from asrdata.model.source import Counted, Fault, Remark
+from asrdata.model.source import Counted, Fault, Remark, Survey
 from asrdata.storage.addresses import StoredBytes
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.index import Index
@@ -58,10 +58,10 @@ class Manifest:
 
 
 def open_manifests(
-    paths: Sequence[str], folders: Sequence[str | None], placeholders: Sequence[str] | None
+    paths: Sequence[str], folders: Sequence[str | None], placeholders: Sequence[str] | None, survey: Survey
 ) -> list[Manifest]:
     """Index the files of a corpus. A folder is None for a file whose audio is in a tar."""
-    indexes = [open_rows(path, folder, placeholders) for path, folder in zip(paths, folders, strict=True)]
+    indexes = open_indexes(paths, folders, placeholders, survey)
     repeats, manifests, first, names = open_repeats(indexes), [], 0, Counter[str]()
     for number, (path, name, index) in enumerate(zip(paths, relative_names(paths), indexes, strict=True)):
         names[name] += 1  # URLs may differ only in their queries

@@ -57,7 +57,7 @@ class JoinConversations(Rule):
 
     def matcher(self, tars: list[str], survey: Survey) -> Matcher:
         require_files("manifest", self.manifests)
-        return _Matcher(tars, open_manifests(self.manifests, [None] * len(tars), self.audio_placeholders))
+        return _Matcher(tars, open_manifests(self.manifests, [None] * len(tars), self.audio_placeholders, survey))
 
 
 class _Matcher(Matcher):
