@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -17,6 +17,7 @@ from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.options import changed, combined
 from asrdata.engine.passes import Pass, pinned
 from asrdata.engine.plan.counting import Counts, count_epoch
+from asrdata.engine.selection import split, subset
 from asrdata.engine.sources import as_source
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.shared_value import SharedValue
@@ -56,6 +57,7 @@ class Pipeline(IterableDataset[Any]):
         rank=None, world_size=None: by default from `torch.distributed`, else from RANK and WORLD_SIZE.
         window_rows=None: about how many rows are shuffled and batched together: 20,000, or on streams 2,000.
         lanes=None: into how many parts planning is split: one, or on streams one for each worker.
+        allow_changes=False: load a state that was saved with other batches, filters, load stages, weights or members.
         pad_values={}: by tensor, as in `{"labels": -100}`.
         buffer_bytes=2**30: the memory in which a worker may hold a stream's audio.
         cache_dir=None, cache_bytes=100e9: a local cache of remote and compressed shards.
@@ -78,6 +80,21 @@ class Pipeline(IterableDataset[Any]):
         if first.batched != second.batched:
             raise ConfigError("only one of the chained pipelines is batched: batch both, or their sum")
         return self._derive(parts=first.parts + second.parts, settings=combined(first.settings, second.settings))
+
+    def split(self, shares: Mapping[str, float], *, by: str = "id", seed: int = 0) -> dict[str, Pipeline]:
+        """Divide the samples into parts, with one pipeline for each. A row stays in its part as the corpus grows.
+
+        `shares` has the parts' names and sizes, as in `{"train": 0.98, "dev": 0.02}`. `by` is a field, "language" or
+        "id": samples that agree on it are in one part. It reads rows until each part has one, and warns of empty parts.
+        """
+        return split(self, shares, by, seed)
+
+    def subset(self, hours: float, *, seed: int = 0) -> Pipeline:
+        """A new pipeline of samples drawn at random, for as long as they fit in `hours`.
+
+        It lies within any larger subset of that `seed`. The call makes one pass over the metadata, which is stored.
+        """
+        return subset(self, hours, seed)
 
     def to_shards(self) -> list[Pipeline]:
         """One pipeline per shard, in order, each with all the stages and options of this one."""
