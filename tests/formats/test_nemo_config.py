@@ -200,7 +200,7 @@ def test_seeds(tmp_path):
         ),
         ({"slice_length": 100}, "'slice_length'"),
         ({"drop_last": True}, "'drop_last'"),
-        ({"max_tps": 25}, "'max_tps'"),
+        ({"max_tps": 25}, "max_tps counts tokens, so pass the model's tokenizer"),
         ({"something_new": 0}, "'something_new'"),
         ({"tarred_audio_filepath": "a.tar"}, "did you mean 'tarred_audio_filepaths'"),
         ({"is_tarred": True}, "no tarred_audio_filepaths"),

@@ -71,7 +71,7 @@ def test_keys_that_change_nothing(config):
         ({"bucketing_batch_size": 8}, "overrides.*bucket_duration_bins and bucket_batch_size together"),
         ({"max_cer": 0.1}, "'max_cer' is not supported.*Filter on the field 'cer'"),
         ({"lowpass_enabled": True}, "'lowpass_enabled' is not supported"),
-        ({"batch_tokens": 4000}, "'batch_tokens' is not supported.*tokenizer"),
+        ({"batch_tokens": 4000}, "batch_tokens needs use_multimodal_sampling"),
         ({"use_lhotse": True, "noise_manifest": "n.json"}, "AddNoise"),
         ({"batch_duration": 9, "augmentor": {"gain": {}}}, "'augmentor' is not supported"),
         ({"sampling_rate": 8000}, "'sampling_rate' is not known"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -21,6 +22,7 @@ from asrdata.formats.nemo_config.stages import (
     TruncateHolding,
     TruncateSupervised,
 )
+from asrdata.formats.nemo_config.tokens import Tokens
 from asrdata.model.registry import SOURCES
 from asrdata.model.stage import Stage
 from asrdata.stages.augment.base import checked_decibels
@@ -33,6 +35,7 @@ from asrdata.stages.select import FilterDuration
 from asrdata.stages.shuffle import Shuffle
 from asrdata.validation import check_choice, check_integer, check_number
 
+_FOR_CLIPS = ("perturb_speed", "truncate_duration", "pad_min_duration", "noise_path")
 _NOISE_FILES = {"input_cfg": (".yaml", ".yml"), "cuts_path": (".jsonl", ".jsonl.gz")}
 
 
@@ -43,11 +46,14 @@ def from_nemo_config(
     *,
     overrides: Mapping[str, Any] | None = None,
     allow_pipes: bool = False,
+    tokenizer: Any = None,
 ) -> Pipeline:
     """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
 
     `section` is looked for at the top, under `model` and under `data`. If it holds several datasets, name one, as in
-    "validation_ds.dev_clean". `overrides` replace its keys, and None removes one.
+    "validation_ds.dev_clean". `overrides` replace its keys, also as "input_cfg.0.cuts_path", and None removes one.
+    `tokenizer` gives clips their `labels` and conversations their `tokens`, and the keys that count tokens need it.
+    It is a Hugging Face tokenizer, or its name or path, or for clips a SentencePiece `.model` file.
     An `input_cfg` with no key for batches or audio is not decoded, so that stages of your own can batch it.
     A `pipe:` in a config file runs only with `allow_pipes`.
     """
@@ -55,27 +61,52 @@ def from_nemo_config(
     try:
         config = checked_section(read_section(path, section, overrides or {}))
         sources = Sources(config, file, allow_pipes)
-        pipeline = sources.pipeline().then(
-            *_row_stages(config), *_plan_stages(config), *(batching := _batching(config))
+        pipeline, notes = sources.pipeline(), list[str]()
+        config = _for_conversations(config, notes) if sources.conversations.found else config
+        tokens = Tokens(config, tokenizer, sources.conversations, notes)
+        filters, batching = tokens.filters(), tokens.batching()
+        batching = _batching(config) if batching is None else batching
+        encoder = [tokens.encoder] if tokens.encoder else []
+        pipeline = pipeline.then(
+            *_row_stages(config, sources.conversations.found),
+            *_length_stages(config),
+            *(stage.in_plan() for stage in encoder if tokens.are_counted),
+            *filters,
+            *([Shuffle()] if config.get("shuffle") else []),
+            *batching,
+            *(stage for stage in encoder if not tokens.are_counted),
         )
         needs_audio = config.get("trim_silence") or {"sample_rate", "channel_selector", "noise_path"} & set(config)
         if batching or needs_audio or "input_cfg" not in config:
             pipeline = pipeline.then(*_load_stages(config, sources.has_cuts), *_noise(config, file, allow_pipes))
-        return pipeline.options(**_seed(config))
+        pipeline = pipeline.options(**_seed(config))
     except ConfigError as error:
         raise ConfigError(f"{file or 'NeMo config'}: {error}") from None
+    if notes := tokens.prompt_notes() + notes:
+        warnings.warn(f"{file or 'NeMo config'}: {' '.join(notes)}", stacklevel=2)
+    return pipeline
 
 
-def _row_stages(config: Config) -> list[Stage]:
+def _for_conversations(config: Config, notes: list[str]) -> Config:
+    """Without the keys that NeMo applies to clips alone."""
+    if "cut_into_windows_duration" in config:
+        raise ConfigError("conversations cannot be cut into windows: remove cut_into_windows_duration")
+    notes += [f"As in NeMo, {key} has no effect on conversations." for key in _FOR_CLIPS if config.get(key)]
+    return {key: value for key, value in config.items() if key not in _FOR_CLIPS}
+
+
+def _row_stages(config: Config, are_conversations: bool) -> list[Stage]:
     """What NeMo's Lhotse reader does by a row's own keys, without being asked."""
+    if are_conversations:
+        return [KeepStatus(config.get("keep", "pass"))]
     if not is_for_lhotse(config):
         return [KeepStatus(config["keep"])] if "keep" in config else []
     selector = config.get("channel_selector")
     return [ExpandAltText(selector if isinstance(selector, str) else None), KeepStatus(config.get("keep", "pass"))]
 
 
-def _plan_stages(config: Config) -> list[Stage]:
-    """The stages before batching, in NeMo's order: the duration limits apply after the changes of length."""
+def _length_stages(config: Config) -> list[Stage]:
+    """The changes of length, and then the limits on duration, in NeMo's order."""
     stages: list[Stage] = [SpeedPerturb()] if config.get("perturb_speed") else []
     keep_text = config.get("keep_excessive_supervisions", True)
     if "truncate_duration" in config:
@@ -93,16 +124,12 @@ def _plan_stages(config: Config) -> list[Stage]:
     check_number("max_duration", longest)
     if shortest > 0 or longest < math.inf:
         stages.append(FilterDuration(shortest if shortest > 0 else None, longest if longest < math.inf else None))
-    return stages + ([Shuffle()] if config.get("shuffle") else [])
+    return stages
 
 
 def _batching(config: Config) -> list[Stage]:
     edges, sizes = config.get("bucket_duration_bins") or (), config.get("bucket_batch_size")
-    if isinstance(edges, list) and any(isinstance(edge, list) for edge in edges):
-        raise ConfigError("bucket_duration_bins with [seconds, tokens] pairs is not supported")
     if sizes is not None:
-        if not edges:
-            raise ConfigError("bucket_batch_size needs bucket_duration_bins")
         return [BatchByBucket(edges, sizes)]
     seconds, count = config.get("batch_duration"), config.get("batch_size")
     bucketing = config.get("use_semi_sorted_batching") or config.get("use_bucketing", bool(edges))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike, fspath
 from typing import Any
 
 from cytoolz import dissoc, valfilter
 
 from asrdata.errors import ConfigError, listing, unknown
-from asrdata.formats.nemo_config.keys import IGNORED_KEYS, Config
+from asrdata.formats.nemo_config.keys import IGNORED_KEYS, MODEL_PROMPT, Config
 from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import check_choice
 
@@ -42,7 +43,46 @@ def read_section(source: object, section: str, overrides: Mapping[str, Any]) -> 
     keys = _present(_chosen(_present(found, overrides), section, member), overrides)
     if holder is not None and holder is root.get("data"):  # as the data module of NeMo's speechlm2 reads it
         keys = {"use_lhotse": True} | keys | ({} if section == "train_ds" else {"force_finite": True})
-    return dict(resolved(keys | dict(overrides), above))
+    keys = _overridden(keys, overrides)
+    prompt = keys.pop("prompt_format", None)
+    config = dict(resolved(keys, above))
+    if prompt is not None:
+        config["prompt_format"] = "???"
+        with suppress(ConfigError):  # the model's prompt may be chosen later, since the data does without it
+            config["prompt_format"] = resolved(prompt, above)
+    if found is not root and "prompt_format" not in overrides and any(map(_has_prompt, holders)):
+        config[MODEL_PROMPT] = True
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def _has_prompt(holder: Mapping[str, Any]) -> bool:
+    """In OmegaConf, a key whose value is `???` is listed, but is not `in` its mapping."""
+    return "prompt_format" in list(holder) and holder.get("prompt_format", "???") is not None
+
+
+def _overridden(keys: Config, overrides: Mapping[str, Any]) -> Config:
+    """A name with dots, such as `input_cfg.0.cuts_path`, leads to a key further down."""
+    keys = dict(keys)
+    for name, value in overrides.items():
+        first, *below = str(name).split(".")
+        if below and first in keys:
+            keys[first] = _with_value(keys[first], below, value, name)
+        else:
+            keys[name] = value
+    return keys
+
+
+def _with_value(node: Any, path: list[str], value: Any, name: str) -> Any:
+    """A copy. The value that is replaced is never asked for, since OmegaConf fails on `???`."""
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(node, Mapping):
+        inner = _with_value(node.get(step, {}) if rest else None, rest, value, name)
+        return {key: node[key] for key in node if key != step} | {step: inner}
+    if isinstance(node, Sequence) and not isinstance(node, str) and step in map(str, range(len(node))):
+        return [_with_value(each, rest, value, name) if str(n) == step else each for n, each in enumerate(node)]
+    raise ConfigError(f"the override {name!r} leads nowhere: there is no {step!r} in {node!r:.80}")
 
 
 def _present(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
@@ -82,15 +122,15 @@ def _are_mappings(items: Iterable[object]) -> bool:
 def resolved(value: Any, above: tuple[Any, ...], key: str = "", depth: int = 0) -> Any:
     """Replace OmegaConf's `${a.b}` references by their values. A key with no value is left out.
 
-    `above` leads from the document to the section, for references that begin with dots.
+    `above` leads from the document to the section, for references that begin with dots. `key` is the value's place.
     """
     if depth > _MAX_DEPTH:
         raise ConfigError(f"{key} refers to itself, or is nested beyond the limit of {_MAX_DEPTH}")
     if isinstance(value, Mapping):
-        items = ((str(name), resolved(item, above, str(name), depth + 1)) for name, item in value.items())
-        return {name: item for name, item in items if item is not None or key == "tags"}
+        items = ((str(name), resolved(item, above, _below(key, name), depth + 1)) for name, item in value.items())
+        return {name: item for name, item in items if item is not None or key.rpartition(".")[2] == "tags"}
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return [resolved(item, above, key, depth + 1) for item in value]
+        return [resolved(item, above, _below(key, number), depth + 1) for number, item in enumerate(value)]
     if not isinstance(value, str):
         return fspath(value) if isinstance(value, PathLike) else value
     if value == "???":
@@ -103,6 +143,10 @@ def resolved(value: Any, above: tuple[Any, ...], key: str = "", depth: int = 0) 
     if len(text) > max(len(value), _MAX_CHARACTERS):
         raise ConfigError(f"{key} expands beyond the limit of {_MAX_CHARACTERS:,} characters")
     return text
+
+
+def _below(key: str, name: object) -> str:
+    return f"{key}.{name}" if key else str(name)
 
 
 def _look_up(above: tuple[Any, ...], reference: str, key: str) -> Any:

@@ -11,12 +11,22 @@ from asrdata.validation import check_flag, check_number, check_text
 
 Config = dict[str, Any]
 
-INHERITED_KEYS = {"shuffle", "text_field", "lang_field", "skip_missing_manifest_entries", "tarred_random_access"}
+MODEL_PROMPT = "the model has a prompt_format"
+"""A key that the section is given, so that the user can be told."""
+INHERITED_KEYS = {
+    "shuffle", "text_field", "lang_field", "skip_missing_manifest_entries", "tarred_random_access",
+    "audio_locator_tag", "token_equivalent_duration",
+}  # fmt: skip
 SOURCE_KEYS = INHERITED_KEYS | {
     "type", "input_cfg", "manifest_filepath", "tarred_audio_filepaths", "weight", "tags", "extra_fields",
     "shard_seed", "force_finite", "metadata_only", "cuts_path", "shar_path", "reweight_temperature", "audio_field",
 }  # fmt: skip
-LOADER_KEYS = {
+_TOKEN_KEYS = {
+    "prompt_format", "use_multimodal_sampling", "batch_tokens", "quadratic_factor", "min_tokens", "max_tokens",
+    "min_tps", "max_tps", "min_tpt", "max_tpt",
+}  # fmt: skip
+LOADER_KEYS = _TOKEN_KEYS | {
+    MODEL_PROMPT, "pretokenize", "measure_total_length", "bucketing_2d_strict_mode",
     "use_lhotse", "is_tarred", "sample_rate", "channel_selector", "min_duration", "max_duration", "seed",
     "truncate_duration", "truncate_offset_type", "batch_size", "batch_duration", "quadratic_duration",
     "use_bucketing", "bucket_duration_bins", "bucket_batch_size", "noise_path", "noise_snr", "noise_mix_prob",
@@ -31,7 +41,7 @@ IGNORED_KEYS = {
     "bucketing_strategy", "num_buckets", "bucket_buffer_size", "num_cuts_for_bins_estimate", "concurrent_bucketing",
     "randomization_factor", "semi_sort_sampler_seed",
     # For the model's tokenizer, its prompts and its logs, or the form of its batches.
-    "labels", "pretokenize", "return_sample_id", "use_start_end_token", "parser", "blank_index", "unk_index",
+    "labels", "return_sample_id", "use_start_end_token", "parser", "blank_index", "unk_index",
     "prompt_dictionary", "num_prompts", "prompt_field", "prompt_mode_field", "default_prompt_mode",
     "unified_auto_ratio", "subsampling_factor", "window_stride", "name", "val_dl_idx", "test_dl_idx",
     # Found in configs, but NeMo's readers of audio make no use of them.
@@ -42,16 +52,15 @@ IGNORED_KEYS = {
     "rir_prob", "rir_path", "lowpass_frequencies_interval", "lowpass_prob", "compression_prob",
     "compression_level_interval", "compression_codecs", "compression_codec_weights",
     "compression_enable_for_custom_fields", "clipping_gain_db", "clipping_normalize", "clipping_oversampling",
-    "clipping_prob_hard", "clipping_prob", "sampler_fusion", "sampler_weights", "bucketing_2d_strict_mode",
-    "measure_total_length", "concat_sampling_technique", "concat_sampling_temperature", "concat_sampling_scale",
+    "clipping_prob_hard", "clipping_prob", "sampler_fusion", "sampler_weights",
+    "concat_sampling_technique", "concat_sampling_temperature", "concat_sampling_scale",
     "concat_sampling_probabilities", "concat_sampling_seed", "concat_shuffle", "code_switched",
 }  # fmt: skip
-_IGNORED_ON_A_SOURCE = {"duration_field", "sampling_rate", "corpus", "language"}
+_IGNORED_ON_A_SOURCE = {
+    "duration_field", "sampling_rate", "corpus", "language", "pretokenize", "measure_total_length",
+    "bucketing_2d_strict_mode",
+}  # fmt: skip
 
-_TOKEN_KEYS = (
-    "prompt_format", "use_multimodal_sampling", "audio_locator_tag", "token_equivalent_duration", "batch_tokens",
-    "quadratic_factor", "cut_text_into_windows_tokens", "min_tokens", "max_tokens", "min_tpt", "max_tpt",
-)  # fmt: skip
 _CLASSIC_REFUSED = {
     "augmentor": "see SpeedPerturb, Gain, AddNoise and Reverberate",
     "bucketing_batch_size": "for a size by duration, give bucket_duration_bins and bucket_batch_size together",
@@ -65,8 +74,7 @@ _CLASSIC_REFUSED = {
 }
 _REFUSED = {
     **_CLASSIC_REFUSED,
-    **dict.fromkeys(_TOKEN_KEYS, "NeMo needs the model's tokenizer or prompts for it"),
-    **dict.fromkeys(("min_tps", "max_tps"), "see FilterTextRate, which counts characters and not tokens"),
+    "cut_text_into_windows_tokens": "split the long lines in the files, or leave them out with max_tokens",
     **dict.fromkeys(("noise_manifest", "batch_augmentor"), "see AddNoise"),
     "max_cer": "use Filter on the field 'cer'",
     "min_context_speaker_similarity": "use Filter on the field 'context_speaker_similarity'",
@@ -90,14 +98,15 @@ _DEFAULTS = {
 }  # fmt: skip
 """NeMo's defaults, other than null and false, for the keys that are refused somewhere."""
 
+_UNLESS_OFF = _TOKEN_KEYS | {"audio_locator_tag", "token_equivalent_duration"}
 _FLAGS = {
     "shuffle", "skip_missing_manifest_entries", "tarred_random_access", "force_finite", "metadata_only",
     "use_lhotse", "is_tarred", "use_bucketing", "perturb_speed", "keep_excessive_supervisions", "trim_silence",
-    "use_semi_sorted_batching",
+    "use_semi_sorted_batching", "use_multimodal_sampling",
 }  # fmt: skip
 _POSITIVE = {
     "batch_size", "batch_duration", "quadratic_duration", "truncate_duration", "cut_into_windows_duration",
-    "cut_into_windows_hop",
+    "cut_into_windows_hop", "batch_tokens", "quadratic_factor", "token_equivalent_duration",
 }  # fmt: skip
 _LHOTSE_SIGNS = {
     "input_cfg", "cuts_path", "shar_path", "batch_duration", "use_bucketing", "bucket_duration_bins", "shard_seed",
@@ -128,17 +137,21 @@ def checked_section(section: Config) -> Config:
 def checked(config: Config, known: set[str], source: str | None = None) -> Config:
     """The `known` keys. Any other that may change the data is an error. `source` names an entry within the section."""
     ignored = IGNORED_KEYS | _IGNORED_ON_A_SOURCE if source else IGNORED_KEYS
+    config = {key: value for key, value in config.items() if not (key in _UNLESS_OFF and _is_off(key, value))}
     for key, value in config.items():
         if key in _FLAGS:
             check_flag(key, value)
         elif key in _POSITIVE:
             check_number(key, value, above=0)
-        elif key in ("keep", "audio_field"):
+        elif key in ("keep", "audio_field", "audio_locator_tag", "prompt_format"):
             check_text(key, value)
-        is_off = value is False or value in ([], {}, _DEFAULTS.get(key))
-        if not (key in known or key in ignored or is_off):
+        if not (key in known or key in ignored or _is_off(key, value)):
             raise ConfigError(_refusal(key, known, source))
     return {key: value for key, value in config.items() if key in known}
+
+
+def _is_off(key: str, value: Any) -> bool:
+    return value is False or value in ([], {}, _DEFAULTS.get(key))
 
 
 def _refusal(key: str, known: set[str], source: str | None) -> str:

@@ -13,9 +13,10 @@ from asrdata.errors import ConfigError, listing
 from asrdata.formats.hf_parquet import hf_parquet
 from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
 from asrdata.formats.nemo import nemo, nemo_tarred
+from asrdata.formats.nemo_config.conversations import FROM_CLIPS, OWN_KEYS, Conversations
 from asrdata.formats.nemo_config.document import resolved
 from asrdata.formats.nemo_config.keys import INHERITED_KEYS, SOURCE_KEYS, Config, checked, has_weight, is_for_lhotse
-from asrdata.formats.nemo_config.stages import LanguageFrom
+from asrdata.formats.nemo_config.stages import KeepInFields, LanguageFrom
 from asrdata.model.stage import Stage
 from asrdata.stages.attach import AttachLines, AttachRandomLine, Tag
 from asrdata.stages.shuffle import Shuffle
@@ -25,8 +26,8 @@ from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import check_choice, check_number
 
 _MAX_DEPTH = 20
-_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "parquet", "group")
-_PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath")
+_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "parquet", "group", FROM_CLIPS, *OWN_KEYS)
+_PATH_KEYS = ("shar_path", "cuts_path", "manifest_filepath", "paths")
 
 
 class _Parent(NamedTuple):
@@ -37,6 +38,8 @@ class _Parent(NamedTuple):
     depth: int = 0
     temperatures: tuple[float, ...] = ()
     """For the weights of its own list, and then for those of each level below."""
+    as_conversations: bool = False
+    """Whether its clips become conversations."""
 
 
 class Sources:
@@ -45,7 +48,8 @@ class Sources:
         self._classic = not is_for_lhotse(section) and not {"use_lhotse", "is_tarred"}.isdisjoint(section)
         self._finite = self._classic or section.get("force_finite", False) or section.get("metadata_only", False)
         self._repeats, self._levels = False, 0
-        self.has_cuts = False
+        self._has_clips = False
+        self.has_cuts, self.conversations = False, Conversations()
 
     def pipeline(self) -> Pipeline:
         section = {key: value for key, value in self._section.items() if key in SOURCE_KEYS}
@@ -55,6 +59,8 @@ class Sources:
         if self._classic and self._section.get("is_tarred") is False:
             section.pop("tarred_audio_filepaths", None)
         pipeline = self._entry(section, _Parent(self._file or None, {}))
+        if self._has_clips and self.conversations.found:
+            raise ConfigError(f"a batch cannot hold both clips and conversations: give the clips the type {FROM_CLIPS}")
         if isinstance(given := section.get("reweight_temperature"), list) and self._levels not in (0, len(given)):
             raise ConfigError(
                 f"reweight_temperature must be one number, or one for each of the {self._levels} level(s) of input_cfg"
@@ -70,12 +76,24 @@ class Sources:
         inherited = above.inherited | {key: entry[key] for key in INHERITED_KEYS & set(entry)}
         own = entry.get("reweight_temperature")
         temperatures = above.temperatures[1:] if own is None else _temperatures(own)
-        parent = _Parent(above.file, inherited, above.depth + 1, temperatures)
-        pipeline = self._group(entry["input_cfg"], parent) if "input_cfg" in entry else self._manifests(entry, parent)
+        kind = entry.get("type") if above.depth else None
+        parent = _Parent(
+            above.file, inherited, above.depth + 1, temperatures, above.as_conversations or kind == FROM_CLIPS
+        )
+        if kind in OWN_KEYS:
+            self._repeats = True
+            corpus = self.conversations.read(entry, inherited, lambda pattern: self._paths(pattern, parent))
+            pipeline = self._with_options(corpus, parent)
+        elif "input_cfg" in entry:
+            pipeline = self._group(entry["input_cfg"], parent)
+        else:
+            self._has_clips |= not parent.as_conversations
+            pipeline = self._manifests(entry, parent)
         if not isinstance(fields := entry.get("extra_fields", []), list):
             raise ConfigError("extra_fields must be a list")
         pipeline = pipeline.then(*(self._extra_field(field, parent) for field in fields))
-        return pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
+        pipeline = pipeline.then(Tag(entry["tags"])) if entry.get("tags") else pipeline
+        return self.conversations.from_clips(pipeline, inherited) if kind == FROM_CLIPS else pipeline
 
     def _group(self, entries: Any, parent: _Parent) -> Pipeline:
         self._levels = max(self._levels, parent.depth)
@@ -87,10 +105,14 @@ class Sources:
             raise ConfigError("input_cfg must be a list of sources, or the path of a YAML file that holds one")
         for entry in entries:
             if (kind := entry.get("type", "nemo")) not in _TYPES:
-                raise ConfigError(f"sources of type {kind!r} are not supported; {', '.join(_TYPES)} are")
+                raise ConfigError(
+                    f"sources of type {kind!r} are not supported; {', '.join(_TYPES)} are. "
+                    "Convert it to one of those, or write a Source for it"
+                )
         names = (next(filter(None, map(entry.get, _PATH_KEYS)), "a group") for entry in entries)
         entries = [
-            checked(entry, SOURCE_KEYS, f"the source {name}") for entry, name in zip(entries, names, strict=True)
+            checked(entry, SOURCE_KEYS | OWN_KEYS.get(entry.get("type"), set()), f"the source {name}")
+            for entry, name in zip(entries, names, strict=True)
         ]
         weights = _weights(entries, "one input_cfg list", "source")
         if all(entry.get("force_finite") for entry in entries) and parent.depth == 1:
@@ -130,6 +152,8 @@ class Sources:
             self._repeats = True
             lenient = settings.get("skip_missing_manifest_entries", settings.get("tarred_random_access", self._classic))
             corpus = nemo_tarred(manifests, self._paths(tars, parent), strict=not lenient, **names)
+        if (keep := KeepInFields(**names)) != KeepInFields():
+            corpus = corpus.then(keep)
         return self._with_options(corpus, parent)
 
     def _parquet(self, entry: Config, parent: _Parent) -> Pipeline:

@@ -9,7 +9,7 @@ import torch
 
 from asrdata.errors import DataError
 from asrdata.formats.shared.rows import as_float, as_text
-from asrdata.model.compact import held_fields
+from asrdata.model.compact import held_fields, with_fields
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
@@ -107,6 +107,24 @@ class LanguageFrom(SampleStage):
     def apply(self, sample: Sample) -> Sample:
         language = as_text(self.lang_field, held_fields(sample).get(self.lang_field))
         return sample.replace(language=language) if language else sample
+
+
+@dataclass(frozen=True)
+class KeepInFields(SampleStage):
+    """Put the text and the language back among the fields, where prompts look for a slot such as `target_lang`."""
+
+    text_field: str = "text"
+    lang_field: str = "lang"
+
+    traits = Trait.ONE_TO_ONE | Trait.IMPLIED
+
+    def apply(self, sample: Sample) -> Sample:
+        fields = {}
+        if self.text_field != "text" and sample.text is not None:
+            fields[self.text_field] = sample.text
+        if self.lang_field != "lang" and sample.language is not None:
+            fields[self.lang_field] = sample.language
+        return with_fields(sample, fields)
 
 
 @dataclass(frozen=True)
