@@ -45,20 +45,19 @@ class Tokens:
         self._strict = self._flag("bucketing_2d_strict_mode") if self._has_pairs else True
         self.are_counted = False
         """Whether a stage that has been handed out goes by counts, so that `encoder` must come before it."""
-        self.encoder = None if tokenizer is None else self._encoder(tokenizer)
+        self._chat: SplitChat | None = None
+        self.encoder: Stage | None = None
+        if tokenizer is not None and conversations.found:
+            self.encoder = self._chat = self._template(tokenizer)
+        elif _is_sentencepiece(tokenizer):
+            self.encoder = EncodeText(sentencepiece=tokenizer, allow_unknown=True)
+        elif tokenizer is not None:
+            self.encoder = EncodeText(tokenizer=tokenizer, allow_unknown=True)
         self._check_buckets()
 
-    def _encoder(self, tokenizer: Any) -> Stage:
-        is_file = isinstance(tokenizer, str | os.PathLike) and os.fspath(tokenizer).endswith(".model")
-        if self._conversations.found and is_file:
+    def _template(self, given: Any) -> SplitChat:
+        if _is_sentencepiece(given):
             raise ConfigError("conversations need a Hugging Face tokenizer with a chat template, not a .model file")
-        if self._conversations.found:
-            return self._chat(tokenizer)
-        if is_file:
-            return EncodeText(sentencepiece=tokenizer, allow_unknown=True)
-        return EncodeText(tokenizer=tokenizer, allow_unknown=True)
-
-    def _chat(self, given: Any) -> SplitChat:
         tag, seconds = self._conversations.audio_tokens()
         tokenizer = load_tokenizer(given)
         if tag and isinstance(given, str | os.PathLike) and tag not in tokenizer.get_added_vocab():
@@ -159,8 +158,8 @@ class Tokens:
             )
         self.are_counted = True
         whole = self._flag("measure_total_length")
-        if isinstance(self.encoder, SplitChat):
-            return Ruler(self.encoder, whole=whole)
+        if self._chat:
+            return Ruler(self._chat, whole=whole)
         if self.multimodal and "token_equivalent_duration" not in self._config:
             raise ConfigError("use_multimodal_sampling needs token_equivalent_duration, the seconds of one token")
         return Ruler(None, self._config["token_equivalent_duration"] if self.multimodal else None, whole)
@@ -185,8 +184,8 @@ class Tokens:
             return [f"{unapplied}Conversations get their tokens and labels only if you pass tokenizer=."]
         if not has_prompt:
             return []
-        if isinstance(self.encoder, SplitChat):
-            kind = "a chat template of that form" if self.encoder.arguments else "the tokenizer's chat template"
+        if self._chat:
+            kind = "a chat template of that form" if self._chat.arguments else "the tokenizer's chat template"
             return [
                 f"{prompt} is replaced by {kind}, so ids and counts may differ from NeMo's. "
                 "A clip has one audio token for each of its frames, where NeMo's has one in all: "
@@ -198,3 +197,7 @@ class Tokens:
         if self.are_counted and name is not None:
             notes.append("NeMo counts those too, so a limit or a bucket here admits a text that is that much longer.")
         return notes
+
+
+def _is_sentencepiece(tokenizer: Any) -> bool:
+    return isinstance(tokenizer, str | os.PathLike) and os.fspath(tokenizer).endswith(".model")
