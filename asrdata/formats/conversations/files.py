@@ -29,7 +29,7 @@ def read_rows(location: str) -> Generator[tuple[int, dict[str, Any] | DataError]
             yield from enumerate((row for batch in file.iter_batches(_PARQUET_ROWS) for row in batch.to_pylist()), 1)
     elif _TEXT_NAME.search(nominal_path(location)):
         with closing(read_text(location, "utf-8")) as lines:
-            yield from ((number, {"text": line.rstrip("\r\n")}) for number, line in lines if line.strip())
+            yield from ((number, {"text": line.strip()}) for number, line in lines if line.strip())
     else:
         for number, content in json_rows(location):
             try:

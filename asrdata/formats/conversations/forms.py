@@ -22,10 +22,8 @@ LISTED_AUDIO = "audios", *_NEMO_AUDIO, "audio", "speech", "audio_filepath"
 _NOT_CARRIED = "images", "image", "videos", "video", "tools", "functions", "tool_calls", "function_call"
 _NOT_IN_A_MESSAGE = frozenset((*_NOT_CARRIED, "audio", "audios", "reasoning_content", "thinking"))
 _SOURCE_KEYS = "audio", "audio_url", "input_audio", "bytes", "data", "path", "url", "value"
-_KEYS = (
-    *(*TURN_KEYS, *LISTED_AUDIO, *_NOT_CARRIED, *_SOURCE_KEYS),
-    *("id", "system", "text", "language", "lang", "custom", "role", "from", "content", "type", "weight"),
-)
+_ROW_KEYS = *TURN_KEYS, *LISTED_AUDIO, *_NOT_CARRIED, "id", "system", "text", "language", "lang", "custom"
+_INNER_KEYS = *_NOT_CARRIED, *_SOURCE_KEYS, "role", "from", "content", "type", "text", "weight"
 _ROLES = {role: role for role in ROLES} | {"developer": "system", "human": "user", "observation": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")
 _TEXT_TYPES, _AUDIO_TYPES = ("text", "input_text", "output_text"), ("audio", "audio_url", "input_audio")
@@ -58,15 +56,19 @@ class _Message(NamedTuple):
     """As it was written."""
 
 
-def respelt(entry: Any, noun: str) -> dict[str, Any]:
+def respelt_row(row: dict[str, Any]) -> dict[str, Any]:
+    return respelt(row, "a row", _ROW_KEYS)
+
+
+def respelt(entry: Any, noun: str, keys: tuple[str, ...] = _INNER_KEYS) -> dict[str, Any]:
     """A copy of an object, in which the keys that we know are in lower case."""
     if not isinstance(entry, dict):
         raise malformed(f"{noun} is {entry!r:.80}, not an object")
-    return dict(zip(respelt_keys(tuple(entry), _KEYS) or entry, entry.values(), strict=True))
+    return dict(zip(respelt_keys(tuple(entry), keys) or entry, entry.values(), strict=True))
 
 
 def parse(row: dict[str, Any], placeholders: Sequence[str] | None) -> Conversation:
-    """The conversation in a `respelt` row. Raises a `DataError` if any of it would be lost."""
+    """The conversation in a row from `respelt_row`. Raises a `DataError` if any of it would be lost."""
     fields = dict(row)
     for key in _NOT_CARRIED:
         if fields.get(key) and fields[key] != "[]":
@@ -99,11 +101,11 @@ def _messages(fields: dict[str, Any]) -> list[_Message]:
     """Take the messages out of a row."""
     key = next((key for key in TURN_KEYS if fields.get(key) is not None), None)
     if key is None:
-        if not (text := as_text("text", fields.get("text"))):
-            raise malformed(
-                f"it has no 'messages', 'conversations' or 'text'; its keys are {listing(fields) or 'none'}"
-            )
-        del fields["text"]
+        if "text" not in fields:
+            keys = listing(fields) or "none"
+            raise malformed(f"it has no 'messages', 'conversations' or 'text'; its keys are {keys}")
+        if not (text := as_text("text", fields.pop("text"))):
+            raise malformed("its text is empty")
         entries = [{"role": "assistant", "content": text}]
     elif not isinstance(entries := fields.pop(key), list) or not entries:
         raise malformed(f"{key} is {entries!r:.80}, not a list of messages")

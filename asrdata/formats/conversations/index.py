@@ -15,7 +15,7 @@ from cytoolz import partition_all
 
 from asrdata.errors import DataError, encodable
 from asrdata.formats.conversations.files import read_rows
-from asrdata.formats.conversations.forms import Clip, audio_names, parse, respelt
+from asrdata.formats.conversations.forms import Clip, audio_names, parse, respelt_row
 from asrdata.model.compact import LARGE_BYTES
 from asrdata.model.conversation import digest_of, total_seconds
 from asrdata.model.source import Survey
@@ -136,7 +136,7 @@ class _Indexer:
         if isinstance(row, DataError):
             return _bad(line, row, {}), []
         try:
-            if is_marked(row := respelt(row, "a row")):
+            if is_marked(row := respelt_row(row)):
                 return LeftOut(line, MARKED, "it is marked", list(map(encodable, audio_names(row)))), []
             return self._good(line, row)
         except DataError as error:

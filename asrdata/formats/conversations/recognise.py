@@ -12,7 +12,7 @@ from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.conversations import conversations
 from asrdata.formats.conversations.files import is_parquet, read_rows
-from asrdata.formats.conversations.forms import TURN_KEYS, respelt
+from asrdata.formats.conversations.forms import TURN_KEYS, respelt, respelt_row
 from asrdata.formats.nemo.pairing import shard_id
 from asrdata.formats.shared.header import TEXT_HEADINGS
 from asrdata.formats.shared.peek import TAR_NAME, Recogniser, files_named, head_of, one_split
@@ -70,7 +70,7 @@ def _has_conversations(file: Path) -> bool:
         elif not _HINT.search(head_of(file)):
             return False
         with closing(read_rows(str(file))) as read:
-            rows = [respelt(row, "a row") for _, row in itertools.islice(read, _FIRST_ROWS) if isinstance(row, dict)]
+            rows = [respelt_row(row) for _, row in itertools.islice(read, _FIRST_ROWS) if isinstance(row, dict)]
     except DataError:
         return False
     if any(map(_is_clip, rows)):

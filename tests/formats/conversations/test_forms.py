@@ -99,9 +99,9 @@ def test_placeholders_of_your_own(tmp_path):
 
 
 def test_other_keys_and_origins(tmp_path):
-    row = asking(audio("a.wav", text="hi", speaker="s"), audio("a.wav"), id=7, lang="de", custom={"a": 1})
+    row = asking(audio("a.wav", text="hi", speaker="s"), audio("a.wav"), id=7, Lang="de", URL={"a": 1})
     (sample,) = ad.conversations(path := written(tmp_path, "", row))
-    assert (sample.id, sample.language, sample.fields) == ("7", "de", {"custom": {"a": 1}})
+    assert (sample.id, sample.language, sample.fields) == ("7", "de", {"URL": {"a": 1}})
     first, second = clips_in(sample.turns)
     assert (first.id, second.id, first.text, first.fields) == ("7/1", "7/2", "hi", {"speaker": "s"})
     assert (str(sample.origin), str(first.origin)) == (f"{path} line 2", f"file 'a.wav', {path} line 2")
@@ -129,6 +129,7 @@ UNSUPPORTED, MISMATCH, MALFORMED = "unsupported content", "audio does not match 
         ({"messages": []}, MALFORMED, "not a list of messages"),
         ({"messages": ["hi"]}, MALFORMED, "not an object"),
         ({"messages": [{"role": "user"}]}, MALFORMED, "no 'content'"),
+        ({"text": ""}, MALFORMED, "text is empty"),
         ({"prompt": "x"}, MALFORMED, "its keys are 'prompt'"),
         ('{"text": "x", "note": "\\ud800"}', MALFORMED, "cannot be stored"),
         ('{"text": ', MALFORMED, "not one JSON object"),
@@ -148,7 +149,7 @@ def test_a_marked_row_is_left_out_whatever_it_holds(tmp_path):
     assert ([sample.id for sample in pipeline], pipeline.report().skipped) == (["kept"], {"_skipme": 2})
 
 
-LINE = json.dumps({"text": " a b"})
+LINE = json.dumps({"text": "a b"})
 
 
 @pytest.mark.parametrize(
@@ -162,7 +163,7 @@ LINE = json.dumps({"text": " a b"})
     ],
 )
 def test_kinds_of_file(tmp_path, name, content):
-    assert list(map(said, ad.conversations(write(tmp_path, {name: content}) / name))) == [[("assistant", " a b")]] * 2
+    assert list(map(said, ad.conversations(write(tmp_path, {name: content}) / name))) == [[("assistant", "a b")]] * 2
 
 
 def test_parquet_with_its_audio(tmp_path):
