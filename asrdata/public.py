@@ -12,6 +12,7 @@ from asrdata.formats.conversations import conversations
 from asrdata.formats.corpus import corpus
 from asrdata.formats.deepspeech import deepspeech_cache, deepspeech_csv
 from asrdata.formats.extras import AttachArray, AttachAudio
+from asrdata.formats.fields import AttachFields, Exclude, FieldWriter
 from asrdata.formats.hf_parquet import hf_parquet
 from asrdata.formats.kaldi import kaldi
 from asrdata.formats.lhotse import lhotse_cuts, lhotse_shar
@@ -72,6 +73,7 @@ __all__ = [
     "AsConversation",
     "AttachArray",
     "AttachAudio",
+    "AttachFields",
     "AttachLines",
     "AttachRandomLine",
     "AttachReference",
@@ -93,7 +95,9 @@ __all__ = [
     "Decode",
     "Deltas",
     "EncodeText",
+    "Exclude",
     "Fbank",
+    "FieldWriter",
     "Filter",
     "FilterDuration",
     "FilterEmptyText",

@@ -23,6 +23,7 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
     own = [{"speaker": n % 2, "x": s.source, "recording_id": s.id} for n, s in enumerate(PLANNED)]
     timed = [s.replace(fields=each, segments=[ad.Segment(0, 0.05, "a")]) for s, each in zip(PLANNED, own, strict=True)]
     (tmp_path / "table").write_text(f"{corpus.names[0]}\thello")
+    (tmp_path / "f.csv").write_text("id,score\n1,0.5\n")
     labelled = [sample.replace(text="ab", labels=torch.arange(2)) for sample in FEATURES]
     shards, lines = list(map(ad.Shard, corpus.tars)), corpus.whole_manifest
     cases = [
@@ -44,6 +45,7 @@ def test_every_built_in_stage_passes(corpus, tmp_path):
         ),
         (ad.AsConversation("{audio}", "x"), PLANNED), (ad.BatchByCost(lambda s: s.duration, 1), PLANNED),
         (chat_template(), varied(4)),
+        (ad.Exclude(["2"]), PLANNED), (ad.AttachFields(tmp_path / "f.csv", missing="keep"), PLANNED),
         (ad.JoinTable(tmp_path / "table"), ad.OpenTar()(shards)), (ad.EncodeText(), labelled),
         (ad.RequireCtcFit(), labelled), (ad.Fbank(), DECODED),
         (ad.Mfcc(), DECODED), (ad.PadContext(2), FEATURES), (ad.StackContext(2), FEATURES),

@@ -20,6 +20,7 @@ from asrdata.model.conversation import on_each_clip
 from asrdata.model.registry import STAGES, name_of, unwrapped
 from asrdata.model.sample import Sample, place
 from asrdata.model.source import Layout, Survey
+from asrdata.storage.ids import Ids
 from asrdata.storage.ranges import Range, Read
 
 StageLike = Callable[[Iterable[Any]], Iterable[Any]]
@@ -78,6 +79,11 @@ class Stage(Component):
         """About how much of a long row goes into each sample, if it cuts rows up. Windows then hold fewer rows."""
         return None
 
+    @property
+    def sought_ids(self) -> Ids | None:
+        """The ids among which it looks samples up, if it does. The engine tells of those that match no sample."""
+        return None
+
     def grouped(self, sample: Sample) -> tuple[str, Sample] | None:
         """With the trait `GROUPS`: the name of a sample's group, and the clip to keep in it."""
         return None
@@ -113,6 +119,10 @@ class Stage(Component):
 
     def followed_by(self, later: Stage) -> Stage:
         """Itself, or a copy that plans for what a later stage will do."""
+        return self
+
+    def after_cuts(self, cuts: int) -> Stage:
+        """Itself, or a copy that knows how many earlier stages make several samples of one."""
         return self
 
     def in_plan(self) -> Stage:

@@ -41,11 +41,17 @@ _LIST_FORMS = (
 def read_records(location: str, options: TableOptions) -> Records:
     if nominal_path(location).lower().endswith(".parquet"):
         return _from_parquet(location)
-    with closing(text_chunks(location)) as chunks:
-        head = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
-    if not _JSON.match(head):
+    if is_delimited(location):
         return _from_text(location, options)
     return _from_json_lines(location) if _is_json_lines(location) else _from_json(location)
+
+
+def is_delimited(location: str) -> bool:
+    """Whether it is neither Parquet nor JSON, so that all its values are text."""
+    if nominal_path(location).lower().endswith(".parquet"):
+        return False
+    with closing(text_chunks(location)) as chunks:
+        return not _JSON.match(next(chunks, b"").removeprefix(codecs.BOM_UTF8))
 
 
 def _from_parquet(location: str) -> Records:

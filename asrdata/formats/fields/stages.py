@@ -1,0 +1,238 @@
+"""`AttachFields` and `Exclude`: looking a window's samples up by their ids."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from asrdata.errors import ConfigError, DataError
+from asrdata.formats.fields.lists import given_ids, names_files, read_ids
+from asrdata.formats.fields.tables import list_files, read_entries
+from asrdata.model.compact import LARGE_BYTES, CompactSample, compact, compact_values, held_fields, with_fields
+from asrdata.model.component import FILES, Component, Trait
+from asrdata.model.context import Context, current
+from asrdata.model.sample import Sample
+from asrdata.model.source import Survey
+from asrdata.model.stage import Stage
+from asrdata.storage.ids import NO_FIELDS, VERSION, Entry, HeldIds, Ids, Oddities, StoredIds, store_ids
+from asrdata.storage.index import open_index
+from asrdata.storage.settings import settings
+from asrdata.storage.table import check_encoding
+from asrdata.validation import Text
+
+MISSING = "no fields"
+_ATTRIBUTES = "text", "language"
+_FEW_URLS = 16
+_decode = msgspec.msgpack.Decoder().decode
+
+
+@dataclass(frozen=True)
+class _ById(Stage):
+    """A state knows it by the content that it reads, and not by `files`, so those may move or be renamed."""
+
+    encoding: Text = field(default="utf-8", kw_only=True, metadata=FILES)
+    _files: tuple[str, ...] = field(default=(), init=False, repr=False, metadata=FILES)
+    """As they were when the stage was made, so that all workers have the same."""
+    _cuts: int = field(default=0, init=False, repr=False, metadata=FILES)
+    """How many earlier stages cut rows up. Each adds `@` and a number to an id."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_encoding(self.encoding)
+
+    @property
+    def sought_ids(self) -> Ids:
+        """The files are looked at once in an iteration."""
+        key, seen, files = ("ids", VERSION, self.label, self._reading), settings().seen, self._files
+        if (key, files) not in seen:
+            oddities = Oddities()
+            build = functools.partial(store_ids, self._entries(oddities), oddities)
+            watched, others = (files, ()) if len(files) <= _FEW_URLS else ((), files)
+            seen[key, files] = StoredIds(open_index(key, watched, others, build))
+        ids: Ids = seen[key, files]
+        return ids
+
+    @property
+    def identity(self) -> str:
+        summary = self.sought_ids.summary
+        return f"{summary['size']:,} ids {summary['digest']}"
+
+    @property
+    def _reading(self) -> object:
+        """The arguments on which its index depends."""
+        return self.encoding
+
+    def _entries(self, oddities: Oddities) -> Iterator[Entry]:
+        raise NotImplementedError
+
+    def check_after(self, earlier: Component) -> None:
+        if Trait.COMBINES in earlier.traits:
+            raise ConfigError(f"{self.label} goes by each clip's own id: move it before {earlier.label}")
+
+    def after_cuts(self, cuts: int) -> Stage:
+        object.__setattr__(stage := copy.copy(self), "_cuts", cuts)
+        return stage
+
+    def prepare(self, survey: Survey) -> None:
+        """Build the index, so that a bad file fails now."""
+        self.sought_ids  # noqa: B018
+
+    def _look_up(self, samples: list[Sample]) -> Iterator[tuple[bool, list[Any]]]:
+        """Yield what is stored for each sample under each kind of name that it has, from the most exact kind on.
+
+        With each list comes whether those names are of the rows that the samples were cut from.
+        """
+        ids, names = self.sought_ids, [sample.id for sample in samples]
+        size, colons = ids.summary["size"], ids.summary["colons"]
+        corpora = [sample.origin and sample.origin.corpus for sample in samples] if colons else []
+        for cuts in range(self._cuts + 1):
+            if cuts:
+                names = [name.rpartition("@")[0] for name in names]
+            if any(corpora):
+                yield cuts > 0, ids.find([f"{a}:{b}" if a else "" for a, b in zip(corpora, names, strict=True)])
+            if colons < size or any(":" in name for name in names):
+                yield cuts > 0, ids.find(names)
+
+
+@dataclass(frozen=True)
+class Exclude(_ById, in_recipes=True):
+    """Leave out the samples with these ids, and the windows that were cut from such rows.
+
+    `ids` is a list or set of ids, one or more files of them, or the JSON or the result of a check. In a named mix,
+    `corpus:id` means the row of one member. `encoding` is that of a text file.
+    """
+
+    ids: Any = field(metadata=FILES)
+
+    traits = Trait.FILTERS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if names_files(self.ids):
+            object.__setattr__(self, "_files", list_files(self.ids))
+        elif not isinstance(self.ids, HeldIds):
+            oddities = Oddities()
+            object.__setattr__(self, "ids", HeldIds(filter(None, given_ids(self.ids, oddities)), oddities))
+
+    @property
+    def sought_ids(self) -> Ids:
+        return self.ids if isinstance(self.ids, HeldIds) else super().sought_ids
+
+    def _entries(self, oddities: Oddities) -> Iterator[Entry]:
+        return ((name, NO_FIELDS) for file in self._files for name in read_ids(file, self.encoding, oddities))
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context, samples = current(), list(items)
+        listed = {n for _, found in self._look_up(samples) for n, each in enumerate(found) if each is not None}
+        if listed:
+            context.report.filtered[context.stage] += len(listed)
+        return (sample for n, sample in enumerate(samples) if n not in listed)
+
+
+@dataclass(frozen=True)
+class AttachFields(_ById, in_recipes=True):
+    """Add to each sample the fields that are stored for its id. `text` and `language` replace the sample's own.
+
+    `path` is a `FieldWriter`'s folder, or JSON Lines, CSV or Parquet files with an `id`. `missing` says what becomes of
+    a sample for which nothing is stored. `corpus` takes only what was stored for that member of a named mix, for use
+    outside the mix. `encoding` is that of a CSV file.
+    """
+
+    path: Any = field(metadata=FILES)
+    missing: Literal["error", "filter", "keep"] = field(default="error", kw_only=True)
+    corpus: Text | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "_files", list_files(self.path))
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.NONE if self.missing == "filter" else Trait.ONE_TO_ONE
+
+    @property
+    def _reading(self) -> object:
+        return self.encoding, self.corpus
+
+    def prepare(self, survey: Survey) -> None:
+        super().prepare(survey)
+        if isinstance(self.path, str | os.PathLike) and os.path.isdir(self.path):
+            now = list_files(os.path.dirname(self._files[0]))
+            if now != self._files:
+                warnings.warn(f"{self.path} has newer files than {self.label} reads: make it again", stacklevel=2)
+
+    def _entries(self, oddities: Oddities) -> Iterator[Entry]:
+        prefix = f"{self.corpus}:" if self.corpus else ""
+        for name, fields in read_entries(self._files, self.encoding, oddities):
+            if name.startswith(prefix):
+                yield name.removeprefix(prefix), fields
+
+    def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
+        context, samples = current(), list(items)
+        for sample, stored in zip(samples, self._stored(samples), strict=True):
+            if stored is not None:
+                yield self._attached(sample, stored, context)
+            elif self.missing == "filter":
+                context.report.filtered[context.stage] += 1
+            elif self.missing == "keep":
+                context.account.note(MISSING, sample)
+                yield sample
+            else:
+                context.fail(self._absence(sample), sample)
+
+    def _stored(self, samples: list[Sample]) -> list[Any]:
+        """Each sample's encoded fields, or None. A more exact name wins over the others, field by field."""
+        merged: list[Any] | None = None
+        for of_rows, found in self._look_up(samples):
+            if of_rows:
+                self._check_no_text(found)
+            merged = found if merged is None else list(map(_merged, merged, found))
+        return merged or [None] * len(samples)
+
+    def _check_no_text(self, found: list[Any]) -> None:
+        if any(_decode(stored).get("text") is not None for stored in found if stored is not None):
+            raise ConfigError(
+                f"{self.path} has the text of whole rows, which is not that of their windows: "
+                f"move {self.label} before the stage that cuts them"
+            )
+
+    def _attached(self, sample: Sample, stored: Any, context: Context) -> Sample:
+        more, own = _decode(stored), held_fields(sample)
+        changes = None
+        if "text" in more or "language" in more:
+            changes = {name: value for name in _ATTRIBUTES if (value := more.pop(name, None)) is not None}
+        if not own.keys().isdisjoint(more):
+            for name in [name for name in more if name in own]:
+                if more[name] is None:
+                    del more[name]
+                elif type(own[name]) is not type(more[name]) or own[name] != more[name]:
+                    context.account.note(f"field {name!r} replaced by {self.label}", sample)
+        if len(stored) < LARGE_BYTES:
+            sample = with_fields(sample, more)
+        elif type(sample) is CompactSample:
+            sample = with_fields(sample, compact_values(more))
+        else:
+            sample = compact(with_fields(sample, more))
+        if changes:
+            for name, value in changes.items():
+                setattr(sample, name, value)
+        return sample
+
+    def _absence(self, sample: Sample) -> DataError:
+        some = self.sought_ids.summary["example"]
+        example = f" (it has ids such as {some})" if some else ""
+        advice = 'For such rows, set missing="filter" or "keep"'
+        return DataError(f"{self.path} has nothing for the id {sample.id!r}{example}. {advice}", reason=MISSING)
+
+
+def _merged(exact: Any, general: Any) -> Any:
+    if exact is None or general is None:
+        return general if exact is None else exact
+    return msgspec.msgpack.encode(_decode(general) | _decode(exact))
