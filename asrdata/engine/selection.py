@@ -40,7 +40,7 @@ _NANOSECONDS = 10**9
 def split(pipeline: Pipeline, shares: Mapping[str, float], by: str, seed: int) -> dict[str, Pipeline]:
     check_text("by", by)
     check_integer("seed", seed, least=0)
-    depth = max(sum(isinstance(link.stage, Split) for link in corpus.links) for corpus in pipeline._definition.corpora)
+    depth = max(sum(key.startswith("Split(") for _, key in corpus.links) for corpus in pipeline._definition.corpora)
     stage = Split("", _fractions(shares), by, int(seed), depth)
     parts = {name: _on_members(pipeline, dataclasses.replace(stage, take=name)) for name in shares}
     with suppress(DataError, ConfigError):  # iterating reports them, unless an option that is set later cures them

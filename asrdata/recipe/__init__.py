@@ -6,33 +6,24 @@ import functools
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from asrdata.engine import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.formats.corpus import corpus
+from asrdata.formats.fields.lists import names_files
 from asrdata.jobs.cache import cached
 from asrdata.model.registry import SOURCES, STAGES, Registry
+from asrdata.recipe.steps import Cache, Selection
 from asrdata.recipe.variables import Variables
+from asrdata.storage.settings import StorageSettings
 from asrdata.storage.yaml_file import read_yaml
 from asrdata.validation import check_choice, check_flag, check_path
 
 _SECTIONS = ("variables", "source", "stages", "options", "repeat")
 _PATH_ARGUMENTS = ("manifest", "tars", "table", "csvs", "root", "path", "paths", "words", "alphabet", "sentencepiece")
-
-
-@STAGES.add_built_in
-@dataclass(frozen=True)
-class Cache:
-    """A recipe's `cache` stage, which calls `cached` on the stages before it."""
-
-    path: str
-    num_workers: int | None = None
-
-    def __post_init__(self) -> None:
-        check_path("path", self.path)
 
 
 def read_source(path: str | os.PathLike[str], variables: Mapping[str, Any]) -> Pipeline:
@@ -69,17 +60,32 @@ class _Builder:
         for section in self._recipe:
             check_choice("section", section, _SECTIONS)
         self._variables = Variables(folder, _mapping("variables", self._recipe.get("variables")), overrides)
+        self._storage_options: dict[str, Any] = {}
 
     def pipeline(self, up_to_cache: bool, before: str | None) -> tuple[Pipeline, str | None]:
         options = _mapping("options", self._variables.filled(self._recipe.get("options")))
         if options.get("cache_dir"):
             options["cache_dir"] = self._variables.path(self._recipe["options"]["cache_dir"])
+        self._storage_options = {f.name: options[f.name] for f in fields(StorageSettings) if f.name in options}
         repeat = self._variables.filled(self._recipe.get("repeat", False))
         check_flag("repeat", repeat)
         stages = self._stages(self._recipe.get("stages"), before)  # all are checked before a cache is built
         pipeline = self._source(self._recipe.get("source")).options(**{str(k): v for k, v in options.items()})
-        pipeline, cache = _chained(pipeline, stages, up_to_cache)
+        pipeline, cache = self._chained(pipeline, stages, up_to_cache)
         return pipeline.repeat() if repeat else pipeline, cache
+
+    def _chained(self, pipeline: Pipeline, stages: list[Any], up_to_cache: bool = False) -> tuple[Pipeline, str | None]:
+        path = None
+        for stage in stages:
+            if isinstance(stage, Selection):  # it reads the corpus now, and a member does not have the options yet
+                pipeline = stage.of(pipeline.options(**self._storage_options))
+            elif not isinstance(stage, Cache):
+                pipeline = pipeline.then(stage)
+            elif up_to_cache:
+                return pipeline, stage.path
+            else:
+                pipeline, path = cached(pipeline, stage.path, num_workers=stage.num_workers), stage.path
+        return pipeline, path
 
     def _source(self, entry: object) -> Pipeline:
         if not entry:
@@ -89,7 +95,7 @@ class _Builder:
         if isinstance(entry, dict) and "source" in entry:  # a member of a mix or chain, with stages of its own
             for key in entry:
                 check_choice("section of a member", key, ("source", "stages"))
-            return _chained(self._source(entry["source"]), self._stages(entry.get("stages")))[0]
+            return self._chained(self._source(entry["source"]), self._stages(entry.get("stages")))[0]
         made = self._call(SOURCES, entry)
         return made if isinstance(made, Pipeline) else Pipeline(made)
 
@@ -131,27 +137,19 @@ class _Builder:
             path = self._variables.path(value)
             return path if os.path.exists(str(path)) else self._variables.filled(value)
         if name == "pipelines":
+            if isinstance(value, dict):
+                return {str(key): self._source(each) for key, each in value.items()}
             if not isinstance(value, list):
-                raise ConfigError("pipelines is a list of sources")
+                raise ConfigError("pipelines is a list of sources, or a mapping of names to sources")
             return list(map(self._source, value))
         if name in ("noise", "impulse_responses"):
             return corpus(self._variables.path(value)) if isinstance(value, str) else self._source(value)
+        if name == "ids" and names_files(self._variables.filled(value)):
+            return self._variables.path(value)
         if name == "fn":
             check_choice("registered function", value := self._variables.filled(value), STAGES.users)
             return STAGES.users[str(value)]
         return self._variables.filled(value)
-
-
-def _chained(pipeline: Pipeline, stages: list[Any], up_to_cache: bool = False) -> tuple[Pipeline, str | None]:
-    path = None
-    for stage in stages:
-        if not isinstance(stage, Cache):
-            pipeline = pipeline.then(stage)
-        elif up_to_cache:
-            return pipeline, stage.path
-        else:
-            pipeline, path = cached(pipeline, stage.path, num_workers=stage.num_workers), stage.path
-    return pipeline, path
 
 
 def _bind(parameters: list[inspect.Parameter], given: object) -> dict[str, Any]:
