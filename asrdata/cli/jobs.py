@@ -130,12 +130,13 @@ def stats(
 
 
 def export(
-    recipe: Recipe,
+    source: PathOrRecipe,
     target: Annotated[Path, typer.Argument(metavar="OUT", help="A folder, a .jsonl file, or Megatron's prefix.")],
     variables: Variables = None,
     format: Annotated[
-        str | None, typer.Option(help="npy, jsonl or megatron. By default jsonl if OUT ends so, and otherwise npy.")
+        str | None, typer.Option(help="npy, jsonl, megatron or manifest. By default jsonl if OUT ends so, else npy.")
     ] = None,
+    allow_pipes: AllowPipes = False,
     workers: Annotated[
         int | None, typer.Option(min=0, help="Processes; by default none, or on Ray one for each core.")
     ] = None,
@@ -143,12 +144,19 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
     modules: Modules = None,
 ) -> None:
-    """Write a recipe's codes or tokens. Run it again after a kill, and it goes on from the finished shards."""
+    """Write codes, tokens, or a manifest that points at the audio. Run it again after a kill, and it goes on."""
     from asrdata.jobs import export as exporting
     from asrdata.recipe import from_yaml
 
     chosen: Any = format or ("jsonl" if target.suffix.lower() in (".jsonl", ".json") else "npy")
-    pipeline = from_yaml(recipe, prepare_recipe(variables, modules))
+    if chosen == "manifest":
+        pipeline = open_source(source, variables, modules)
+    elif source.is_dir() or source.suffix.lower() == ".jsonl":
+        raise ConfigError(f"{source} is no recipe. To export the rows of a corpus, add --format manifest")
+    else:
+        pipeline = from_yaml(source, prepare_recipe(variables, modules))
+    if allow_pipes:
+        pipeline = pipeline.options(allow_pipes=True)
     report = exporting.export(pipeline, target, chosen, num_workers=workers, ray=ray, overwrite=overwrite)
     show(f"{report}\nwrote {target} as {chosen}")
 

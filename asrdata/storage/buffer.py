@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from asrdata.storage.blob import Blob, BytesBlob
+from asrdata.storage.blob import Blob, BytesBlob, Slice
 from asrdata.storage.scratch import Scratch
 from asrdata.storage.settings import settings
 from asrdata.storage.tasks import stop_if_cancelled
@@ -49,6 +49,11 @@ def hold(chunks: Iterable[bytes]) -> Blob:
         if (room := room - len(chunk)) < 0:
             return _spill_file().store(itertools.chain(parts, chunks))
     return _Held(b"".join(parts))
+
+
+def is_held(blob: Blob) -> bool:
+    """Whether `hold` has made it."""
+    return isinstance(blob, _Held) or (isinstance(blob, Slice) and isinstance(blob.whole, Scratch))
 
 
 def _spill_file() -> Scratch:

@@ -25,7 +25,7 @@ def check_allowed(location: str, where: object) -> None:
     if is_pipe(location) and not settings().allow_pipes:
         raise ConfigError(
             f"{where}: {location!r:.200} is a shell command. If you trust the data, run it with allow_pipes=True "
-            "(--allow-pipes for check and pack)"
+            "(--allow-pipes for check, pack and export)"
         )
 
 

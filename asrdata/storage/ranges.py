@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from asrdata.storage.blob import Blob, Slice
+from asrdata.storage.blob import Blob, BytesBlob, Slice
 from asrdata.storage.drivers.base import Status
 from asrdata.storage.remote import download
 from asrdata.storage.replies import Replies, replies
@@ -50,6 +50,17 @@ class Range(NamedTuple):
 
     def read(self) -> bytes:
         return Slice(*self).read()
+
+
+class Fetched(BytesBlob):
+    """The bytes of a range, which remember where they lie."""
+
+    def __init__(self, place: Range) -> None:
+        super().__init__(place.read())
+        self.place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BytesBlob, (self.data,)
 
 
 class Read(NamedTuple):

@@ -21,8 +21,7 @@ from asrdata.model.conversation import own_clips
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.stages.decode import source_reads
-from asrdata.storage.blob import BytesBlob
-from asrdata.storage.ranges import Range, Read, merged, whole_member
+from asrdata.storage.ranges import Fetched, Range, Read, merged, whole_member
 from asrdata.storage.replies import Replies
 from asrdata.storage.tasks import Task
 
@@ -125,7 +124,7 @@ def _wanted(samples: list[Any], window: Window) -> _Wanted:
 
 def _in_memory(sample: Any) -> Any:
     member = isinstance(sample, Sample) and whole_member(sample.source, is_segment=sample.offset is not None)
-    return sample.replace(source=BytesBlob(member.read())) if member else sample
+    return sample.replace(source=Fetched(member)) if member else sample
 
 
 def _quietly(call: Callable[[], object]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from asrdata.engine import Pipeline
 from asrdata.formats.nemo.join import JoinManifest
 from asrdata.formats.nemo.plain import PlainManifests
+from asrdata.formats.nemo.pointers import QUOTED_KEY
 from asrdata.formats.shared.join import tar_join
 from asrdata.formats.shared.peek import JSON_NAME, file_recogniser, head_of, matches
 from asrdata.model.registry import SOURCES
@@ -38,6 +39,8 @@ recognise_plain = file_recogniser(nemo, JSON_NAME, _ROW)
 
 def recognise_tarred(path: Path) -> Pipeline | None:
     if path.is_file():
+        if JSON_NAME.search(path.name) and QUOTED_KEY in head_of(path):  # an export names its own tars
+            return None
         if path.parent.name == "sharded_manifests" and (number := re.search(r"_([0-9]+)\.", path.name)):
             tars = _tars(path.parent.parent, number[1])
         else:

@@ -1,4 +1,4 @@
-"""Manifests whose rows name loose audio files. Their shards are blocks of rows."""
+"""Manifests whose rows name loose audio files, or point into others. Their shards are blocks of rows."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from asrdata.errors import DataError
+from asrdata.formats.nemo.pointers import KEY, Follower, pointed_versions
 from asrdata.formats.nemo.rows import RowReader, read_manifest
 from asrdata.formats.shared.peek import head_of
 from asrdata.model.compact import held_fields
 from asrdata.model.component import FILES
 from asrdata.model.sample import RowBlock
-from asrdata.model.source import Layout, Row
+from asrdata.model.source import Fault, Layout, Row
 from asrdata.stages.select import is_marked
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import per_file, require_files
@@ -68,11 +69,20 @@ class PlainManifests(Layout):
     def read(self, shard: ManifestBlock) -> Iterator[Row]:
         reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
         samples = yield from reader.read(read_manifest(shard.path, shard.rows.start - shard.block.row, shard.block))
-        folder = beside(shard.path)
+        folder, follower = beside(shard.path), Follower()
         for sample in samples:
-            if sample.origin and (name := sample.origin.member) and not is_marked(held_fields(sample)):
-                sample.source = _audio_file(locate(folder, name, sample.origin), name)
-        yield from samples
+            if sample.origin and (name := sample.origin.member) and not is_marked(fields := held_fields(sample)):
+                sample.source = _audio_file(location := locate(folder, name, sample.origin), name)
+                if KEY in fields:
+                    try:
+                        follower.follow(sample, location)
+                    except DataError as error:
+                        yield Fault(error, sample.origin)
+                        continue
+            yield sample
+
+    def versions(self) -> list[object]:
+        return pointed_versions(self.shard_files) or super().versions()
 
 
 @per_file

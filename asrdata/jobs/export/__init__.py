@@ -1,10 +1,11 @@
-"""Writing a pipeline's codes or tokens to files, shard by shard, so that a killed export can go on."""
+"""Writing a pipeline's codes, tokens or rows to files, shard by shard, so that a killed export can go on."""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import os
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,8 @@ from typing import Literal
 from asrdata.codec.yue import STEM_KEYS
 from asrdata.engine import Pass, Pipeline, outline
 from asrdata.errors import ConfigError, DataError
-from asrdata.jobs.export.formats import FORMATS, Format, Record
+from asrdata.jobs.export.formats import FORMATS, Format, Manifest, Record
+from asrdata.jobs.export.manifest import for_manifest, index_remote_tars
 from asrdata.jobs.outputs import Piece, check_can_hold, emptied, working
 from asrdata.jobs.parallel_load import parallel_load
 from asrdata.jobs.workers import Workers
@@ -23,13 +25,15 @@ from asrdata.model.timed import fields_to_store
 from asrdata.stages.codec.yue import SEQUENCE_LENGTHS
 from asrdata.validation import check_choice
 
-_SAMPLES_AT_A_TIME = 4
+_SAMPLES_AT_A_TIME, _ROWS_AT_A_TIME = 4, 250
+
+_Convert = Callable[[list[Sample]], list[Record]]
 
 
 def export(
     pipeline: Pipeline,
     out: str | os.PathLike[str],
-    format: Literal["npy", "jsonl", "megatron"] = "npy",
+    format: Literal["npy", "jsonl", "megatron", "manifest"] = "npy",
     *,
     num_workers: int | None = None,
     ray: str | None = None,
@@ -38,23 +42,26 @@ def export(
     """Write every sample once, in the corpus's order, and return the account.
 
     `out` is a folder for "npy", a file for "jsonl", and the prefix of `_text_document.bin` and `.idx` for "megatron".
+    "manifest" writes a file of NeMo rows that point at the audio where it lies, which `corpus` reads back.
     By default it works in this process, or with `ray` on all the cores of that cluster.
     """
     workers = Workers(0 if num_workers is None and ray is None else num_workers, ray)
-    check_choice("format", format, FORMATS)
-    if any(Trait.PACKS in link.stage.traits for chain in outline(pipeline).chains for link in chain):
-        raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
-    out, source = Path(out).expanduser().absolute(), Pass.over(pipeline, "an export")
-    layouts = [stage.makes_tokens.layout for stage in source.outline.load_stages if stage.makes_tokens]
-    if format == "jsonl" and len({layout.name for layout in layouts}) > 1:
-        raise ConfigError("the chained pipelines have different codecs: export them one by one")
-    if format == "npy" and layouts:
-        logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
-    vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
-    writer = FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
+    check_choice("format", format, [*FORMATS, "manifest"])
+    out = Path(out).expanduser().absolute()
+    if format == "manifest":
+        source = for_manifest(pipeline)
+        writer: Format = Manifest(out, source.outline.files)
+        decodes = any(stage.decoding for stage in source.outline.load_stages)
+        convert, batch_size = _rows, _SAMPLES_AT_A_TIME if decodes else _ROWS_AT_A_TIME
+    else:
+        source = Pass.over(pipeline, "an export")
+        writer = _codec_writer(pipeline, source, out, format)
+        convert, batch_size = _records, _SAMPLES_AT_A_TIME
     with working("export", out, writer.targets, source, overwrite) as work:
+        if format == "manifest":
+            index_remote_tars(source, workers)
         shards = {Piece(work.folder / f"{number:05}"): shard for number, shard in enumerate(source.shards())}
-        report = _export_shards(shards, writer, workers, emptied(work.folder / "spare"))
+        report = _export_shards(shards, convert, batch_size, writer, workers, emptied(work.folder / "spare"))
         if not report.delivered:
             raise DataError(f"there is nothing to export: {report}")
         pieces = list(shards)
@@ -62,7 +69,21 @@ def export(
     return report
 
 
-def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, spare: Path) -> Report:
+def _codec_writer(pipeline: Pipeline, source: Pass, out: Path, format: str) -> Format:
+    if any(Trait.PACKS in link.stage.traits for chain in outline(pipeline).chains for link in chain):
+        raise ConfigError("an export writes samples, not packed batches: take PackTokens out, and pack when reading")
+    layouts = [stage.makes_tokens.layout for stage in source.outline.load_stages if stage.makes_tokens]
+    if format == "jsonl" and len({layout.name for layout in layouts}) > 1:
+        raise ConfigError("the chained pipelines have different codecs: export them one by one")
+    if format == "npy" and layouts:
+        logging.getLogger("asrdata").warning("npy holds codes only; the formats jsonl and megatron hold the tokens")
+    vocab_size = max((layout.vocab_size for layout in layouts), default=2**31)
+    return FORMATS[format](out, layouts[-1].name if layouts else "custom", vocab_size)
+
+
+def _export_shards(
+    shards: dict[Piece, Pass], convert: _Convert, batch_size: int, writer: Format, workers: Workers, spare: Path
+) -> Report:
     """Write the shards, except those that an earlier run has finished from the same input and stages."""
 
     def key_of(shard: Pass) -> str:
@@ -72,7 +93,7 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
     kept = {piece: report for piece, key in keys.items() if (report := piece.kept(key))}
     left, total = [piece for piece in shards if piece not in kept], sum(kept.values(), Report())
     to_load = [shards[piece] for piece in left]
-    loads = parallel_load(to_load, _records, _SAMPLES_AT_A_TIME, workers, spare, "exporting", earlier=total)
+    loads = parallel_load(to_load, convert, batch_size, workers, spare, "exporting", earlier=total)
     with closing(loads):
         for piece, (batches, report) in zip(left, loads, strict=True):
             folder = piece.begin()
@@ -80,6 +101,10 @@ def _export_shards(shards: dict[Piece, Pass], writer: Format, workers: Workers, 
             piece.finish(folder, keys[piece], report)
             total += report
     return total
+
+
+def _rows(samples: list[Sample]) -> list[Record]:
+    return [Record(sample.fields, sample.id) for sample in samples]
 
 
 def _records(samples: list[Sample]) -> list[Record]:

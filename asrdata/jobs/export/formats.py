@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,9 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.errors import ConfigError, DataError
+from asrdata.formats.nemo.pointers import VERSION
 from asrdata.jobs.outputs import Piece, concatenate, link, result_folder
+from asrdata.randomness import keyed
 
 MANIFEST = "manifest.jsonl"
+_OR_MANIFEST = "For rows that point at the audio, choose the format manifest"
 _UINT16_VOCAB = 65_500
 _MEGATRON_DTYPES = {"uint16": 8, "int32": 4}
 
@@ -25,9 +29,9 @@ class Record(NamedTuple):
 
     row: dict[str, Any]
     source: str
-    codes: NDArray[Any] | None
-    tokens: NDArray[Any] | None
-    sequence_lengths: list[int] | None
+    codes: NDArray[Any] | None = None
+    tokens: NDArray[Any] | None = None
+    sequence_lengths: list[int] | None = None
 
 
 class Format:
@@ -51,10 +55,13 @@ class Npy(Format):
         with open(folder / MANIFEST, "w") as manifest:
             for number, record in enumerate(records):
                 if (codes := record.codes) is None:
-                    raise ConfigError("there are no codes to export: add CodecEncode, or start from codec_files")
+                    raise ConfigError(
+                        f"there are no codes to export: add CodecEncode, or start from codec_files. {_OR_MANIFEST}"
+                    )
                 narrow = not codes.size or (codes.min() >= 0 and codes.max() < 2**15)
                 _save(folder / f"{number:06}.npy", codes.astype(np.int16) if narrow else codes)
-                print(_json({"codes_filepath": f"{name}/{number:06}.npy"} | record.row), file=manifest)
+                row = {"codes_filepath": f"{name}/{number:06}.npy"} | record.row
+                print(_json(row, row.get("id")), file=manifest)
 
     def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
         new = result_folder("export", spare)
@@ -72,11 +79,28 @@ class JsonLines(Format):
     def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
         with open(folder / "rows", "w") as file:
             for record in records:
-                print(_json({"text": _tokens(record).tolist(), "src": record.source, "codec": self._codec}), file=file)
+                row = {"text": _tokens(record).tolist(), "src": record.source, "codec": self._codec}
+                print(json.dumps(row), file=file)
 
     def join(self, pieces: Sequence[Piece], spare: Path) -> list[Path]:
         concatenate([piece.files / "rows" for piece in pieces], spare / "new")
         return [spare / "new"]
+
+
+class Manifest(JsonLines):
+    """NeMo's rows, as `export.manifest` has made them."""
+
+    def __init__(self, out: Path, inputs: Sequence[str]) -> None:
+        if out.suffix.lower() not in (".json", ".jsonl"):
+            raise ConfigError(f"a manifest is recognised by its name, so end {out.name!r} in .jsonl or .json")
+        self.targets = [out]
+        # Rows hold absolute paths, so those that an earlier run wrote are of no use once the corpus has moved.
+        self.settings = f"Manifest {VERSION} {keyed(os.getcwd(), *inputs)}"
+
+    def write(self, records: Iterable[Record], folder: Path, name: str) -> None:
+        with open(folder / "rows", "w") as file:
+            for record in records:
+                print(_json(record.row, record.source), file=file)
 
 
 class Megatron(Format):
@@ -125,14 +149,15 @@ def _save(path: Path, array: NDArray[Any]) -> None:
 
 def _tokens(record: Record) -> NDArray[Any]:
     if record.tokens is None:
-        raise ConfigError("there are no tokens to export: add CodecTokenize, YueStage1 or YueStage2")
+        raise ConfigError(f"there are no tokens to export: add CodecTokenize, YueStage1 or YueStage2. {_OR_MANIFEST}")
     return record.tokens
 
 
-def _json(row: dict[str, Any]) -> str:
+def _json(row: dict[str, Any], sample_id: object) -> str:
     try:
         return json.dumps(row)
     except (TypeError, ValueError) as error:
         raise ConfigError(
-            f"the fields of {row.get('id')!r} cannot be exported, as they are not JSON: {error}"
+            f"the fields of {sample_id!r} cannot be exported, as they are not JSON: {error}. "
+            "Take that field out with Map, or convert it"
         ) from None
