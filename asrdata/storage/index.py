@@ -171,7 +171,9 @@ def _read(
     found: dict[int, bytes] = {}
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)) as database:
-            for some in partition_all(_QUERY_SIZE, [_SIGNATURE, *numbers]):
+            if len(numbers) > _QUERY_SIZE:  # in order, few pages are needed twice, and a small cache is faster
+                database.execute("PRAGMA cache_size = 16")
+            for some in partition_all(_QUERY_SIZE, [_SIGNATURE, *sorted(numbers)]):
                 query = f"SELECT number, content FROM blocks WHERE number IN ({','.join('?' * len(some))})"
                 found.update(database.execute(query, some))
         if not str(msgspec.msgpack.decode(found[_SIGNATURE])).startswith(signature):
