@@ -108,6 +108,8 @@ def _finding_as_dict(finding: Finding) -> dict[str, Any]:
     origin = finding.origin or Origin()
     names = {"shard": origin.shard, "member": origin.member, "manifest": origin.manifest, "id": finding.sample_id}
     place = {key: name and without_queries(name) for key, name in names.items()}
+    if origin.corpus is not None:
+        place["corpus"] = origin.corpus
     return place | {"line": origin.line, "message": finding.message, "count": finding.times}
 
 
