@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import functools
 import warnings
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from asrdata.errors import ConfigError
 from asrdata.model.component import Component, Scope, Trait
-from asrdata.model.source import Layout
+from asrdata.model.source import Counted, Layout
 from asrdata.model.stage import Stage
 
 
@@ -34,6 +35,8 @@ class Pin(NamedTuple):
     absorbed: frozenset[str]
     """The keys of the stages that are now a part of `source`."""
     prepared: frozenset[str]
+    remarks: tuple[Counted, ...] = ()
+    """What is true of the whole pipeline, which its first shard tells."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Corpus:
     source: Layout
     links: Links = ()
     pin: Pin | None = None
+    name: str | None = None
+    """In a named mix."""
 
     @property
     def components(self) -> tuple[Component, ...]:
@@ -61,8 +66,29 @@ class Mixture:
     members: tuple[range | Mixture, ...]
     weights: tuple[float, ...]
     by_duration: bool
+    names: tuple[str, ...] = ()
+    schedule: tuple[tuple[int, tuple[float, ...]], ...] = ()
+    """Counts of drawn samples, each with the shares at that point. `weights` are then the first of those."""
 
     stored_name = "Mixture"
+
+    @property
+    def ranges(self) -> list[range]:
+        """The members that are no mixtures, its own and those of nested ones."""
+        return [own for member in self.members for own in ([member] if isinstance(member, range) else member.ranges)]
+
+    @property
+    def counts_draws(self) -> bool:
+        """Whether its cursor has the count of drawn samples, which that of a released mix lacks."""
+        return bool(self.names or self.schedule)
+
+    def shares_at(self, drawn: int) -> tuple[float, ...]:
+        """They are linear between the points of its schedule, and constant beyond."""
+        after = bisect.bisect_right(self.schedule, drawn, key=lambda point: point[0])
+        if not 0 < after < len(self.schedule):
+            return self.schedule[max(after - 1, 0)][1]
+        (start, first), (end, last) = self.schedule[after - 1 : after + 1]
+        return tuple(a + (b - a) * (drawn - start) / (end - start) for a, b in zip(first, last, strict=True))
 
     def shifted(self, by: int) -> Mixture:
         members = (range(m.start + by, m.stop + by) if isinstance(m, range) else m.shifted(by) for m in self.members)
@@ -119,6 +145,8 @@ class Part:
         if not opened and stage.scope in (Scope.BATCH, Scope.LOAD):
             raise ConfigError(f"{stage.label} takes samples, not shards: put OpenTar before it")
         self._check_order(stage)
+        if cuts := max(sum(Trait.SPLITS in each.stage.traits for each in c.links + self.links) for c in self.corpora):
+            stage = stage.after_cuts(cuts)
         own = max((corpus.links for corpus in self.corpora), key=lambda links: _count(links, stage))
         repeats = _count(own + self.links, stage)
         link = Link(stage, f"{stage.label}#{repeats + 1}" if repeats else stage.label)

@@ -44,6 +44,7 @@ class Inspection(NamedTuple):
         with self.options.in_force():
             try:
                 items = self.reader.rows(self.number, context)
+                self.reader.mark(items, context)
                 for link in self.early:
                     items = run_links([link], items, context)
             except DataError as error:

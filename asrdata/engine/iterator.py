@@ -12,6 +12,7 @@ from asrdata.engine.definition import Definition
 from asrdata.engine.load.run import Delivery, Run
 from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.state import from_state, to_state
+from asrdata.engine.resume.usage import Usage
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import check_with_ranks
 from asrdata.engine.topology import Topology
@@ -34,7 +35,8 @@ class PipelineIterator(Iterator[Any]):
 
     def __next__(self) -> Any:
         while not self._items:
-            items, after = next(self._deliveries)
+            items, after, traces = next(self._deliveries)
+            self._usage.add(traces)
             for lane, bookmark in after.bookmarks.items():
                 if self._position.bookmarks.get(lane) != bookmark:
                     check_with_ranks(
@@ -49,19 +51,21 @@ class PipelineIterator(Iterator[Any]):
     def state_dict(self) -> dict[str, Any]:
         """It holds for this worker on the same topology. `Loader`'s holds on any."""
         own = {"turn": self._turn, "world_size": self._topology.world_size}
-        return to_state(self._position, self._definition) | own
+        used = self._usage.at(self._position, self._topology.consumers)[1]
+        return to_state(self._position, self._definition, used) | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         refuse_lightning("a StatefulDataLoader")
-        position = from_state(state, self._definition, may_restart=self._topology.workers == 1)
+        position, used = from_state(state, self._definition, may_restart=self._topology.workers == 1)
         if state.get("world_size") != self._topology.world_size:
             raise ConfigError(
                 f"this worker's state was saved at world size {state.get('world_size')}, and holds only there. "
                 "asrdata.Loader saves one that resumes on any number of ranks"
             )
-        self._begin(position, state["turn"])
+        self._begin(position, state["turn"], used)
 
-    def _begin(self, start: Position, turn: int) -> None:
+    def _begin(self, start: Position, turn: int, used: dict[int, bytes] | None = None) -> None:
+        self._usage = Usage(self._definition, start, used)
         self._position = self._after = start
         self._turn = turn
         self._items: deque[Any] = deque()

@@ -16,6 +16,7 @@ from asrdata.engine.pipeline import Pipeline
 from asrdata.engine.resume.position import Position
 from asrdata.engine.resume.progress import Progress
 from asrdata.engine.resume.state import from_state, to_state
+from asrdata.engine.resume.usage import Usage
 from asrdata.engine.sync import exchange
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import check_start_with_ranks
@@ -69,6 +70,7 @@ class Loader:
         self._origin: Position | None = None
         """Where the iteration in progress began, or where the next one begins."""
         self._progress: Progress | None = None
+        self._usage = Usage(self._definition)
 
     @property
     def epoch(self) -> int:
@@ -82,7 +84,7 @@ class Loader:
         refuse_accelerate(self._definition.options().world_size)
         self._epoch_changes = self.pipeline._epoch.changes
         if self._origin and (self._origin.epoch != epoch or self._has_advanced()):
-            self._origin = self._start(epoch)
+            self._origin, self._usage = self._start(epoch), Usage(self._definition)
         self._epoch, self._progress = int(epoch), None
 
     def report(self) -> Report:
@@ -100,8 +102,12 @@ class Loader:
         return self._state_at(position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next `for` continues from there, on however many ranks and workers there now are."""
-        self._origin, self._progress = from_state(state, self._definition), None
+        """The next `for` continues from there, on however many ranks and workers there now are.
+
+        With the option `allow_changes`, the state may be from a pipeline with other batches, filters or weights.
+        """
+        self._origin, used = from_state(state, self._definition)
+        self._progress, self._usage = None, Usage(self._definition, self._origin, used)
         self._epoch, self._epoch_changes = self._origin.epoch, self.pipeline._epoch.changes
 
     def __iter__(self) -> Iterator[Any]:
@@ -112,7 +118,11 @@ class Loader:
         return self._progress.position if self._progress else self._origin or self._start(self._epoch)
 
     def _state_at(self, position: Position) -> dict[str, Any]:
-        return to_state(self._progress.gathered(position) if self._progress else position, self._definition)
+        if progress := self._progress:
+            position = progress.gathered(position)
+        ask = progress.posted_trace if progress else lambda lane, bookmark: None
+        bookmarks, used = self._usage.at(position, self._topology().world_size, ask)
+        return to_state(dataclasses.replace(position, bookmarks=bookmarks), self._definition, used)
 
     def _rest_or_next_epoch(self) -> Iterator[Any]:
         """For a trainer that would take an epoch of which nothing is left for the end of the data."""
@@ -133,7 +143,8 @@ class Loader:
         return self._iterate(self._workers.start(), progress)
 
     def _iterate(self, deliveries: Iterator[Delivery], progress: Progress) -> Iterator[Any]:
-        for items, position in self._while_current(deliveries, progress):
+        for items, position, traces in self._while_current(deliveries, progress):
+            progress.share(self._usage.add(traces))
             if items and not self._has_advanced():
                 self._compare_with_ranks(progress.start)
             for number, item in enumerate(items, 1):

@@ -29,6 +29,7 @@ class Options(StorageSettings):
     world_size: Count | None = None
     window_rows: Count | None = None
     lanes: Annotated[int, Meta(ge=1, le=MAX_LANES)] | None = None
+    allow_changes: Flag = False
     pad_values: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -18,17 +18,19 @@ from asrdata.engine.chain import Link, Links, Part, Pin, extended
 from asrdata.engine.definition import WINDOW_ROWS, Definition
 from asrdata.engine.identity.contents import contents_hash
 from asrdata.engine.load.run import Run
+from asrdata.engine.matching import id_remarks
 from asrdata.engine.options import Options
 from asrdata.engine.plan.opening import open_reader
 from asrdata.engine.plan.planning import Planner
 from asrdata.engine.plan.reading import Reader
+from asrdata.engine.replay import Replayed, replay
 from asrdata.engine.seed import RandomSeed
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.model.component import Scope
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
-from asrdata.model.source import Survey
+from asrdata.model.source import Counted, Survey
 from asrdata.model.stage import Stage
 from asrdata.storage.settings import StorageSettings, settings_in_force
 
@@ -83,22 +85,35 @@ def seconds_by_stage(pipeline: Pipeline) -> Counter[str]:
     return pipeline._accounts.seconds()
 
 
+def replayed(
+    pipeline: Pipeline, step: int, rank: int, world_size: int, num_workers: int, state: Mapping[str, Any] | None
+) -> Replayed:
+    """The samples of `pipeline.batch_at`, before they are collated."""
+    return replay(pipeline._definition, pipeline._step(step, rank, world_size, num_workers, state))
+
+
 def open_readers(pipeline: Pipeline, survey: Survey) -> list[Reader]:
     """Open every corpus as training does, which builds the indexes that span a corpus."""
     parts = pipeline._definition.parts
     return [open_reader(corpus, part.links, survey) for part in parts for corpus in part.corpora]
 
 
+def compare_ids(pipeline: Pipeline, survey: Survey) -> list[Counted]:
+    """Compare the ids that its stages look up with those of its corpora, which are stored, and tell what is odd."""
+    return id_remarks(pipeline._definition, survey)
+
+
 def pinned(definition: Definition) -> list[Definition]:
     """One definition for each shard, in order."""
-    shards = []
+    shards: list[Definition] = []
     for part, corpus in ((each, corpus) for each in definition.parts for corpus in each.corpora):
         with definition.options().in_force():
             reader = Reader(corpus, part.links)
         own = frozenset(link.key for link in corpus.links)
         absorbed, prepared = own - {link.key for link in reader.links}, own | {link.key for link in part.links}
         for number in reader.numbers:
-            alone = dataclasses.replace(corpus, pin=Pin(number, reader.source, absorbed, prepared))
+            remarks = () if shards else tuple(id_remarks(definition))
+            alone = dataclasses.replace(corpus, pin=Pin(number, reader.source, absorbed, prepared, remarks))
             shards.append(dataclasses.replace(definition, parts=(Part((alone,), part.links),)))
     return shards
 
@@ -187,7 +202,7 @@ class Loading:
         """Digests of what was planned, which must be the same in all workers."""
 
     def __iter__(self) -> Iterator[list[Any]]:
-        for items, position in self._run.deliveries():
+        for items, position, _ in self._run.deliveries():
             self.plans.add(position.bookmarks[0].digest)
             yield items
 

@@ -17,6 +17,7 @@ from asrdata.engine.iterator import PipelineIterator
 from asrdata.engine.options import changed, combined
 from asrdata.engine.passes import Pass, pinned
 from asrdata.engine.plan.counting import Counts, count_epoch
+from asrdata.engine.replay import Step, find, item_at
 from asrdata.engine.selection import split, subset
 from asrdata.engine.sources import as_source
 from asrdata.engine.sync.accounts import Accounts
@@ -135,6 +136,26 @@ class Pipeline(IterableDataset[Any]):
         """How many samples the current epoch plans, on all ranks together. The first to ask plans the whole epoch."""
         return self._counts(self._topology()).samples
 
+    def batch_at(
+        self,
+        step: int,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        num_workers: int = 0,
+        state: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """The batch that a rank gets at a step, bit for bit. No earlier audio is decoded.
+
+        Steps count from 0, from the start of the current epoch or from a saved `state`. `rank` and `world_size` are by
+        default this process's. `num_workers` matters only on a stream, where it sets the default number of lanes.
+        """
+        return item_at(self._definition, self._step(step, rank, world_size, num_workers, state))
+
+    def find(self, id: str) -> Sample:
+        """The sample with that id, or `corpus:id`, as the current epoch's stages leave it. It plans until it is met."""
+        return find(self._definition, self._epoch.value, self._topology(), id)
+
     def report(self) -> Report:
         """This rank's account of the latest iteration, over all its workers and including what they prefetched."""
         return self._accounts.report()
@@ -169,6 +190,17 @@ class Pipeline(IterableDataset[Any]):
 
     def _topology(self) -> Topology:
         return Topology.here(self._definition.options(), self._inherited)
+
+    def _step(
+        self, step: int, rank: int | None, world_size: int | None, num_workers: int, state: Mapping[str, Any] | None
+    ) -> Step:
+        check_integer("num_workers", num_workers, least=0)
+        if world_size is None:
+            here = self._topology()
+            rank, world_size = here.rank if rank is None else rank, here.world_size
+        check_integer("world_size", world_size, least=1)
+        check_integer("rank", rank := rank or 0, least=0, most=world_size - 1)
+        return Step(step, self._epoch.value, Topology(rank, world_size, workers=max(num_workers, 1)), state)
 
     def _counts(self, topology: Topology) -> Counts:
         self._definition.refuse_mix("counting an epoch")

@@ -103,6 +103,8 @@ class AttachArray(_Attach, in_recipes=True):
     frame_rate: Annotated[float, Meta(ge=0.01, le=768_000)] | None = argument(default=None, kw_only=True)
     pad_value: Number = argument(default=0, kw_only=True)
 
+    traits = Trait.ONE_TO_ONE | Trait.TIMES
+
     def extra(self, sample: Sample, key: str, value: Any) -> ExtraArray:
         array: StoredArray
         if isinstance(value, str) and _NUMBERS.fullmatch(value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from asrdata.engine import Pipeline, Reader, open_readers, outline
+from asrdata.engine import Pipeline, Reader, compare_ids, open_readers, outline
 from asrdata.jobs.workers import Workers
 from asrdata.model.account import Account
 from asrdata.model.context import Context
@@ -34,6 +34,7 @@ def build_indexes(pipeline: Pipeline, workers: Workers) -> tuple[list[Reader], l
         if reader.source.indexes_shards:
             numbers = [number for number in reader.numbers if not is_pipe(reader.shards[number].path)]
             list(workers.map(functools.partial(_read_shard, options, reader), numbers, "reading headers"))
+    compare_ids(pipeline, Survey(workers.map))
     return readers, indexed
 
 

@@ -21,7 +21,7 @@ from asrdata.model.conversation import own_clips
 from asrdata.model.sample import Origin, Sample, place
 from asrdata.model.segments import Segment, decode_segments, encode_segments
 from asrdata.model.shared_memory import SMALL_BYTES, allocate
-from asrdata.model.tensors import TENSORS, ExtraArray
+from asrdata.model.tensors import TENSORS, ExtraArray, type_holding
 from asrdata.validation import check_choice, check_number
 
 _Part = torch.Tensor | Unconverted
@@ -245,9 +245,7 @@ def _alike_tensors(samples: Sequence[Sample], values: list[Any], name: str, axis
 def _pad(parts: Sequence[_Part], lengths: list[int], axis: int, value: float) -> torch.Tensor:
     tensors = [part for part in parts if isinstance(part, torch.Tensor)]
     dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype if tensors else torch.float32}
-    dtype = functools.reduce(torch.promote_types, dtypes)
-    if value < 0 and not dtype.is_signed:
-        dtype = torch.int64
+    dtype = type_holding(functools.reduce(torch.promote_types, dtypes), value)
     shape = len(parts), *parts[lengths.index(max(lengths))].shape
     padded, view = allocate(shape, dtype, tensors[0].device if tensors else torch.device("cpu"))
     rows: Any

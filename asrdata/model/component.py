@@ -43,6 +43,8 @@ class Trait(enum.Flag):
     CHANGES_SOUND = enum.auto()
     FILTERS = enum.auto()
     """It only leaves samples out, so it may change in a running job even before a stage that splits rows."""
+    TIMES = enum.auto()
+    """It gives segments or frames, on whose edges later cuts fall."""
     SPLITS = enum.auto()
     """It makes several samples of one row."""
     SHORTENS = enum.auto()

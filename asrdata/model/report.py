@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from typing import Any
+
+from cytoolz import dissoc, merge_with
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Report:
     """Repeats handed out to keep the ranks in step."""
     notes: Counter[str] = field(default_factory=Counter)
     """Oddities that cost no row, such as clamped segments and members without a row."""
+    by_corpus: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
+    """For each member of a named mix: its delivered `samples` and `hours`, and how many `passes` have begun."""
     _failures: int = field(default=0, repr=False, compare=False, kw_only=True)
     """How many of the skipped rows were errors. Only those count towards `max_error_rate`."""
 
@@ -32,17 +37,19 @@ class Report:
         return self.delivered + self.filtered.total() + self.skipped.total() - self.added
 
     def __add__(self, other: Report) -> Report:
-        return Report(**{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)})
+        counts = {f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self) if f.name != "by_corpus"}
+        return Report(**counts, by_corpus=merge_with(_of_one_corpus, self.by_corpus, other.by_corpus))
 
     def as_dict(self) -> dict[str, Any]:
         """Plain numbers and dicts, ready for JSON or a metrics logger."""
         counts = {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items() if name[0] != "_"}
-        return {"rows": self.rows, **counts}
+        return {"rows": self.rows, **(deepcopy(counts) if self.by_corpus else dissoc(counts, "by_corpus"))}
 
     @classmethod
     def from_dict(cls, counts: dict[str, Any]) -> Report:
-        values: list[Any] = [counts[f.name] for f in fields(cls) if f.compare]
-        return cls(*(Counter(value) if isinstance(value, dict) else value for value in values))  # type: ignore[arg-type]
+        values: list[Any] = [counts[f.name] for f in fields(cls) if not f.kw_only]
+        values = [Counter(value) if isinstance(value, dict) else value for value in values]
+        return cls(*values, by_corpus=deepcopy(counts.get("by_corpus", {})))
 
     def __str__(self) -> str:
         lines = [f"{self.rows:,} rows: {self.delivered:,} samples delivered"]
@@ -54,4 +61,12 @@ class Report:
             lines.append(f"{-self.added:,} rows joined to others")
         if self.fillers:
             lines.append(f"{self.fillers:,} fillers")
+        for name, own in self.by_corpus.items():
+            lines.append(
+                f"{name}: {own['samples']:,} samples, {own['hours']:,.2f} hours, in {own['passes']:,} pass(es)"
+            )
         return "\n  ".join(lines)
+
+
+def _of_one_corpus(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: (max if name == "passes" else sum)(part[name] for part in parts) for name in parts[0]}

@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+import torch
+
 from asrdata.model.timeline import Placed
 from asrdata.storage.arrays import StoredArray
 
@@ -82,3 +84,13 @@ def common_frame_rate(extras: Iterable[Extra]) -> float | None:
         return None
     shared = math.gcd(*(round(rate * 1e6) for rate in rates)) / 1e6
     return shared if len(set(rates)) > 1 and shared >= 1 / _LONGEST_STEP else min(rates)
+
+
+def type_holding(dtype: torch.dtype, pad_value: float) -> torch.dtype:
+    """That type, or a wider one if it has no such value."""
+    if not pad_value or dtype.is_floating_point or dtype.is_complex:
+        return dtype
+    if not float(pad_value).is_integer():
+        return torch.float32
+    least, most = (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return dtype if least <= pad_value <= most else torch.int64

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import torch
+from cytoolz import dissoc
 from msgspec import Meta
 
 from asrdata.audio.decode import Frames, locate, open_recording, select_channel
@@ -25,7 +26,7 @@ from asrdata.stages.edits import as_stated, combination_of, edited, edits_of, ow
 from asrdata.stages.edits.combinations import Combination, Mix, add_sound, combined, exactly
 from asrdata.stages.edits.rendering import read_audio, take_leading
 from asrdata.stages.edits.settling import settled
-from asrdata.stages.edits.steps import Edit, resampled
+from asrdata.stages.edits.steps import Edit, exact_edits, resampled
 from asrdata.stages.extras import Clip, clip_of, load_extras
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.blob import Blob
@@ -144,6 +145,8 @@ class Decode(SampleStage, in_recipes=True):
             refuse_unfollowed(sample, recording.frames / recording.sample_rate, recording.sample_rate)
             if sample.text and located.length < recording.frames:
                 current().account.note("duration shorter than the file", sample)
+        if edits:
+            edits[:] = exact_edits(edits, located.length / recording.sample_rate)
         frames, speed = take_leading(edits, located, recording.sample_rate)
         if frames != located:
             offset = frames.start / recording.sample_rate
@@ -170,7 +173,7 @@ class Decode(SampleStage, in_recipes=True):
                 if clip.origin != sample.origin or clips:
                     error.args = (f"{combination.verb} with {place(clip)}: {error}",)
                 raise
-        combination = combination._replace(clips=tuple(clips))
+        first, combination = next(iter(combination.clips), sample), combination._replace(clips=tuple(clips))
         made = combined(Sample(sample.id, origin=sample.origin), combination).replace(segments=UNTIMED)
         if not clips:
             add_sound(made, combination, stated_rate or self.sample_rate or sample.sample_rate or 0)
@@ -178,7 +181,7 @@ class Decode(SampleStage, in_recipes=True):
             self._take_channel_and_rate(made, self._channel(sample))
         audio, rate = audio_of(made, self.label)
         seconds = audio.shape[-1] / rate
-        for edit in own_edits(sample):
+        for edit in exact_edits(own_edits(sample), seconds):
             made = edited(made, edit, on_frames=False)
         result = _with_audio(sample, audio_of(made, self.label)[0], rate, made.offset)
         if type(sample.segments) is not Untimed:
@@ -187,6 +190,9 @@ class Decode(SampleStage, in_recipes=True):
             table = {extra.name: extra for extra in made._attached}
             result._attached = tuple(own if own.source else table.get(own.name, own) for own in sample._attached)
             result.extras = sample.extras | made.extras
+            result.fields = sample.fields | (
+                dissoc(clips[0].fields, *first.fields) if clips else {}
+            )  # of its references
             self._load_extras(result, Clip(0, seconds))
         return result
 

@@ -14,12 +14,12 @@ from asrdata.audio.decode import Frames, open_recording, to_frames
 from asrdata.audio.recording import Floats, Recording, check_size
 from asrdata.errors import DataError
 from asrdata.model.sample import Sample, place
-from asrdata.model.tensors import Extra, ExtraArray, ExtraAudio
+from asrdata.model.tensors import Extra, ExtraArray, ExtraAudio, type_holding
 from asrdata.model.timeline import Placed
-from asrdata.stages.edits import as_stated, own_edits
+from asrdata.stages.edits import as_stated, own_edits, transform_of
 from asrdata.stages.edits.following import as_long_as, with_parts
 from asrdata.stages.edits.rendering import read_audio, take_leading
-from asrdata.stages.edits.steps import time_map
+from asrdata.stages.edits.steps import exact_edits, time_map
 from asrdata.storage.sources import as_blob
 
 _SLACK_SECONDS, _SLACK_FRAMES = 0.05, 2
@@ -34,16 +34,14 @@ class Clip(NamedTuple):
     offset: float
     seconds: float
     recording_seconds: float | None = None
+    """None for stored features or codes, whose offset may count in audio that was edited."""
 
     def start_in(self, seconds: float, slack: float) -> float:
         """Where it starts in an extra that is that long, which covers either the clip or its whole recording."""
         if (error := abs(seconds - self.seconds)) <= slack:
             is_recording = self.recording_seconds is not None and abs(seconds - self.recording_seconds) < error
             return self.offset if is_recording else 0.0
-        if self.recording_seconds is None:
-            if self.offset and seconds >= self.offset + self.seconds - slack:
-                return self.offset
-        elif abs(seconds - self.recording_seconds) <= slack:
+        if self.recording_seconds is not None and abs(seconds - self.recording_seconds) <= slack:
             return self.offset
         is_part = self.recording_seconds and self.recording_seconds > self.seconds + slack
         whole = f", or its whole recording {self.recording_seconds:g} s" if is_part else ""
@@ -96,7 +94,7 @@ def _aligned(sample: Sample, other: Sample, clip: Clip, channel_of: ChannelOf) -
     """The sample's edits, on the same span of another recording."""
     assert other.source is not None
     recording = as_stated(open_recording(as_blob(other.source), whole=sample.offset is None), other)
-    own_rate, edits = recording.sample_rate, own_edits(sample)
+    own_rate, edits = recording.sample_rate, exact_edits(own_edits(sample), clip.seconds)
     start = clip.start_in(recording.frames / own_rate, _SLACK_SECONDS)
     frames, speed = take_leading(edits, Frames(to_frames(start, own_rate), to_frames(clip.seconds, own_rate)), own_rate)
     channel, rate = channel_of(sample, other, recording.channels), sample.sample_rate or own_rate
@@ -128,12 +126,13 @@ def _array(sample: Sample, extra: ExtraArray, clip: Clip) -> ExtraArray:
     rows, rate = extra.source.open(whole=sample.offset is None or not extra.is_timed), extra.frame_rate
     if rate is None:
         check_size(math.prod(rows.shape))
-        sample.extras[extra.name] = _tensor(rows[:])
+        sample.extras[extra.name] = _tensor(rows[:], extra.pad_value)
         return extra
     if not (count := rows.shape[0]):
         raise _wrong_length("it has no frames")
     seconds, slack = count / rate, max(_SLACK_SECONDS, _SLACK_FRAMES / rate) + 1e-6
-    if extra.source.start is None:
+    is_at_own_speed = (transform := transform_of(sample)) is None or transform.speed == 1
+    if extra.source.start is None or not is_at_own_speed:  # only its length can then show at which speed it was made
         start = clip.start_in(seconds, slack)
     elif not -slack <= (start := clip.offset - extra.source.start) <= seconds - clip.seconds + slack:
         covered = f"{seconds:g} s from {extra.source.start:g} s on"
@@ -145,13 +144,16 @@ def _array(sample: Sample, extra: ExtraArray, clip: Clip) -> ExtraArray:
     check_size((last - first) * math.prod(rows.shape[1:]))
     shift, ends_with_clip = start - first / rate, abs(start + clip.seconds - seconds) <= slack
     kept = kept._replace(start=kept.start + shift, end=kept.end + shift)
-    part = Placed(_tensor(rows[first:last]), clip.seconds + shift if ends_with_clip else math.inf, kept)
+    part = Placed(
+        _tensor(rows[first:last], extra.pad_value), clip.seconds + shift if ends_with_clip else math.inf, kept
+    )
     return with_parts(sample, extra, [part])
 
 
-def _tensor(array: NDArray[Any]) -> torch.Tensor:
-    """A copy that torch can write to."""
-    return torch.from_numpy(np.array(array, _WIDER.get(array.dtype.name, array.dtype.name), order="C"))
+def _tensor(array: NDArray[Any], pad_value: float) -> torch.Tensor:
+    """A copy that torch can write to, in a type that holds the padding too."""
+    tensor = torch.from_numpy(np.array(array, _WIDER.get(array.dtype.name, array.dtype.name), order="C"))
+    return tensor.to(type_holding(tensor.dtype, pad_value))
 
 
 def _wrong_length(message: str) -> DataError:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from cytoolz import groupby, keyfilter
 
-from asrdata.audio.transform import Transform
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Trait
@@ -21,8 +20,7 @@ from asrdata.model.tensors import ExtraAudio
 from asrdata.randomness import keyed
 from asrdata.stages.decode import OWN_CHANNEL
 from asrdata.stages.edits import clips_of
-from asrdata.stages.edits.combinations import Combination
-from asrdata.stages.edits.steps import Cut
+from asrdata.stages.edits.steps import Pad, Speed
 from asrdata.stages.inputs import check_not_decoded
 from asrdata.validation import Text
 
@@ -97,13 +95,13 @@ def _draw(clips: Sequence[Sample], own: set[str], key: int) -> Sample:
 
 
 def _plain_clip(sample: Sample) -> Sample:
-    """What is needed to decode a sample, with its cuts but without any later change of speed or padding."""
+    """What is needed to decode a sample, with its cuts but without any change after the last of them."""
     fields = keyfilter(OWN_CHANNEL.__eq__, held_fields(sample))
     clip = Sample(sample.id, sample.text, None, sample.offset, sample.duration, sample.sample_rate, fields)
     clip.origin, clip.source = sample.origin or Origin(), sample.source
     if (edits := sample._edits) and edits.result == (sample.offset, sample.duration):
-        kept = itertools.takewhile(lambda step: isinstance(step, Transform | Combination | Cut), edits.steps)
-        clip._edits = Edits(edits.whole, tuple(kept), edits.result)
+        kept = itertools.dropwhile(lambda step: isinstance(step, Speed | Pad), reversed(edits.steps))
+        clip._edits = Edits(edits.whole, tuple(kept)[::-1], edits.result)
     elif edits:
         clip._edits = edits
     return clip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -12,7 +13,17 @@ from msgspec.structs import replace
 from asrdata.model.compact import held_fields, with_own_fields
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, place
-from asrdata.model.segments import SAME_SECONDS, UNTIMED, Segment, Untimed, by_start, packed, text_of, with_only
+from asrdata.model.segments import (
+    SAME_SECONDS,
+    UNTIMED,
+    Segment,
+    Untimed,
+    by_start,
+    packed,
+    text_by_word,
+    text_of,
+    with_only,
+)
 from asrdata.model.tensors import UNTIMED_TENSORS, common_frame_rate
 from asrdata.model.timed import SUPERVISIONS_FIELD, spoken
 from asrdata.model.timeline import MovedSegments, TimeMap, edge_after, edge_before
@@ -50,7 +61,8 @@ class Speech:
             self._extents = list(map(_extent, segments))
         self._segments, self._seconds = segments, seconds
         self._frame_rate = frame_rate or common_frame_rate(sample._attached)
-        self._sample = sample
+        self._sample, self._left_out = sample, list[Segment]()
+        self._parts_of = functools.cache(lambda number: text_by_word(segments[number]))
 
     def each_segment(self) -> list[Span]:
         return [Span(*extent, [(*extent, number, None)]) for number, extent in enumerate(self._extents)]
@@ -71,6 +83,8 @@ class Speech:
             singles = part.atoms if any(atom[3] is not None for atom in part.atoms) else []
             yield from (fitting := [Span(*atom[:2], [atom]) for atom in singles if self._fits(*atom[:2], most)])
             if len(fitting) < len(part.atoms):
+                lost = (atom for atom in part.atoms if fitting and not self._fits(*atom[:2], most))
+                self._left_out += (Segment(*atom[:2], speaker=self._segments[atom[2]].speaker) for atom in lost)
                 self._note_loss()
 
     def _note_loss(self) -> None:
@@ -118,7 +132,9 @@ class Speech:
         """A part of the sample, with the segments, the text and any single speaker of its span."""
         start, end = self.edges(span.start, span.end)
         by_segment = sorted(groupby(2, span.atoms).items())
-        segments = [_part(self._segments[number], atoms) for number, atoms in by_segment]
+        segments = [self._part(number, atoms) for number, atoms in by_segment]
+        if others := [each for each in self._left_out if each.start < end and each.end > start]:
+            segments = sorted(segments + others, key=by_start)  # who else speaks is known, though not what
         fields = dissoc(held_fields(cut), SUPERVISIONS_FIELD)
         if len(speakers := {each.speaker for each in segments} - {None}) == 1:
             fields["speaker"] = speakers.pop()
@@ -127,6 +143,15 @@ class Speech:
         moved = MovedSegments(TimeMap.cut(start, end - start), packed(segments))
         cut = cut.replace(text=text_of(segments), segments=moved, **dict.fromkeys(UNTIMED_TENSORS))
         return with_own_fields(cut, fields)
+
+    def _part(self, number: int, atoms: list[_Atom]) -> Segment:
+        segment = self._segments[number]
+        if not (places := sorted(atom[3] for atom in atoms if atom[3] is not None)):
+            return segment
+        start, end = atoms[0][0], max(atom[1] for atom in atoms)
+        if end <= segment.start or start >= segment.end:  # or it would be clipped away, and its words with it
+            segment = replace(segment, start=start, end=end)
+        return with_only(segment, places, self._parts_of(number))
 
     def _fits(self, start: float, end: float, most: float) -> bool:
         if self._frame_rate:
@@ -165,15 +190,6 @@ def _runs(atoms: Iterable[_Atom]) -> Iterator[Span]:
         start, end, run = atom[0], atom[1], [atom]
     if run:
         yield Span(start, end, run)
-
-
-def _part(segment: Segment, atoms: list[_Atom]) -> Segment:
-    if not (places := sorted(atom[3] for atom in atoms if atom[3] is not None)):
-        return segment
-    start, end = atoms[0][0], max(atom[1] for atom in atoms)
-    if end <= segment.start or start >= segment.end:  # or it would be clipped away, and its words with it
-        segment = replace(segment, start=start, end=end)
-    return with_only(segment, places)
 
 
 def whole_clip(sample: Sample, seconds: float) -> Sample | None:

@@ -333,3 +333,22 @@ def test_a_job_that_cannot_hold_them_says_so(tmp_path):
     ):
         with pytest.raises(ad.ConfigError, match="cannot hold extras, such as 'clean', 'units', 'voice' of"):
             job()
+
+
+@pytest.mark.parametrize("pad_value", [-100, 1024, 0.5])
+def test_a_narrow_type_is_widened_for_its_padding(pad_value):
+    stages = ad.AttachArray("f", frame_rate=2, pad_value=pad_value), ad.PadAudio(2), ad.Decode()
+    assert one(*stages, f=npy(np.ones(2, np.uint8))).extras["f"].tolist() == [1, 1, pad_value, pad_value]
+
+
+def test_after_a_cache_a_timed_one_must_be_as_long_as_the_clip(tmp_path):
+    sample = ad.Sample("x", offset=1, duration=1, source=wav(4), fields={"f": list(range(40))})
+    edited = ad.Pipeline([sample]).then(ad.SpeedPerturb([1.1]), ad.Decode(), ad.Fbank())
+    with pytest.raises(ad.DataError, match="it lasts 4 s"):
+        list(ad.cached(edited, tmp_path / "c.h5", num_workers=0).then(ad.AttachArray("f", frame_rate=10)))
+
+
+def test_audio_in_memory_may_be_cut_before_the_array_comes():
+    held = ad.Sample("a", audio=torch.ones(RATE), sample_rate=RATE, fields={"f": list(range(10))})
+    (sample,) = ad.Pipeline([held]).then(ad.Truncate(0.5, "end"), ad.AttachArray("f", frame_rate=10))
+    assert sample.extras["f"].tolist() == [5, 6, 7, 8, 9]

@@ -89,3 +89,11 @@ def test_check_examines_them(segment, kind):
     ]
     report = ad.check(ad.Pipeline(samples), num_workers=0).report
     assert (report.delivered, report.skipped) == (1, {kind: 1})
+
+
+def test_where_speakers_overlap_a_word_goes_to_the_one_whose_text_has_it():
+    talk, words = (
+        [Segment(0, 9, "So we agree.", "a"), Segment(3, 6, "yes", "b")],
+        [Segment(4, 5, "agree"), Segment(4, 5, "yes")],
+    )
+    assert [each.words for each in with_words(talk, words)] == [(words[0],), (words[1],)]

@@ -93,3 +93,14 @@ def test_errors_name_the_row(tmp_path):
     two = ad.nemo(write_manifest(tmp_path / "m.json", [row("a.wav", lang="en"), row("gone.wav", lang="en")]))
     with pytest.raises(ad.DataError, match=r"line 1: its extra 'prompt': file 'gone.wav', .*line 2: cannot read"):
         list(two.then(ad.AttachReference("prompt", "language"), ad.Decode()))
+
+
+def test_in_a_window_a_clip_keeps_a_cut_that_follows_a_change_of_speed():
+    long = ad.Sample("x", source=wav(4), segments=[ad.Segment(n, n + 1, f"{n}", "a") for n in (0, 3)])
+    cut = ad.SplitSegments()(ad.SpeedPerturb([2])([long]))
+    assert [len(each.extras["prompt"]) for each in ad.Decode()(ad.AttachReference("prompt")(cut))] == [RATE // 2] * 2
+
+
+def test_joined_clips_say_which_clip_their_prompt_is(tmp_path):
+    for sample in write(tmp_path).then(ad.AttachReference("prompt"), ad.JoinClips(0.25), ad.Decode()):
+        np.testing.assert_array_equal(sample.extras["prompt"], noise(RATE // 10, sample.fields["prompt_id"]))

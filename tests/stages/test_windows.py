@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import asrdata as ad
 from asrdata import Segment
+from asrdata.engine import open_readers
+from asrdata.model.source import Survey
 from asrdata.stages.spans import NO_SEGMENTS, TOO_LONG
 from tests.corpus import RATE, noise, row, wav, write_manifest
 from tests.engine.simulate import loaders, run_job, take
@@ -189,3 +191,20 @@ def test_a_window_holds_few_samples_however_long_the_rows(tmp_path, shape):
         seen = take(first, 3)
         rest = take(loaders(pipeline, 1, 1, first[0].state_dict()))
         assert [name for batch in seen + rest for name in batch.ids] == ids
+
+
+def test_a_word_that_is_not_in_the_text_stands_for_the_next_one():
+    words = tuple(Segment(n, n + 1, word) for n, word in enumerate(["istanbul", "<unk>", "is", "far"]))
+    samples, _ = run([Segment(0, 4, "İstanbul, Türkiye, is far.", None, words)], ad.CutWindows(2, at="words"))
+    assert [each.text for each in samples] == ["İstanbul, Türkiye,", "is far."]
+
+
+def test_a_window_within_a_left_out_segment_still_has_its_speaker():
+    (sample,), _ = run([Segment(0, 9, "long", "a"), said(3, "yes", "b")], ad.CutWindows(5, at="segments"))
+    assert (sample.text, list(sample.segments)) == ("yes", [Segment(0, 1, None, "a"), said(0, "yes", "b")])
+
+
+def test_only_the_files_of_long_rows_are_read_in_pieces(tmp_path):
+    files = [write_manifest(tmp_path / f"{n}.json", [row(f"{n}.{k}.wav", n) for k in range(50)]) for n in (3600, 3)]
+    (reader,) = open_readers(ad.nemo(files).then(ad.SplitSegments()), Survey())
+    assert [shard.path for shard in reader.shards] == [str(files[0])] * 36 + [str(files[1])]

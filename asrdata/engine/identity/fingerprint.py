@@ -26,13 +26,18 @@ class Fingerprint(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _hash((self.data.split()[:3], self.stages))
+        return short_hash((self.data.split()[:3], self.stages))
+
+    def has_other_data(self, old: Fingerprint) -> bool:
+        """Sizes are compared only where both know them, so a corpus may move to a URL."""
+        now, was = self.data.split(), old.data.split()
+        return len(now) != len(was) or any(a != b and _UNKNOWN not in (a, b) for a, b in zip(now, was, strict=True))
 
     def changes_since(self, old: Fingerprint) -> list[str]:
-        """What differs, in words. Sizes are compared only where both know them, so a corpus may move to a URL."""
-        changes, now, was = [], self.data.split(), old.data.split()
-        if len(now) != len(was) or any(a != b and _UNKNOWN not in (a, b) for a, b in zip(now, was, strict=True)):
-            what = "sizes" if now[:3] == was[:3] else "names or number"
+        """What differs, in words."""
+        changes = []
+        if self.has_other_data(old):
+            what = "sizes" if self.data.split()[:3] == old.data.split()[:3] else "names or number"
             changes.append(f"the data changed, in the {what} of its files (was {old.data}, is {self.data})")
         if self.stages != old.stages:
             before, after = ({t.rpartition(" #")[2]: t.rpartition(" #")[0] for t in f.stages} for f in (old, self))
@@ -44,12 +49,12 @@ class Fingerprint(NamedTuple):
         return changes
 
 
-def fingerprint(parts: Sequence[Part], endless: bool) -> Fingerprint:
+def fingerprint(parts: Sequence[Part], endless: bool, characters: int = _STAGE_CHARACTERS) -> Fingerprint:
     stages = [text for part in parts for text in _stages(part)] + ["repeat()"] * endless
     if len(stages) > _MOST_STAGES:
         stages[_MOST_STAGES - 1 :] = [f"and more: {stages[_MOST_STAGES - 1 :]}"]
-    shown = _STAGE_CHARACTERS // max(len(stages), 1)
-    short = (f"{text.encode('ascii', 'replace').decode()[:shown]} #{_hash(text)}" for text in stages)
+    shown = characters // max(len(stages), 1)
+    short = (f"{text.encode('ascii', 'replace').decode()[:shown]} #{short_hash(text)}" for text in stages)
     return Fingerprint(_data(parts), tuple(short))
 
 
@@ -59,14 +64,14 @@ def _data(parts: Sequence[Part]) -> str:
     shards = [corpus.source.shard_files for corpus in corpora if corpus.source.shard_files]
     others = [each.files for corpus in corpora for each in corpus.components if each.files]
     names = [*map(relative_names, shards + others), *((c.pin and c.pin.number, c.source.shard_names) for c in corpora)]
-    return " ".join([f"{sum(map(len, shards + others))} files #{_hash(names)}", *_sizes(shards), *_sizes(others)])
+    return " ".join([f"{sum(map(len, shards + others))} files #{short_hash(names)}", *_sizes(shards), *_sizes(others)])
 
 
 def _sizes(groups: list[tuple[str, ...]]) -> list[str]:
     """Two hashes of sizes: of each group's first and last file, and of all the files if they are local."""
     ends = [_size(path) for group in groups for path in dict.fromkeys((group[0], group[-1]))]
     every = [_size(path) if is_local(path) else None for group in groups for path in group]
-    return [_UNKNOWN if None in sizes else _hash(sizes) for sizes in (ends, every)]
+    return [_UNKNOWN if None in sizes else short_hash(sizes) for sizes in (ends, every)]
 
 
 def _size(location: str) -> int | None:
@@ -83,10 +88,17 @@ def _size(location: str) -> int | None:
 def _stages(part: Part) -> list[str]:
     own = [list(map(describe, named(corpus.components))) for corpus in part.corpora]
     texts = own[0] if len(own) == 1 else [f"the own stages of {len(own)} corpora: {own}"]
-    if part.mixture:
-        texts.append(f"mix(weights={describe(part.mixture.weights)}) {describe(part.mixture)}")
+    if part.mixture and any(corpus.name for corpus in part.corpora):
+        texts = [
+            f"{text} in {corpus.name or 'a member'!r}"
+            for corpus, each in zip(part.corpora, own, strict=True)
+            for text in each
+        ]
+    if mixture := part.mixture:
+        weights = dict(zip(mixture.names, mixture.weights, strict=True)) if mixture.names else mixture.weights
+        texts.append(f"mix(weights={'a schedule' if mixture.schedule else describe(weights)}) {describe(mixture)}")
     return texts + list(map(describe, named(link.stage for link in part.links)))
 
 
-def _hash(value: object) -> str:
+def short_hash(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=5).hexdigest()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from asrdata.engine.options import Options
 from asrdata.engine.plan.dealing import Planned
@@ -27,9 +29,11 @@ class RunAccount:
     planner counted them, its rank's rows would be negative until the others' reports were added.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, names: Collection[str] = ()) -> None:
+        """`names` are those of a named mix's members."""
         self.account = options.account()
         """That of the load stages."""
+        self.account.report.by_corpus = {name: {"samples": 0, "hours": 0.0, "passes": 0} for name in sorted(names)}
         self._options, self._planned = options, Report()
         self._planning, self._loading = _Rate(), _Rate()
         self._added = Counter[int]()
@@ -54,12 +58,17 @@ class RunAccount:
             planning.log()
         self._check(errors)
 
-    def loaded(self, planned: Planned, delivered: int) -> None:
+    def loaded(self, planned: Planned, delivered: list[Any]) -> None:
         report, window, errors = self.account.report, planned.window, self.account.errors
         self._loading = _Rate(report._failures, self._loading.rows + len(planned.samples))
         self.account.log()
         self._check(errors)
-        report.delivered += delivered
+        report.delivered += len(delivered)
+        for sample in delivered if report.by_corpus else ():
+            if sample.origin and (own := report.by_corpus.get(sample.origin.corpus)):
+                own["samples"] += 1
+                own["hours"] += (sample.duration or 0) / 3600
+                own["passes"] = max(own["passes"], sample.origin.pass_number + 1)
         if window.added:
             start, total = window.starts[planned.place] + planned.skip, window.starts[-1]
             report.added += window.added * (start + len(planned.samples)) // total - window.added * start // total

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
@@ -16,10 +17,12 @@ from asrdata.engine.load.account import RunAccount
 from asrdata.engine.load.channel_field import with_channel_field
 from asrdata.engine.load.fetching import Fetcher
 from asrdata.engine.load.loading import load, load_filler, load_spare
+from asrdata.engine.matching import tell_of_ids
 from asrdata.engine.plan.dealing import Planned, deal, plans_first
 from asrdata.engine.plan.lanes import planners
 from asrdata.engine.plan.planning import Peekable, Planner, Window
 from asrdata.engine.plan.reading import ShardsAhead
+from asrdata.engine.plan.tracing import Trace
 from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.agreement import disagreement, repeatable, window_key
@@ -38,6 +41,8 @@ class Delivery(NamedTuple):
 
     items: list[Any]
     position: Position
+    traces: Sequence[tuple[int, Trace]] = ()
+    """Those of its lanes' open windows that this worker has not sent before."""
 
 
 def check_runnable(definition: Definition, start: Position, topology: Topology) -> None:
@@ -71,11 +76,12 @@ class Run:
         self._definition, self._start, self._topology, self._accounts = definition, start, topology, accounts
         self._options, self._collate_fn = definition.options(), collate_fn
         self._in_step = self._options.even and topology.world_size > 1
-        self._share = RunAccount(self._options)
+        self._share = RunAccount(self._options, {corpus.name for corpus in definition.corpora if corpus.name})
         stride = planners(start.lanes, topology)
         own_lanes = start.lanes * stride // topology.consumers
         self._new_fetcher = functools.partial(Fetcher, stride, self._options.buffer_bytes / own_lanes)
         self._fetchers: dict[int, Fetcher] = {}
+        self._unsent: dict[int, Trace] = {}
         self._dropped = 0
         self._found_spare: Any = None
         accounts.begin((start.seed, start.window_rows, start.lanes, start.epoch))
@@ -86,12 +92,15 @@ class Run:
         try:
             with self._share.account.timed("opening"):
                 planner = Planner(self._definition, self._start, topology.world_size)
+                if self._topology.rank == self._topology.worker == 0:
+                    tell_of_ids(self._definition, self._share.account, resumed=bool(self._start.bookmarks))
             turns = deal(lambda lane: self._windows(planner, lane), self._start, topology, self._options.even)
             for planned, position in turns:
                 items = self._deliver(self._load(planned, planner), planned.window, position) if planned else []
                 self._publish()
                 del planned
-                yield Delivery(items, position)
+                traces = [(lane, self._unsent.pop(lane)) for lane in position.bookmarks if lane in self._unsent]
+                yield Delivery(items, position, traces)
         except Exception:
             self._publish()
             raise
@@ -99,16 +108,29 @@ class Run:
             self._fetchers.clear()  # which cancels what was being read ahead
         self._publish()
 
+    def one_step(self, skip: int, adapt: Callable[[Window], Window]) -> list[Any] | None:
+        """What the step after so many gives, from its window as `adapt` makes it. None if there is no such step."""
+        planner = Planner(self._definition, self._start, self._topology.world_size)
+        turns = deal(lambda lane: self._windows(planner, lane), self._start, self._topology, self._options.even)
+        try:
+            for planned, position in itertools.islice(((each, at) for each, at in turns if each), skip, None):
+                planned = planned._replace(window=adapt(planned.window))
+                return self._deliver(self._load(planned, planner), planned.window, position)
+        finally:
+            self._fetchers.clear()
+        return None
+
     def _publish(self) -> None:
         self._accounts.publish(self._share.report, self._share.account.seconds)
 
     def _windows(self, planner: Planner, lane: int) -> Iterator[Window]:
-        saved, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
-        windows = planner.lane(lane, saved, ahead := ShardsAhead())
+        begin, consumed = self._start.bookmarks.get(lane), self._start.next_in(lane)
+        windows = planner.lane(lane, begin, ahead := ShardsAhead())
+        saved = begin if begin and begin.digest is not None else None  # after a change, there is none to compare with
         if self._topology.consumers > 1:
             windows = repeatable(planner, windows)
         if not any(corpus.pin for corpus in self._definition.corpora):
-            windows = with_channel_field(windows, is_whole_epoch=self._start.lanes == 1 and not saved)
+            windows = with_channel_field(windows, is_whole_epoch=self._start.lanes == 1 and not begin)
         windows = Peekable(windows, ahead)
         self._fetchers[lane] = self._new_fetcher(windows.peek)
         for window in windows:
@@ -118,12 +140,15 @@ class Run:
                 raise disagreement("Workers")
             saved, is_new = None, window.bookmark.first >= consumed
             self._share.planned(window, ours=is_new and plans_first(self._start.lanes, self._topology))
+            if window.batches:
+                self._unsent[lane] = window.trace()
+            window.shards = []
             yield window
             del window
         if saved:
             raise ConfigError(
                 "the batches at the saved position are not those that were saved: the data has changed, "
-                "or what a stage's function does"
+                "or what a stage's function does. To go on with another function, set .options(allow_changes=True)"
             )
 
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
@@ -134,7 +159,7 @@ class Run:
                     samples, replies = self._fetchers[window.lane].fetch(planned)
                 with replies.in_force():
                     samples = load(samples, window, account, collated=window.part.batched and not self._collate_fn)
-                self._share.loaded(planned, delivered=len(samples))
+                self._share.loaded(planned, samples)
             if self._in_step and not self._definition.batched and len(samples) > 1:
                 raise _needs_batching("a load stage that makes several samples of one")
             if not samples and self._fills(window.part):

@@ -56,7 +56,7 @@ class CorpusShuffle(Reader):
                 f"{_SHUFFLE} stores what is read, which it cannot do for your own stage {own[0]}. "
                 "It can for a reader that is written as an asrdata.Source"
             )
-        super().__init__(Corpus(corpus.source, stored.links + corpus.links[end:]), later, survey)
+        super().__init__(Corpus(corpus.source, stored.links + corpus.links[end:], name=corpus.name), later, survey)
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
         self.reads_ahead = False
         self._options = cast("Options", settings())
@@ -70,7 +70,7 @@ class CorpusShuffle(Reader):
         places = range(self.size * number // pieces, self.size * (number + 1) // pieces)
         rows = permuted(places, self.size, "catalog", context.seed, context.epoch, context.pass_number)
         homes = [self._homes[bisect.bisect_right(ends, row)] for row in rows]
-        shard, piece = divmod(number, self._pieces)
+        shard, piece, _ = self.piece(number)
         if not piece and (losses := self.index.summary["losses"].get(str(shard))):  # it accounts for one shard
             report = Report.from_dict(losses["report"]) + Report(_failures=losses["failures"])
             context.account.add(Account(report=report, errors=losses["errors"], warnings=losses["warnings"]))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 
 from asrdata.engine.chain import Corpus, Links
 from asrdata.engine.plan.corpus_shuffle import CorpusShuffle
@@ -15,6 +17,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 
 _SAMPLES_A_PIECE = 1_000
+_FEW_FILES = 16
 _ROWS_A_SAMPLE = 2
 """With its text and its segments, a sample that is cut from a long row counts as so many rows of a window."""
 
@@ -35,9 +38,21 @@ def open_reader(corpus: Corpus, later: Links, survey: Survey | None = None) -> R
 
 
 def _fit_to_long_rows(reader: Reader, seconds_a_sample: float, *, is_cut_later: bool) -> None:
-    """A thousand rows of an hour each would give a window of 120,000 samples. The first shard stands for all."""
-    rows = reader.rows(0, Context(Account(skips_errors=True))) if reader.numbers else []
-    if seconds := [row.duration or 0 for row in rows if isinstance(row, Sample)]:
-        samples = sum(max(each / seconds_a_sample, 1) for each in seconds)
-        reader.split_shards(min(max(round(samples / max(len(seconds), _SAMPLES_A_PIECE)), 1), len(seconds)))
-        reader.weight = _ROWS_A_SAMPLE * (samples / len(seconds) if is_cut_later else 1)
+    """A thousand rows of an hour each would give a window of 120,000 samples, so their shards are read in pieces.
+
+    The first shard of each of a few files stands for all of that file, and the very first for any other.
+    """
+
+    def pieces_of(number: int) -> int:
+        rows = [row for row in reader.rows(number, Context(Account(skips_errors=True))) if isinstance(row, Sample)]
+        samples = sum(_weight(seconds_a_sample, row) for row in rows) / _ROWS_A_SAMPLE
+        return max(min(round(samples / max(len(rows), _SAMPLES_A_PIECE)), len(rows)), 1)
+
+    firsts = {reader.shards[number].path: number for number in reversed(reader.numbers)}
+    pieces = {path: pieces_of(number) for path, number in firsts.items() if not number or len(firsts) <= _FEW_FILES}
+    reader.split_shards([pieces.get(shard.path, pieces[reader.shards[0].path]) for shard in reader.shards])
+    reader.weight_of = functools.partial(_weight, seconds_a_sample if is_cut_later else math.inf)
+
+
+def _weight(seconds_a_sample: float, sample: Sample) -> float:
+    return _ROWS_A_SAMPLE * max((getattr(sample, "duration", 0) or 0) / seconds_a_sample, 1)

@@ -9,14 +9,16 @@ import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from asrdata.engine.chain import Links, Part, first
 from asrdata.engine.definition import Definition
-from asrdata.engine.plan.mixing import Draw
+from asrdata.engine.plan.mixing import Draw, Setting
 from asrdata.engine.plan.opening import open_reader
 from asrdata.engine.plan.reading import ShardRef, ShardsAhead, read_window, shard_order
+from asrdata.engine.plan.tracing import OpenShard, Trace, combines, trace, without_used_pieces
 from asrdata.engine.resume.position import Bookmark, Cursor, Position
+from asrdata.engine.resume.used import Used
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.garbage import without_collection
@@ -30,7 +32,17 @@ _PROBES = 16
 """In how many places to look for a sample that loads."""
 _DIGESTED_BATCHES = 256
 
-_Read = Iterator[tuple[Cursor, list[Any], Context]]
+
+class _Read(NamedTuple):
+    """A window before its stages."""
+
+    cursor: Cursor
+    samples: list[Any]
+    context: Context
+    shards: list[OpenShard]
+    starts: dict[str, int]
+    """Where each sequence of shards stood before it."""
+    drawn: dict[str, int]
 
 
 @dataclass
@@ -42,12 +54,18 @@ class Window:
     """Without a batching stage, each sample is a batch of its own."""
     context: Context
     """As planning left it: with the epoch, and the account of what was dropped."""
+    before: Used
+    shards: list[OpenShard]
     added: int = 0
     """How many of its samples are counted as added by whoever delivers them. See `RunAccount`."""
 
     @property
     def samples(self) -> int:
         return sum(map(len, self.batches))
+
+    def trace(self) -> Trace:
+        links = itertools.chain(self.part.links, *(corpus.links for corpus in self.part.corpora))
+        return trace(self.bookmark, self.before, self.shards, self.batches, may_be_combined=combines(links))
 
     def batch(self, number: int) -> list[Any] | None:
         """The batch that has this number in the lane, if it is one of this window's."""
@@ -135,23 +153,27 @@ class Planner:
         number, ahead = bookmark.first, ahead or ShardsAhead()
         for index, part in itertools.islice(enumerate(self._definition.parts), bookmark.part, None):
             read = self._mixed if part.mixture else self._in_order
-            windows = read(index, lane, bookmark.epoch, bookmark.cursor if index == bookmark.part else (), ahead)
+            cursor, used = (bookmark.cursor, Used.decode(bookmark.carried)) if index == bookmark.part else ((), Used())
+            windows = read(index, lane, bookmark.epoch, cursor, used, ahead)
             while planned := self._plan_next(part.plan, windows):
-                cursor, batches, context = planned
-                begin, number = number, number + len(batches)
-                yield Window(
-                    part, lane, Bookmark(begin, bookmark.epoch, index, cursor, _digest(batches)), batches, context
-                )
-                del planned, batches
+                (cursor, _, context, shards, starts, drawn), batches = planned
+                carried = used.beyond(starts, drawn).encode()
+                own = Bookmark(number, bookmark.epoch, index, cursor, _digest(batches), carried)
+                number += len(batches)
+                yield Window(part, lane, own, batches, context, used.at(starts, drawn), shards)
+                del planned, batches, shards
 
-    def _in_order(self, index: int, lane: int, epoch: int, cursor: Cursor, ahead: ShardsAhead) -> _Read:
+    def _in_order(
+        self, index: int, lane: int, epoch: int, cursor: Cursor, used: Used, ahead: ShardsAhead
+    ) -> Iterator[_Read]:
         order, rows = self._order(index, lane, epoch), self._start.window_rows
         end = cursor[0] if cursor else 0
         while (start := end) < len(order):
             context = self._context(epoch, (index, lane, start))
-            samples, end = read_window(order, start, rows, context, ahead)
+            samples, shards = read_window(order, start, rows, context, ahead, used)
+            end = start + len(shards)
             ahead.expect(self._upcoming(order, end, index, lane, epoch), rows)
-            yield (start,), samples, context
+            yield _Read((start,), samples, context, shards, {"": start}, {})
 
     def _order(self, index: int, lane: int, epoch: int) -> list[ShardRef]:
         order = shard_order(self.readers[index], self._is_shuffled(index), self._start.seed, epoch, index)
@@ -164,15 +186,18 @@ class Planner:
         for part, when in later + ([(0, epoch + 1)] if self._definition.endless else []):
             yield from self._order(part, lane, when)
 
-    def _mixed(self, index: int, lane: int, epoch: int, cursor: Cursor, ahead: ShardsAhead) -> _Read:
+    def _mixed(
+        self, index: int, lane: int, epoch: int, cursor: Cursor, used: Used, ahead: ShardsAhead
+    ) -> Iterator[_Read]:
         mixture, shards = self._definition.parts[index].mixture, range(lane, sys.maxsize, self._start.lanes)
         assert mixture is not None
-        draw = Draw(
-            mixture, self.readers[index], self._is_shuffled(index), shards, iter(cursor), self._start.window_rows, ahead
-        )
+        setting = Setting(self.readers[index], self._is_shuffled(index), shards, used, ahead)
+        draw = Draw(mixture, setting, iter(cursor), self._start.window_rows)
         while True:
             context = self._context(epoch, (lane, cursor := draw.cursor))
-            yield cursor, draw.window(self._start.window_rows, context), context
+            starts, drawn = draw.starts, draw.counts
+            samples, opened = draw.window(self._start.window_rows, context)
+            yield _Read(cursor, samples, context, opened, starts, drawn)
 
     def _is_shuffled(self, index: int) -> bool:
         return first(self._definition.parts[index].links, Scope.SHUFFLE) is not None
@@ -181,13 +206,13 @@ class Planner:
         account = self._options.account(plans_for_nodes=self._several_ranks)
         return Context(account, self._start.seed, epoch, window=window)
 
-    def _plan_next(self, links: Links, windows: _Read) -> tuple[Cursor, list[list[Any]], Context] | None:
+    def _plan_next(self, links: Links, windows: Iterator[_Read]) -> tuple[_Read, list[list[Any]]] | None:
         # A window is many small objects in no cycle. Looking among them for garbage would take as long as making them.
         with without_collection(), self._options.in_force():
-            for cursor, samples, context in windows:
-                batches = _plan(links, samples, context)
-                samples.clear()
-                return cursor, batches, context
+            for read in windows:
+                batches = _plan(without_used_pieces(links, read.shards, are_last=True), read.samples, read.context)
+                read.samples.clear()
+                return read, batches
         return None
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, first
 from asrdata.engine.missing_text import note_missing_text
+from asrdata.engine.plan.tracing import OpenShard, without_used_pieces
+from asrdata.engine.resume.used import Used
 from asrdata.engine.running import run_links
 from asrdata.errors import DataError
 from asrdata.model.component import Scope
 from asrdata.model.context import Context, current
-from asrdata.model.sample import RowBlock, Sample, Shard
+from asrdata.model.sample import Origin, RowBlock, Sample, Shard
 from asrdata.model.source import Fault, Layout, Remark, Row, Survey, Wrapper, samples_of
 from asrdata.model.stage import Groups
 from asrdata.randomness import shuffled
@@ -39,7 +42,7 @@ class Reader:
     """An opened corpus. Its own stages, and the `later` ones, have been prepared for it."""
 
     def __init__(self, corpus: Corpus, later: Links = (), survey: Survey | None = None) -> None:
-        pin = corpus.pin
+        pin, self.name = corpus.pin, corpus.name
         groups = Corpus(
             corpus.source, tuple(each for each in corpus.links if each.stage.scope is Scope.READ)
         ).file_groups
@@ -53,9 +56,9 @@ class Reader:
         self.source = source if is_open else source.opened(survey)
         self.shards = self.source.listed
         self.numbers = [pin.number] if pin else list(range(len(self.shards)))
-        self._pieces = 1
-        self.weight = 1.0
-        """How many of a window's rows each of its samples counts as."""
+        self._pieces: list[tuple[int, int, int]] = []
+        self.weight_of: Callable[[Sample], float] | None = None
+        """How many of a window's rows one of its samples counts as, if not as one."""
         self.groups = _GroupsByStage()
         """The whole corpus, for each stage that draws on it."""
         self.shuffles_alone = first(corpus.links, Scope.SHUFFLE) is not None
@@ -66,32 +69,55 @@ class Reader:
             if not pin or key not in pin.prepared:
                 stage.prepare(Survey(count_rows=self.source.count_rows))
 
-    def split_shards(self, pieces: int) -> None:
+    def split_shards(self, counts: Sequence[int]) -> None:
         """From now on, each run of a shard's rows counts as a shard. Each reads the whole, which is only metadata."""
-        self.shards, self._pieces = [shard for shard in self.shards for _ in range(pieces)], pieces
+        self._pieces = [(number, piece, count) for number, count in enumerate(counts) for piece in range(count)]
+        self.shards = [self.shards[number] for number, _, _ in self._pieces]
         self.numbers = list(range(len(self.shards)))
 
-    def read(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
-        """A shard's samples, after the corpus's own stages."""
+    def piece(self, number: int) -> tuple[int, int, int]:
+        """The source's own shard that it is from, which piece of that it is, and of how many."""
+        return self._pieces[number] if self._pieces else (number, 0, 1)
+
+    def weigh(self, samples: Sequence[Sample]) -> float:
+        return sum(map(self.weight_of, samples)) if self.weight_of else len(samples)
+
+    def read(
+        self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None, opened: OpenShard | None = None
+    ) -> list[Any]:
+        """A shard's samples, after the corpus's own stages. `opened` notes its rows, and leaves out used ones."""
         window, context.window = context.window, (number, context.pass_number)
-        rows = self.rows(number, context, ahead)
+        read = max((n for n, link in enumerate(self.links, 1) if link.stage.scope is Scope.READ), default=0)
+        rows, links = run_links(self.links[:read], self.rows(number, context, ahead), context), self.links[read:]
+        self.mark(rows, context)
+        if opened:
+            rows = opened.unused(rows)
+            links = without_used_pieces(links, [opened], are_last=False)
         for row in rows if self.groups else ():
             if isinstance(row, Sample):
                 row._corpus = self.groups
-        samples = run_links(self.links, rows, context)
+        samples = run_links(links, rows, context)
+        self.mark(samples if links else [], context)  # a user's stage may have made new ones
         context.window = window
         return samples
 
+    def mark(self, samples: list[Any], context: Context) -> None:
+        """Put the corpus's name and its pass in a mix into the origins."""
+        name, passes = self.name, context.pass_number
+        for sample in samples if (name is not None or passes) and samples and isinstance(samples[0], Sample) else ():
+            if (origin := sample.origin) is None or origin.pass_number != passes or origin.corpus != name:
+                sample.origin = msgspec.structs.replace(origin or Origin(), pass_number=passes, corpus=name)
+
     def rows(self, number: int, context: Context, ahead: Task[Iterator[Row]] | None = None) -> list[Any]:
         """The samples that the source gives for a shard. Its faults are raised, or go to the account."""
-        shard, piece, context.stage = self.shards[number], number % self._pieces, self._label
+        shard, (_, piece, count), context.stage = self.shards[number], self.piece(number), self._label
         if piece:  # the first piece accounts for the whole shard
             context = context.counting_in(context.account.fresh())
         with context.active(), context.account.timed(self._label):
             check_unchanged([shard.path, *self._shared_files])
             samples = samples_of(ahead.result() if ahead else self.source.read(shard), shard.path, context)
             note_missing_text(samples, self.source.no_text_note, context.account)
-        return samples[len(samples) * piece // self._pieces : len(samples) * (piece + 1) // self._pieces]
+        return samples[len(samples) * piece // count : len(samples) * (piece + 1) // count]
 
 
 def _absorbing(source: Layout, links: Links) -> tuple[Layout, Links]:
@@ -156,9 +182,9 @@ class ShardsAhead:
             else:
                 rows -= len(shard.rows) if isinstance(shard, RowBlock) else rows
 
-    def read(self, ref: ShardRef, context: Context) -> list[Any]:
-        samples = ref.reader.read(ref.number, context, self._tasks.pop(ref, None))
-        self._samples, self._shards = self._samples + len(samples) * ref.reader.weight, self._shards + 1
+    def read(self, ref: ShardRef, context: Context, opened: OpenShard | None = None) -> list[Any]:
+        samples = ref.reader.read(ref.number, context, self._tasks.pop(ref, None), opened)
+        self._samples, self._shards = self._samples + ref.reader.weigh(samples), self._shards + 1
         return samples
 
     def __del__(self) -> None:
@@ -191,17 +217,18 @@ def shard_order(readers: Sequence[Reader], shuffle: bool, *key: object) -> list[
 
 
 def read_window(
-    order: Sequence[ShardRef], start: int, rows: int, context: Context, ahead: ShardsAhead
-) -> tuple[list[Any], int]:
-    """Whole shards from `start` on until there are `rows` samples, and where the next window starts.
+    order: Sequence[ShardRef], start: int, rows: int, context: Context, ahead: ShardsAhead, used: Used
+) -> tuple[list[Any], list[OpenShard]]:
+    """The samples of whole shards from `start` on, until there are `rows` of them; and those shards.
 
     A few shards left over at the end are taken along, since they would batch badly on their own.
     """
-    samples: list[Any] = []
+    samples, shards = list[Any](), list[OpenShard]()
     end, room = start, float(rows)
     while end < len(order) and (room > 0 or len(order) - end < (end - start) / 2):
         ahead.expect(order[end : end + THREADS], room)
-        samples += (read := ahead.read(order[end], context))
-        room -= len(read) * order[end].reader.weight
+        shards.append(OpenShard("", end, used.of_shard("", end)))
+        samples += (read := ahead.read(order[end], context, shards[-1]))
+        room -= order[end].reader.weigh(read)
         end += 1
-    return samples, end
+    return samples, shards

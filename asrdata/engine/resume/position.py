@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Cursor = tuple[int, ...]
 """Where reading stands in a part: a shard's place in the order, or the counters of a mix."""
@@ -20,6 +20,8 @@ class Bookmark(NamedTuple):
     cursor: Cursor = ()
     digest: int | None = None
     """Of its batches, once it has been planned."""
+    carried: bytes = b""
+    """After a change of the pipeline: the rows that the earlier one has used, as `Used` encodes them."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Position:
     """For any of the lanes, a window at or before its next batch. They only save work."""
     only_rank: tuple[int, int] | None = None
     """Set to a rank and world size if the ranks have drifted apart, so that no other may resume from here."""
+    parked: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The frames of the members that have left a named mix. One that returns goes on where it stood."""
 
     def next_in(self, lane: int) -> int:
         """The number of that lane's next batch."""

@@ -5,13 +5,18 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections import deque
+from collections.abc import Iterable
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.resume.position import Position
+from asrdata.engine.plan.tracing import Trace
+from asrdata.engine.resume.position import Bookmark, Position
 from asrdata.engine.resume.state import read_bookmark, write_bookmark
+from asrdata.engine.resume.usage import read_trace, write_trace
 from asrdata.engine.sync import exchange
 from asrdata.engine.sync.agreement import check_with_ranks, name_among_ranks
 from asrdata.engine.topology import Topology
+
+_TRACES = 8
 
 
 class Progress:
@@ -51,6 +56,18 @@ class Progress:
                 if bookmarks.get(lane, bookmark).first <= bookmark.first <= position.next_in(lane):
                     bookmarks[lane] = bookmark
         return dataclasses.replace(position, bookmarks=bookmarks, only_rank=only_rank)
+
+    def share(self, traces: Iterable[tuple[int, Trace]]) -> None:
+        """Let the rank that saves know which rows these windows use. Each lane's latest few take turns in the store."""
+        for lane, trace in traces if self._is_shared() and self.start.lanes > 1 else ():
+            exchange.current().post(self._trace_key(lane, trace.bookmark), write_trace(trace))
+
+    def posted_trace(self, lane: int, bookmark: Bookmark) -> Trace | None:
+        text = exchange.current().posted(self._trace_key(lane, bookmark)) if self._is_shared() else None
+        return trace if text and (trace := read_trace(text)).bookmark == bookmark else None
+
+    def _trace_key(self, lane: int, bookmark: Bookmark) -> str:
+        return f"{self._key(0)}/trace/{lane}/{(bookmark.digest or 0) % _TRACES}"
 
     def _is_shared(self) -> bool:
         alike = self.start.lanes == 1 and self._definition.options().even

@@ -29,7 +29,7 @@ def disagreement(who: str) -> ConfigError:
 
 
 def window_key(lane: int, bookmark: Bookmark) -> int:
-    return keyed(lane, bookmark.epoch, bookmark.part, bookmark.cursor)
+    return keyed(lane, bookmark.epoch, bookmark.part, bookmark.cursor, bookmark.carried)
 
 
 def repeatable(planner: Planner, windows: Iterator[Window]) -> Iterator[Window]:

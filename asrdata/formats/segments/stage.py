@@ -58,7 +58,7 @@ class AttachSegments(Stage, in_recipes=True):
 
     @property
     def traits(self) -> Trait:
-        return Trait.NONE if self.missing == "filter" else Trait.ONE_TO_ONE
+        return Trait.TIMES | (Trait.NONE if self.missing == "filter" else Trait.ONE_TO_ONE)
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -6,11 +6,14 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.engine import Inspection, Pipeline, inspections, outline
+from msgspec.structs import replace
+
+from asrdata.engine import Inspection, Pipeline, compare_ids, inspections, outline
+from asrdata.errors import DataError
 from asrdata.jobs.check.ledger import Ledger, open_ledger
 from asrdata.jobs.check.plan import plan_epoch
 from asrdata.jobs.check.result import LISTED, Result
@@ -78,6 +81,10 @@ class Check:
             for finding in (each for source in self.sources for each in source.rows_outside_shards()):
                 result.report.skipped[finding.kind] += 1
                 self._record(result, finding)
+        with suppress(DataError):  # a list of ids that cannot be read is a fault already
+            for remark in compare_ids(self.pipeline, Survey(self.workers.map)):
+                message = (remark.warning or "").partition("): ")[2]
+                self._record(result, Finding.at(None, remark.kind, message, remark.times, is_fault=False))
         for job, finding in self.ledger.duplicates():
             finding = rules.with_severity(finding)
             self._record(result, finding, job)
@@ -101,6 +108,8 @@ class Check:
                     self._record(result, finding, job)
 
     def _record(self, result: Result, finding: Finding, job: int | None = None) -> None:
+        if finding.origin and job is not None and (corpus := self.jobs[job].reader.name):
+            finding = finding._replace(origin=replace(finding.origin, corpus=corpus))
         result.add(finding, job)
         if finding.is_fault:
             self.ledger.add_fault(finding)

@@ -24,6 +24,9 @@ from asrdata.stages.edits.combinations import Combination, Join, Mix, combined
 from asrdata.stages.edits.steps import Cut
 from asrdata.validation import check_number, check_text
 
+_SEARCHED = 100
+"""How many sets of speakers that wait for a partner are tried for one clip."""
+
 
 @dataclass(frozen=True)
 class JoinClips(ChangesCount, in_recipes=True):
@@ -105,8 +108,11 @@ class OverlapClips(ChangesCount, in_recipes=True):
                 message = f"{self.label} mixes different speakers, but it has no field 'speaker' and no segment of one"
                 current().fail(DataError(message, reason="no speaker"), sample)
             else:
-                kind = sample.text is None, sample.audio is None
-                if key := next((key for key in waiting if key[0] == kind and key[1].isdisjoint(own)), None):
+                kind, recent = (
+                    (sample.text is None, sample.audio is None),
+                    itertools.islice(reversed(waiting), _SEARCHED),
+                )
+                if key := next((key for key in recent if key[0] == kind and key[1].isdisjoint(own)), None):
                     group, own = waiting[key].popleft(), own | key[1]
                     if not waiting[key]:
                         del waiting[key]

@@ -33,11 +33,14 @@ def edited(sample: Sample, edit: Edit, *, on_frames: bool = True) -> Sample:
     seconds = sample.duration if audio is None else audio.shape[-1] / rate
     assert seconds is not None
     if sample._attached and on_frames and isinstance(edit, Cut) and (frame_rate := common_frame_rate(sample._attached)):
-        edit = edit.on_frames(frame_rate, seconds)
+        edit = edit._replace(frame_rate=frame_rate)
+        edit = edit if audio is None else edit.exact(seconds)
     offset, duration = edit.span(sample.offset, seconds)
     if audio is not None:
         audio = edit.apply(audio, rate)
         duration = audio.shape[-1] / rate
+    if whole[1] is None and sample.source is None:  # audio in memory
+        whole = whole[0], seconds
     edits = Edits(whole, (*steps, edit), (offset, duration))
     return follow(sample.replace(audio=audio, offset=offset, duration=duration, _edits=edits), edit, seconds)
 

@@ -26,8 +26,26 @@ class Cut(NamedTuple):
     position: float = 0.0
     """0 keeps the start and 1 the end."""
     skip: float = 0.0
+    frame_rate: float = 0.0
+    """If it is set, the cut moves to the edges of such frames, once the clip's length is known."""
+
+    def __repr__(self) -> str:
+        """It is part of the hash of stored results, so a plain cut prints as it was released."""
+        return f"Cut(seconds={self.seconds!r}, position={self.position!r}, skip={self.skip!r})" + (
+            f" at {self.frame_rate!r}" if self.frame_rate else ""
+        )
+
+    def exact(self, seconds: float) -> Cut:
+        """For a clip that long, the same cut with no frame rate."""
+        if not self.frame_rate or (not self.skip and seconds <= self.seconds):
+            return Cut(self.seconds, self.position, self.skip)
+        length = edge_before(self.seconds, self.frame_rate) or self.seconds
+        spare = max(edge_after(seconds - self.skip - length, self.frame_rate), 0)
+        return Cut(length, skip=nearest_frame(self.skip + spare * self.position, self.frame_rate) / self.frame_rate)
 
     def span(self, offset: float | None, duration: float) -> Span:
+        if self.frame_rate:
+            return self.exact(duration).span(offset, duration)
         spare = max(duration - self.skip - self.seconds, 0)
         if not spare and not self.skip:
             return offset, duration
@@ -36,14 +54,6 @@ class Cut(NamedTuple):
     def time_map(self, seconds: float) -> TimeMap:
         start, length = self.span(0.0, seconds)
         return TimeMap.cut(start or 0.0, length or 0.0)
-
-    def on_frames(self, frame_rate: float, seconds: float) -> Cut:
-        """The nearest cut of a clip that long whose ends are edges of frames."""
-        length = edge_before(self.seconds, frame_rate) or self.seconds
-        if not self.skip and seconds <= self.seconds:
-            return self
-        spare = max(edge_after(seconds - self.skip - length, frame_rate), 0)
-        return Cut(length, skip=nearest_frame(self.skip + spare * self.position, frame_rate) / frame_rate)
 
     def kept(self, frames: Frames, rate: int, speed: float = 1) -> Frames:
         skip = to_frames(self.skip * speed, rate)
@@ -120,6 +130,14 @@ def time_map(edits: Iterable[Edit], seconds: float) -> TimeMap:
     for edit in edits:
         result = result.then(edit.time_map(result.seconds))
     return result
+
+
+def exact_edits(edits: list[Edit], seconds: float) -> list[Edit]:
+    """The edits of a clip that is that long, with each cut on frames made exact. Only those can be carried out."""
+    return [
+        edit.exact(time_map(edits[:number], seconds).seconds) if isinstance(edit, Cut) and edit.frame_rate else edit
+        for number, edit in enumerate(edits)
+    ]
 
 
 def resampled(samples: Floats, source_rate: int, target_rate: int, speed: float = 1) -> torch.Tensor:

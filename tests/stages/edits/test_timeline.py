@@ -91,13 +91,14 @@ def test_each_word_has_its_click_and_its_mark_if_no_cut_falls_in_a_word(clicks, 
         assert sorted(said) == clicks.words()
 
 
-@pytest.mark.parametrize("error", [-0.15, 0.15, 0.5])
+@pytest.mark.parametrize("error", [-0.15, 0.15, 0.9])
 @pytest.mark.parametrize(
     "stage", [ad.Truncate(0.8, "end"), ad.Truncate(0.8, "random"), ad.PadAudio(6, "left"), ad.JoinClips(12, 0.1)]
 )
 def test_a_wrong_stated_duration_moves_nothing(clicks, stage, error):
     samples = list(ad.Pipeline(Clicks(clicks.folder, error=error)).then(*EXTRAS, stage, ad.Decode()))
     for sample in samples:
+        assert sample.duration >= 0.78
         starts, heard, marked = found(sample)
         for time in heard[heard < sample.duration - MARK_FRAMES * FRAME]:
             assert distance(starts, time) <= CLICK_SECONDS

@@ -1,0 +1,160 @@
+"""Going on from a state that another pipeline has saved.
+
+Each lane's open window starts again, numbered from the lane's next batch, and carries a record of the rows that are
+used. Reading leaves those out, so the new pipeline plans only what the old one had not delivered.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from asrdata.engine.chain import Link, Mixture
+from asrdata.engine.definition import Definition
+from asrdata.engine.identity.describe import describe
+from asrdata.engine.identity.fingerprint import Fingerprint, short_hash
+from asrdata.engine.resume.frame import frames, is_fixed, possible_splitters, splits_combined
+from asrdata.engine.resume.position import Bookmark, Cursor, Position
+from asrdata.engine.resume.used import Used
+from asrdata.errors import ConfigError, listing
+
+_FIXED_IN_VERSION_1 = (
+    "Shuffle(",
+    "CutWindows(",
+    "JoinClips(",
+    "Read",
+    "OpenTar(",
+    "Join",
+    "Group",
+    "the own",
+    "and more",
+    "repeat(",
+)
+"""How the first release described the stages of a frame."""
+
+
+class Saved(NamedTuple):
+    """What a state says of its pipeline, and of the rows that it has used."""
+
+    position: Position
+    fingerprint: Fingerprint
+    frames: Mapping[str, Fingerprint] | None
+    """None in version 1."""
+    used: Mapping[int, bytes]
+    splitters: list[str]
+
+
+def describe_changes(saved: Saved, definition: Definition) -> list[str]:
+    """What differs, in the user's words."""
+    changes = definition.fingerprint.changes_since(saved.fingerprint)
+    if not changes or saved.frames is None:
+        return changes
+    now, was = frames(definition), saved.frames.keys() - saved.position.parked.keys()
+    if not any(now[name].has_other_data(saved.frames[name]) for name in now.keys() & was) and ("" in now) == (
+        "" in was
+    ):
+        changes = definition.fingerprint._replace(data=saved.fingerprint.data).changes_since(saved.fingerprint)
+    for words, names in ("has the new", now.keys() - was), ("no longer has the", was - now.keys()):
+        changes += [f"the mix {words} member(s) {listing(sorted(names - {''}))}"] if names - {""} else []
+    return changes or ["the files that a stage reads have changed"]
+
+
+def obstacles(saved: Saved, definition: Definition) -> list[str]:
+    """Why this pipeline cannot go on from that state, even if changes are allowed."""
+    position = saved.position
+    found = list(_frame_changes(saved, definition) if saved.frames is not None else _changes_since_1(saved, definition))
+    if not position.batches:
+        return found
+    if position.only_rank:
+        found.append("with even=False the ranks had drifted apart, so no one state says which rows are used")
+    if any(map(splits_combined, definition.corpora)):
+        found.append("a stage splits clips that an earlier one has joined, so a piece belongs to no one row")
+    known = position.bookmarks if saved.frames is None else saved.used
+    if not position.only_rank and (lost := set(range(min(position.lanes, position.batches))) - known.keys()):
+        found.append(
+            f"it does not know the lane(s) {listing(sorted(lost))} of other ranks. It does if it is saved with a "
+            "process group, or with allow_changes set"
+        )
+    is_other_splitter = not set(saved.splitters) <= set(possible_splitters(definition))
+    if is_other_splitter and any(Used.decode(each).has_pieces for each in saved.used.values()):
+        found.append("the stage that has split some of its rows has changed")
+    return found
+
+
+def _frame_changes(saved: Saved, definition: Definition) -> Iterator[str]:
+    now, was = frames(definition), saved.frames or {}
+    if ("" in now) != ("" in was):
+        yield "its corpora have been given names, or have lost them"
+    for name in sorted(now.keys() & was.keys()):
+        where = f"in the member {name!r}, " if name else ""
+        yield from (where + change for change in now[name].changes_since(was[name]))
+
+
+def _changes_since_1(saved: Saved, definition: Definition) -> Iterator[str]:
+    """Version 1 has no frame. So its stages are told by their names, and its data compared without the new stages."""
+    old, now = saved.fingerprint, definition.fingerprint
+    known = {text.rpartition(" #")[2] for text in old.stages}
+
+    def is_new(link: Link) -> bool:
+        return short_hash(describe(link.stage)) not in known
+
+    current = {text.rpartition(" #")[2] for text in now.stages}
+    gone = [text.rpartition(" #")[0] for text in old.stages if text.rpartition(" #")[2] not in current]
+    new = [link for part in definition.parts for link in part.links if is_new(link)]
+    if fixed := [text for text in gone if text.startswith(_FIXED_IN_VERSION_1)] + [
+        key for stage, key in new if is_fixed(stage)
+    ]:
+        yield f"these stages have changed: {', '.join(fixed)}"
+    parts = (
+        dataclasses.replace(part, links=tuple(each for each in part.links if not is_new(each)))
+        for part in definition.parts
+    )
+    earlier = dataclasses.replace(definition, parts=tuple(parts))
+    if earlier.fingerprint.has_other_data(old) and now.has_other_data(old):
+        yield "its files are others"
+    mixture = definition.parts[0].mixture
+    if any(corpus.name for corpus in definition.corpora) or bool(mixture) != any(
+        t.startswith("mix(") for t in old.stages
+    ):
+        yield "its corpora are mixed in another way"
+
+
+def carried_on(saved: Saved, definition: Definition, changes: list[str]) -> tuple[Position, dict[int, bytes]]:
+    """The position from which this pipeline delivers what the other had not, and each lane's used rows there."""
+    position, mixture, bookmarks = saved.position, definition.parts[0].mixture, {}
+    for lane, old in position.bookmarks.items():
+        cursor = old.cursor
+        if mixture:  # the record of used rows says where each member stands
+            cursor = () if saved.frames is not None else _with_no_amounts(mixture, iter(cursor))
+        bookmarks[lane] = Bookmark(position.next_in(lane), old.epoch, old.part, cursor, None, saved.used.get(lane, b""))
+    logger = logging.getLogger("asrdata")
+    logger.warning("Going on after batch %s with a changed pipeline: %s", f"{position.batches:,}", "; ".join(changes))
+    if position.batches and (
+        saved.frames is None or not all(Used.decode(each).is_exact for each in saved.used.values())
+    ):
+        cause = "A stage gave samples new ids and no origin" if saved.frames else "The state has version 1"
+        message = f"{cause}, so it does not say which rows are used. Those of its open window(s) may come twice."
+        logger.warning("%s", message)
+        warnings.warn(message, stacklevel=4)
+    now = frames(definition)
+    parked = {name: frame for name, frame in (saved.frames or {}).items() if name and name not in now and bookmarks}
+    used = {lane: bookmark.carried for lane, bookmark in bookmarks.items() if lane in saved.used}
+    return dataclasses.replace(position, bookmarks=bookmarks, parked=parked), used
+
+
+def _with_no_amounts(mixture: Mixture, cursor: Iterator[int]) -> Cursor:
+    """A cursor of version 1, with nothing to catch up with."""
+    try:
+        amounts = [next(cursor) for _ in mixture.members]
+        own = (
+            _with_no_amounts(m, cursor) if isinstance(m, Mixture) else (next(cursor), next(cursor))
+            for m in mixture.members
+        )
+        places = [number for numbers in list(own) for number in numbers]
+    except (StopIteration, RuntimeError):
+        raise ConfigError("the saved state is from a mix with other members") from None
+    drawn = [0 if mixture.by_duration else sum(amounts)] if mixture.counts_draws else []
+    return *(0 for _ in amounts), *drawn, *places
