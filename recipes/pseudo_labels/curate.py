@@ -1,0 +1,47 @@
+"""Export the rows whose hypothesis agrees with their text: python recipes/pseudo_labels/curate.py CORPUS OUT
+
+It writes train.jsonl and dev.jsonl, which share no speaker and point at the audio where it lies.
+"""
+
+import argparse
+import functools
+from pathlib import Path
+
+from torchmetrics.functional.text import word_error_rate
+from transformers.models.whisper.english_normalizer import BasicTextNormalizer
+
+import asrdata as ad
+
+normalize = BasicTextNormalizer()  # removes case and punctuation, in any language
+
+
+def agrees(sample, max_error):
+    text, hypothesis = normalize(sample.text or ""), normalize(sample.fields["hypothesis"])
+    return bool(text.strip() and word_error_rate(hypothesis, text) <= max_error)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", help="as given to transcribe.py")
+    parser.add_argument("out", type=Path, help="as given to transcribe.py")
+    parser.add_argument("--max-error", type=float, default=0.1, help="the highest word error rate of a kept row")
+    parser.add_argument("--by", default="speaker", help="the field that names the speaker")
+    parser.add_argument("--dev-share", type=float, default=0.1, help="each speaker's chance to be in dev.jsonl")
+    parser.add_argument("--minutes", type=float, default=10, help="the most audio in train.jsonl")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args(arguments)
+
+    pool = ad.corpus(args.corpus).then(
+        ad.FilterDuration(max_seconds=30),  # as in transcribe.py
+        ad.AttachFields(args.out / "hypotheses"),  # a row without one is an error: transcribe.py has not finished
+        ad.Filter(functools.partial(agrees, max_error=args.max_error), reason="disagrees"),
+    )
+    parts = pool.split({"train": 1 - args.dev_share, "dev": args.dev_share}, by=args.by, seed=args.seed)
+    parts["train"] = parts["train"].subset(hours=args.minutes / 60, seed=args.seed)
+    for name, part in parts.items():
+        report = ad.export(part, args.out / f"{name}.jsonl", format="manifest", overwrite=True)
+        print(f"{name}: {report}")
+
+
+if __name__ == "__main__":
+    main()
