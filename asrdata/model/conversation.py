@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.lazy import LazySequence
+from asrdata.model.lazy import Deferred, LazySequence
 from asrdata.model.sample import Origin, Sample, Turn, place
 
 ROLES = "system", "user", "assistant", "tool"
@@ -20,7 +20,7 @@ Script = list[tuple[str, list[str | None]]]
 """A conversation's roles and texts, with None for each clip."""
 
 
-class Outline(NamedTuple):
+class Outline(msgspec.Struct, array_like=True, gc=False):
     """All that planning needs to know of some turns."""
 
     digest: int
@@ -35,8 +35,7 @@ class LazyTurns(LazySequence[Turn]):
     __slots__ = ("outline",)
 
     def __init__(self, outline: Outline, call: Callable[..., Iterable[Turn]], *arguments: Any) -> None:
-        LazySequence.__init__(self, call, *arguments)
-        self.outline = outline
+        self.outline, self.load = outline, Deferred(call, arguments)
 
     def __bool__(self) -> bool:
         return True
@@ -52,10 +51,24 @@ def script_of(turns: Iterable[Turn]) -> Script:
     return [(turn.role, [None if isinstance(part, Sample) else part for part in turn.parts]) for turn in turns]
 
 
+def turns_of(script: Script, clips: Iterable[Sample]) -> Iterator[Turn]:
+    left = iter(clips)
+    for role, texts in script:
+        yield Turn(role, tuple(next(left) if text is None else text for text in texts))
+
+
 def digest_of(texts: object) -> int:
     """63 bits that stand for a text, or for a script."""
+    return digest_of_encoded(encode_texts(texts))
+
+
+def digest_of_encoded(texts: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(texts, digest_size=8).digest(), "little") >> 1
+
+
+def encode_texts(texts: object) -> bytes:
     try:
-        return int.from_bytes(hashlib.blake2b(_encode(texts), digest_size=8).digest(), "little") >> 1
+        return _encode(texts)
     except UnicodeError as error:
         raise DataError(f"its text is not Unicode: {error}", reason="unknown character") from None
     except TypeError as error:

@@ -5,11 +5,22 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
+import msgspec
 import torch
 
 _T = TypeVar("_T")
+
+
+class Deferred(msgspec.Struct, Generic[_T], eq=False, gc=False):
+    """A `functools.partial` that the garbage collector passes over, since a plan makes several for each row."""
+
+    call: Callable[..., _T]
+    args: tuple[Any, ...]
+
+    def __call__(self, *more: Any) -> _T:
+        return self.call(*self.args, *more)
 
 
 class LazySequence(Sequence[_T]):
@@ -18,7 +29,7 @@ class LazySequence(Sequence[_T]):
     __slots__ = ("load",)
 
     def __init__(self, call: Callable[..., Iterable[_T]], *arguments: Any) -> None:
-        self.load: functools.partial[Iterable[Any]] = functools.partial(call, *arguments)
+        self.load: Deferred[Iterable[Any]] = Deferred(call, arguments)
 
     def __iter__(self) -> Iterator[_T]:
         return iter(_loaded(self.load))
@@ -45,16 +56,15 @@ def _loaded(load: Callable[[], Iterable[Any]]) -> tuple[Any, ...]:
     return tuple(load())
 
 
-class PlannedIds:
+class PlannedIds(msgspec.Struct, eq=False, gc=False):
     """Stands for tokens or labels whose number is known. Any use but `len` and `shape` works out the tensor.
 
-    `load` gives the tensors of one sample, and this is the one at `place`. Loading puts it in the sample.
+    `_load` gives the tensors of one sample, and this is the one at `_place`. Loading puts it in the sample.
     """
 
-    __slots__ = ("_length", "_load", "_place")
-
-    def __init__(self, length: int, load: Callable[[], Iterable[torch.Tensor]], place: int = 0) -> None:
-        self._length, self._load, self._place = length, load, place
+    _length: int
+    _load: Deferred[list[torch.Tensor]]
+    _place: int = 0
 
     def __len__(self) -> int:
         return self._length

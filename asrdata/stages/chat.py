@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import torch
 from msgspec import Meta
@@ -21,14 +23,18 @@ from asrdata.model.context import current
 from asrdata.model.conversation import (
     LazyTurns,
     Outline,
+    Script,
     check_is_clip,
     check_roles,
     clips_in,
+    digest_of_encoded,
+    encode_texts,
     outline_of,
     script_of,
+    turns_of,
     with_clips,
 )
-from asrdata.model.lazy import PlannedIds
+from asrdata.model.lazy import Deferred, PlannedIds
 from asrdata.model.sample import Sample, Turn, place
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.stages.counting import CountsIds
@@ -71,20 +77,29 @@ class AsConversation(SampleStage, in_recipes=True):
 
     def apply(self, sample: Sample) -> Sample:
         check_is_clip(sample, self.label)
-        turns, seconds = [], 0.0
+        script: Script = []
+        seconds: tuple[float, ...] = ()
         for role, choices in self._prompts.items():
             number = len(choices) > 1 and current().sample_key(sample, salt=f"{role} prompt") % len(choices)
-            parts, text = list[str | Sample](), ""
+            parts: list[str | None] = []
+            text = ""
             for before, name in choices[number]:
                 text += before
                 if name == "audio":
                     sample, duration = with_duration(sample)
-                    parts, text, seconds = [*parts, text, sample], "", seconds + duration
+                    parts += (text, None) if text else (None,)
+                    text, seconds = "", (*seconds, duration)
                 elif name is not None:
                     text += _value(sample, name)
-            turns.append(Turn(role, tuple(part for part in (*parts, text) if part)))
-        fields, origin = sample._own_fields(), sample.origin
-        return Sample(sample.id, sample.text, sample.language, None, seconds, None, fields, origin, turns=tuple(turns))
+            script.append((role, [*parts, text] if text else parts))
+        fields, encoded = sample._own_fields(), encode_texts(script)
+        result = Sample(sample.id, sample.text, sample.language, None, sum(seconds, 0.0), None, fields, sample.origin)
+        result.turns = LazyTurns(Outline(digest_of_encoded(encoded), seconds), _turns_around, encoded, sample)
+        return result
+
+
+def _turns_around(script: bytes, clip: Sample) -> Iterator[Turn]:
+    return turns_of(msgspec.msgpack.decode(script), itertools.repeat(clip))
 
 
 def _parsed(role: str, prompts: object) -> list[_Pieces]:
@@ -162,7 +177,9 @@ class ChatTemplate(CountsIds, in_recipes=True):
         sample, outline = self._outlined(sample)
         counts = self._audio_tokens(outline)
         tokens, labels = self._tensors(sample.turns, counts)
-        return sample.replace(tokens=tokens, labels=labels, **self._fitted(sample, outline, counts))
+        fitted = self._fitted(sample, outline, counts)
+        fitted.tokens, fitted.labels, fitted.turns = tokens, labels, tuple(fitted.turns)
+        return fitted
 
     def planned(self, samples: list[Sample]) -> Iterator[Sample]:
         outlined = self.passing(self._outlined, samples)
@@ -175,13 +192,15 @@ class ChatTemplate(CountsIds, in_recipes=True):
             except DataError as error:
                 current().fail(error, sample)
                 continue
-            load = functools.partial(self._tensors, sample.turns, counts, length)
-            planned = sample.replace(**self._fitted(sample, outline, counts))
+            load = Deferred(self._tensors, (sample.turns, counts, length))
+            planned = self._fitted(sample, outline, counts)
             planned.tokens, planned.labels = PlannedIds(length, load), PlannedIds(length, load, 1)  # type: ignore[assignment]
             yield planned
 
     def _outlined(self, sample: Sample) -> tuple[Sample, Outline]:
-        if not sample.turns:
+        if type(turns := sample.turns) is LazyTurns and None not in turns.outline.seconds:
+            return sample, turns.outline
+        if not turns:
             raise ConfigError(f"{self.label} takes conversations, and {place(sample)} is none: add AsConversation")
         if None in (outline := outline_of(sample.turns)).seconds:
             sample = with_duration(sample.replace(duration=None))[0]
@@ -194,20 +213,21 @@ class ChatTemplate(CountsIds, in_recipes=True):
             return []
         if not (rate := self.tokens_per_second):
             raise ConfigError(f"the conversations have clips, so {self.label} needs audio_token and tokens_per_second")
-        seconds: Sequence[Any] = outline.seconds
-        if not all(0 < each * rate <= MOST_AUDIO_TOKENS for each in seconds):
-            raise DataError(
-                f"its clips last {listing(seconds)} s, which gives no count of tokens", reason="malformed row"
-            )
-        return [math.ceil(each * rate - 1e-9) or 1 for each in seconds]
+        counts = []
+        for seconds in outline.seconds:
+            if not seconds or not 0 < seconds * rate <= MOST_AUDIO_TOKENS:
+                raise DataError(f"a clip lasts {seconds} s, which gives no count of tokens", reason="malformed row")
+            counts.append(math.ceil(seconds * rate - 1e-9) or 1)
+        return counts
 
-    def _fitted(self, sample: Sample, outline: Outline, counts: list[int]) -> dict[str, Any]:
-        """The changes that make each clip as long as its tokens."""
-        if not counts:
-            return {}
-        seconds = [count / (self.tokens_per_second or 1) for count in counts]
-        turns: Sequence[Turn] = LazyTurns(Outline(outline.digest, seconds), _fit, sample.turns, seconds)
-        return {"turns": turns if self._is_planned else tuple(turns), "duration": sum(seconds)}
+    def _fitted(self, sample: Sample, outline: Outline, counts: list[int]) -> Sample:
+        """A copy in which each clip is as long as its tokens."""
+        fitted = sample.replace()
+        if counts and (rate := self.tokens_per_second):
+            seconds = [count / rate for count in counts]
+            fitted.turns = LazyTurns(Outline(outline.digest, seconds), _fit, sample.turns, seconds)
+            fitted.duration = sum(seconds)
+        return fitted
 
     def _length(self, sample: Sample) -> int:
         """With one token for each clip."""

@@ -14,7 +14,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.model.component import FILES, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.conversation import digest_of
-from asrdata.model.lazy import PlannedIds
+from asrdata.model.lazy import Deferred, PlannedIds
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage
 from asrdata.randomness import keyed
@@ -87,7 +87,7 @@ class EncodeText(CountsIds, in_recipes=True):
             except DataError as error:
                 current().fail(error, sample)
                 continue
-            yield sample.replace(labels=PlannedIds(length, functools.partial(self._tensors, _text(sample), length)))
+            yield sample.replace(labels=PlannedIds(length, Deferred(self._tensors, (_text(sample), length))))
 
     def _tensors(self, text: str, length: int | None = None) -> list[torch.Tensor]:
         labels = torch.tensor(self.encode(text), dtype=torch.int64)

@@ -6,6 +6,7 @@ import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Literal
 
 import torch
@@ -79,7 +80,7 @@ class PackTokens(CountsTokens, in_recipes=True):
         sized = list(self._sized(items))
         if sized and sized[0][1].turns:  # the longest first, since the short ones then fill the gaps
             key = current().window_key()
-            rows = shuffled(self._rows(sorted(shuffled(sized, key), key=lambda each: -each[0])), key, "rows")
+            rows = shuffled(self._rows(sorted(shuffled(sized, key), key=itemgetter(0), reverse=True)), key, "rows")
         else:
             rows = self._rows(sized)
         yield from (list(itertools.chain(*batch)) for batch in partition_all(self.sequences, rows))

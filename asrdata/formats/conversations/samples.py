@@ -16,7 +16,7 @@ from asrdata.formats.conversations.index import MARKED, GoodRow, LeftOut, locati
 from asrdata.formats.conversations.repeats import open_repeats, repeats_in
 from asrdata.formats.shared.rows import numbered
 from asrdata.model.compact import CompactValue, compact
-from asrdata.model.conversation import LazyTurns, Outline, Script
+from asrdata.model.conversation import LazyTurns, Outline, Script, turns_of
 from asrdata.model.sample import Origin, Sample, Turn
 from asrdata.model.source import Counted, Fault, Remark, Survey
 from asrdata.storage.addresses import StoredBytes
@@ -121,6 +121,4 @@ def _turns(
         samples.append(
             Sample(f"{name}/{number}", clip.text, None, clip.offset, duration, None, clip.fields, own, source)
         )
-    left = iter(samples)
-    for role, texts in script:
-        yield Turn(role, tuple(next(left) if text is None else text for text in texts))
+    return turns_of(script, samples)

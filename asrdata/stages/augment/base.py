@@ -37,8 +37,16 @@ class Augmentation(SampleStage):
         """Return the changed sample. `key` is a random 64-bit number, drawn for this sample."""
         raise NotImplementedError
 
+    def explain(self, sample: Sample, key: int) -> str:
+        """Say what `augment` draws for the same arguments. Those that change the length leave it to their edits."""
+        return "chosen"
+
     def apply(self, sample: Sample) -> Sample:
         return self.augment(sample, self._key(sample)) if self._chooses(sample) else sample
+
+    def drawn(self, sample: Sample) -> str:
+        """Say what `apply` draws for a sample."""
+        return self.explain(sample, self._key(sample)) if self._chooses(sample) else "not chosen"
 
     def _chooses(self, sample: Sample) -> bool:
         return self.probability == 1 or random_fraction(self._key(sample), "chosen") < self.probability
@@ -58,10 +66,19 @@ class SoundAugmentation(Augmentation):
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         raise NotImplementedError
 
+    def explain_change(self, length: int, rate: int, key: int) -> str:
+        """Say what `change` draws for audio of so many samples."""
+        raise NotImplementedError
+
     def augment(self, sample: Sample, key: int) -> Sample:
         check_is_audio(sample, self.label)
         audio, rate = audio_of(sample, self.label)
         return sample.replace(audio=self.change(audio, rate, key)) if audio.numel() else sample
+
+    def explain(self, sample: Sample, key: int) -> str:
+        check_is_audio(sample, self.label)
+        audio, rate = audio_of(sample, self.label)
+        return self.explain_change(audio.shape[-1], rate, key) if audio.numel() else "no audio to change"
 
 
 def check_is_audio(sample: Sample, label: str) -> None:

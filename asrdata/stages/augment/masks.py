@@ -41,32 +41,50 @@ class SpecAugment(Augmentation, in_recipes=True):
 
     def augment(self, sample: Sample, key: int) -> Sample:
         features = features_of(sample, self.label).numpy(force=True).copy()
-        own = _unpadded(features[sample._context : len(features) - sample._context])
+        own = features[_own_frames(features, sample._context)]
         if not own.size:
             return sample
-        frames, bins = own.shape
         value = own.mean() if self.value is None else self.value
-        widest = round(bins / 3) if self.max_bins is None else min(self.max_bins, bins)
-        longest = min(self.max_frames, int(self.max_fraction * frames))
-        for number in range(self.frequency_masks):
-            own[:, _mask(bins, widest, key, "band", number)] = value
-        for number in range(self.time_masks):
-            own[_mask(frames, longest, key, "stretch", number)] = value
+        bands, stretches = self._masks(own, key)
+        for band in bands:
+            own[:, band] = value
+        for stretch in stretches:
+            own[stretch] = value
         return sample.replace(features=torch.from_numpy(features))
 
+    def explain(self, sample: Sample, key: int) -> str:
+        features = features_of(sample, self.label).numpy(force=True)
+        own = _own_frames(features, sample._context)
+        bands, stretches = self._masks(features[own], key) if features[own].size else ([], [])
+        return f"bins {_listed(bands, 0)}; frames {_listed(stretches, own.start)}"
 
-def _unpadded(features: Floats) -> Floats:
-    """A view without the runs of equal frames at its ends, which is what padding the audio gives."""
-    if len(features) < 2 or ((features[0] != features[1]).any() and (features[-1] != features[-2]).any()):
-        return features
-    changes = np.flatnonzero((features[1:] != features[:-1]).any(axis=1))
+    def _masks(self, own: Floats, key: int) -> tuple[list[slice], list[slice]]:
+        """Draw the bands and the stretches."""
+        frames, bins = own.shape
+        widest = round(bins / 3) if self.max_bins is None else min(self.max_bins, bins)
+        longest = min(self.max_frames, int(self.max_fraction * frames))
+        bands = [_mask(bins, widest, key, "band", number) for number in range(self.frequency_masks)]
+        return bands, [_mask(frames, longest, key, "stretch", number) for number in range(self.time_masks)]
+
+
+def _own_frames(features: Floats, context: int) -> slice:
+    """The frames without the context, and without runs of equal frames at the ends, which padding the audio gives."""
+    whole = slice(context, len(features) - context)
+    own = features[whole]
+    if len(own) < 2 or ((own[0] != own[1]).any() and (own[-1] != own[-2]).any()):
+        return whole
+    changes = np.flatnonzero((own[1:] != own[:-1]).any(axis=1))
     if not len(changes):
-        return features
+        return whole
     first, last = changes[0] + 1, changes[-1] + 1
-    return features[first if first > 1 else 0 : last if last < len(features) - 1 else None]
+    return slice(context + (first if first > 1 else 0), context + (last if last < len(own) - 1 else len(own)))
 
 
-def _mask(size: int, most: int, *key: object) -> slice:
-    width = random_integer(most, *key, "width")
-    start = random_integer(size - width, *key, "start")
+def _listed(masks: list[slice], start: int) -> str:
+    return ", ".join(f"{start + mask.start}:{start + mask.stop}" for mask in masks if mask.stop > mask.start) or "none"
+
+
+def _mask(size: int, most: int, key: int, kind: str, number: int) -> slice:
+    width = random_integer(most, key, kind, number, "width")
+    start = random_integer(size - width, key, kind, number, "start")
     return slice(start, start + width)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,6 +25,14 @@ from asrdata.storage.settings import settings
 _TRIES = 10
 _SPARE_SECONDS = 0.01
 """Read in addition, so that rounding never leaves a long clip too short."""
+
+
+class Sound(NamedTuple):
+    """What a draw gives."""
+
+    clip: Sample
+    """Its offset is where `audio` starts in the recording."""
+    audio: torch.Tensor
 
 
 @functools.singledispatch
@@ -63,7 +71,7 @@ class Sounds:
         rows = [(clip.id, clip.offset, clip.duration) for clip in self.clips]
         return f"{self._name} #{keyed(self._channel, *rows):016x}"
 
-    def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> torch.Tensor:
+    def draw(self, key: int, rate: int, length: int, *, anywhere: bool) -> Sound:
         """Read up to `length` mono samples of a random clip, from its start or `anywhere`. Silence is drawn again."""
         try:
             return self._draw(key, rate, length, anywhere)
@@ -73,17 +81,18 @@ class Sounds:
         del self.clips  # they were listed in an earlier epoch, and a file may have changed since
         return self._draw(key, rate, length, anywhere)
 
-    def _draw(self, key: int, rate: int, length: int, anywhere: bool) -> torch.Tensor:
+    def _draw(self, key: int, rate: int, length: int, anywhere: bool) -> Sound:
         seconds = length / rate + _SPARE_SECONDS
         for attempt in range(_TRIES):
             clip, cut = self._drawn(key, attempt, seconds, anywhere)
             try:
-                audio = self._read(clip, cut, rate)[:length]
+                part = edited(with_duration(clip)[0], cut)
+                audio = self._read(part, rate)[:length]
             except DataError as error:
                 current().fail(error, f"{self._name} from {place(clip)}", rows=0)
                 continue
             if 0 < float(torch.linalg.vector_norm(audio)) < torch.inf:
-                return audio
+                return Sound(part, audio)
         raise DataError(
             f"{_TRIES} draws in a row from {self._name} were silent or bad, the last from {place(clip)}",
             reason=f"no usable {self._name}",
@@ -103,8 +112,7 @@ class Sounds:
         clip = self.clips[random_integer(len(self.clips) - 1, key, attempt, "clip")]
         return clip, Cut(seconds, random_fraction(key, attempt, "part") if anywhere else 0.0)
 
-    def _read(self, clip: Sample, cut: Cut, rate: int) -> torch.Tensor:
-        clip = edited(with_duration(clip)[0], cut)
+    def _read(self, clip: Sample, rate: int) -> torch.Tensor:
         if clip.audio is None:
             clip = Decode(rate, self._channel).apply(clip)
         audio, own_rate = audio_of(clip, self._name)

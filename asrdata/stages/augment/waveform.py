@@ -14,7 +14,7 @@ from asrdata.model.component import FILES
 from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 from asrdata.stages.augment.base import Range, SoundAugmentation, checked_decibels, random_between, random_integer
-from asrdata.stages.augment.sounds import Sounds
+from asrdata.stages.augment.sounds import Sound, Sounds
 from asrdata.storage.ranges import Read
 from asrdata.validation import NonNegative, check_number
 
@@ -36,7 +36,13 @@ class Gain(SoundAugmentation, in_recipes=True):
         object.__setattr__(self, "db", checked_decibels("db", self.db))
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
-        return audio * 10 ** (random_between(self.db, key) / 20)
+        return audio * 10 ** (self._decibels(key) / 20)
+
+    def explain_change(self, length: int, rate: int, key: int) -> str:
+        return f"{self._decibels(key):+.2f} dB"
+
+    def _decibels(self, key: int) -> float:
+        return random_between(self.db, key)
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,14 @@ class Telephone(SoundAugmentation, in_recipes=True):
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
         if self.low_hz >= rate / 2:
             raise ConfigError(f"Telephone's band starts at {self.low_hz:g} Hz, above all that audio at {rate} Hz holds")
-        taps = _band_pass(self.low_hz, min(self.high_hz, rate / 2), rate)
+        taps = _band_pass(*self._band(rate), rate)
         return _convolved(audio, taps, len(taps) // 2)
+
+    def explain_change(self, length: int, rate: int, key: int) -> str:
+        return "{:g} to {:g} Hz".format(*self._band(rate))
+
+    def _band(self, rate: int) -> tuple[float, float]:
+        return self.low_hz, min(self.high_hz, rate / 2)
 
 
 @dataclass(frozen=True)
@@ -107,12 +119,20 @@ class AddNoise(_DrawsSounds, in_recipes=True):
         from torchaudio.functional import add_noise
 
         length = audio.shape[-1]
-        noise = self._sounds.draw(key, rate, length, anywhere=True)
+        (_, noise), snr_db = self._draw(length, rate, key)
         if len(noise) < length:
             noise = noise.roll(random_integer(len(noise), key, "phase")).repeat(-(-length // len(noise)))
-        snr = torch.full(audio.shape[:-1], random_between(self.snr_db, key))
+        snr = torch.full(audio.shape[:-1], snr_db)
         noisy: torch.Tensor = add_noise(audio, noise[:length].expand_as(audio), snr)
         return noisy
+
+    def explain_change(self, length: int, rate: int, key: int) -> str:
+        (clip, noise), snr_db = self._draw(length, rate, key)
+        part = "looped" if len(noise) < length else f"from {clip.offset or 0:.3f} s"
+        return f"{clip.id!r} {part}, at an SNR of {snr_db:.2f} dB"
+
+    def _draw(self, length: int, rate: int, key: int) -> tuple[Sound, float]:
+        return self._sounds.draw(key, rate, length, anywhere=True), random_between(self.snr_db, key)
 
 
 @dataclass(frozen=True)
@@ -129,11 +149,17 @@ class Reverberate(_DrawsSounds, in_recipes=True):
         return self._remote_draw(sample, _LONGEST_RESPONSE, anywhere=False)
 
     def change(self, audio: torch.Tensor, rate: int, key: int) -> torch.Tensor:
-        response = self._sounds.draw(key, rate, _LONGEST_RESPONSE * rate, anywhere=False)
+        response = self._draw(rate, key).audio
         direct = int(response.abs().argmax())
         wet = _convolved(audio, response[: direct + audio.shape[-1]], direct)
         level = float(torch.linalg.vector_norm(wet))
         return wet * (float(torch.linalg.vector_norm(audio)) / level) if level else audio
+
+    def explain_change(self, length: int, rate: int, key: int) -> str:
+        return repr(self._draw(rate, key).clip.id)
+
+    def _draw(self, rate: int, key: int) -> Sound:
+        return self._sounds.draw(key, rate, _LONGEST_RESPONSE * rate, anywhere=False)
 
 
 def _convolved(audio: torch.Tensor, taps: torch.Tensor, delay: int) -> torch.Tensor:
