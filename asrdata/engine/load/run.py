@@ -108,14 +108,13 @@ class Run:
             self._fetchers.clear()  # which cancels what was being read ahead
         self._publish()
 
-    def one_step(self, skip: int, adapt: Callable[[Window], Window]) -> list[Any] | None:
-        """What the step after so many gives, from its window as `adapt` makes it. None if there is no such step."""
+    def one_step(self, skip: int) -> tuple[list[Any], Window] | None:
+        """What the step after so many gives, and its window. None if there is no such step."""
         planner = Planner(self._definition, self._start, self._topology.world_size)
         turns = deal(lambda lane: self._windows(planner, lane), self._start, self._topology, self._options.even)
         try:
             for planned, position in itertools.islice(((each, at) for each, at in turns if each), skip, None):
-                planned = planned._replace(window=adapt(planned.window))
-                return self._deliver(self._load(planned, planner), planned.window, position)
+                return self._deliver(self._load(planned, planner), planned.window, position), planned.window
         finally:
             self._fetchers.clear()
         return None
