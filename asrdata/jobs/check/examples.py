@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import itertools
-import struct
-import zlib
 from dataclasses import dataclass
 
-import numpy as np
-import soundfile
 from cytoolz import groupby, interleave, unique
-from numpy.typing import NDArray
 
-from asrdata.audio.decode import crop, open_recording, read_frames, resample, select_channel, to_frames
-from asrdata.audio.recording import Floats
+from asrdata.audio.decode import crop, open_recording, read_frames, to_frames
 from asrdata.engine import Inspection
 from asrdata.errors import DataError
 from asrdata.jobs.check import Check
@@ -24,12 +17,10 @@ from asrdata.model.account import Finding
 from asrdata.model.conversation import clips_in, script_of
 from asrdata.model.sample import Sample
 from asrdata.stages.edits import as_stated
+from asrdata.text.pages.preview import Preview, preview
 
-EXCERPT_SECONDS = 15
+_EXCERPT_SECONDS = 15
 _FAULTY, _EACH_KIND, _GOOD = 18, 2, 6
-_RATE, _WINDOW, _MOST_COLUMNS = 16_000, 256, 720
-_FLOOR_DB, _CEILING_DB = -90, -15
-_COLOURS = (8, 8, 32), (60, 22, 104), (160, 46, 122), (238, 100, 88), (253, 186, 120), (252, 250, 200)
 
 _Wanted = tuple[int, str, Finding | None]
 """A job, a sample's id, and its fault."""
@@ -42,8 +33,7 @@ class Example:
     text: str | None
     language: str | None
     seconds: float
-    flac: bytes
-    png: bytes
+    preview: Preview
 
 
 def collect_examples(check: Check, result: Result) -> list[Example]:
@@ -78,33 +68,9 @@ def _example(sample: Sample, fault: Finding | None) -> Example | None:
     try:
         recording = as_stated(open_recording(sample.source), sample)
         frames, rate = span_of(sample, recording), recording.sample_rate
-        excerpt = read_frames(recording, crop(frames, to_frames(EXCERPT_SECONDS, rate), 0))
-        audio = np.clip(resample(select_channel(excerpt, None), rate, _RATE), -1, 1)
+        excerpt = read_frames(recording, crop(frames, to_frames(_EXCERPT_SECONDS, rate), 0))
+        shown = preview(excerpt, rate, _EXCERPT_SECONDS)
     except DataError:
         return None
-    soundfile.write(flac := io.BytesIO(), audio, _RATE, format="FLAC")
     finding = fault or Finding.at(sample, "", is_fault=False)
-    png = _png(_spectrogram(audio))
-    return Example(finding, sample.text, sample.language, frames.length / rate, flac.getvalue(), png)
-
-
-def _spectrogram(audio: Floats) -> NDArray[np.uint8]:
-    """A spectrogram with the highest frequency on top, on one scale for all clips so that a quiet one looks dark."""
-    window, hop = np.hanning(_WINDOW), max(-(-len(audio) // _MOST_COLUMNS), _WINDOW // 8)
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(audio, _WINDOW // 2), _WINDOW)[::hop]
-    magnitudes = np.abs(np.fft.rfft(frames * window)) * 2 / window.sum()
-    decibels = 20 * np.log10(magnitudes + 1e-9)
-    return np.asarray(np.interp(decibels.T[::-1], (_FLOOR_DB, _CEILING_DB), (0, 255)), np.uint8)
-
-
-def _png(levels: NDArray[np.uint8]) -> bytes:
-    stops = np.linspace(0, 255, len(_COLOURS))
-    palette = np.stack([np.interp(range(256), stops, channel) for channel in zip(*_COLOURS, strict=True)], 1)
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBBBB", *levels.shape[::-1], 8, 3, 0, 0, 0),  # 8 bits, with a palette
-        b"PLTE" + palette.astype(np.uint8).tobytes(),
-        b"IDAT" + zlib.compress(np.pad(levels, ((0, 0), (1, 0))).tobytes()),  # a row starts with its filter, 0
-        b"IEND",
-    )
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return Example(finding, sample.text, sample.language, frames.length / rate, shown)
