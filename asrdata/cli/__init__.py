@@ -5,6 +5,7 @@ import typer
 from asrdata.cli.check import check
 from asrdata.cli.demo import demo
 from asrdata.cli.jobs import cache, export, index, pack, stats
+from asrdata.cli.replay import replay
 from asrdata.cli.run import run
 from asrdata.cli.terminal import reporting_errors
 
@@ -14,5 +15,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in demo, check, run, index, pack, cache, stats, export:
+for command in demo, check, run, replay, index, pack, cache, stats, export:
     app.command()(reporting_errors()(command))
