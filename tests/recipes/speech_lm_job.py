@@ -1,44 +1,74 @@
-"""Runs the speech language model's recipe and notes each step: speech_lm_job.py NOTES LAST_STEP ARGUMENTS"""
+"""Runs the speech language model's recipe under torchrun on two ranks, several times, and notes each step.
 
+Loading takes longer than the steps, so it is done once, and every rank of every run is forked from that state.
+"""
+
+import contextlib
 import json
 import os
-import runpy
 import signal
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher import LaunchConfig, elastic_launch
 
-from tests.recipes.launch import RECIPES
-
-notes, last_step, *arguments = sys.argv[1:]
-recipe = runpy.run_path(str(RECIPES / "speech_lm/train.py"))
-forward, steps = recipe["SpeechLM"].forward, []
+from recipes.speech_lm import train
+from tests.servers import free_ports
 
 
-def noting(model, batch):
-    if str(len(steps)) == last_step:
-        torch.distributed.barrier()
-        os.kill(os.getpid(), signal.SIGKILL)
-    loss = forward(model, batch)
-    steps.append(
-        step := {
-            "ids": batch.ids,
-            "tokens": batch.tokens.tolist(),
-            "audio": None if batch.audio is None else batch.audio.abs().sum().item(),
-            "is_filler": batch.is_filler,
-            "loss": loss.item(),
-            "projector": sum(weights.double().abs().sum().item() for weights in model.projector.parameters()),
-        }
-    )
+def run_rank(arguments, notes, last_step):
+    forward, steps = train.SpeechLM.forward, []
 
     def write(scale):
         with open(Path(notes, os.environ["RANK"]), "a") as file:
-            print(json.dumps(step | {"scale": scale.item()}), file=file)
+            print(json.dumps(steps[-1] | {"scale": scale.item()}), file=file)
 
-    loss.register_hook(write)
-    return loss
+    def noting(model, batch):
+        if len(steps) == last_step:
+            torch.distributed.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+        loss = forward(model, batch)
+        loss.register_hook(write)
+        steps.append(
+            {
+                "ids": batch.ids,
+                "tokens": batch.tokens.tolist(),
+                "audio": None if batch.audio is None else batch.audio.abs().sum().item(),
+                "is_filler": batch.is_filler,
+                "loss": loss.item(),
+                "projector": sum(weights.double().abs().sum().item() for weights in model.projector.parameters()),
+            }
+        )
+        return loss
+
+    train.SpeechLM.forward = noting
+    train.main(arguments)
 
 
-recipe["SpeechLM"].forward = noting
-recipe["main"](arguments)
+def main(arguments, runs):
+    """A run is a folder for its checkpoint, one for its notes, and the step after which it is killed, or None."""
+    loaded = train.load(train.command_line([*arguments, "unused"]))
+    train.load = lambda args: loaded
+    for checkpoints, notes, last_step in runs:
+        os.makedirs(notes)
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=2,
+            run_id="test",
+            rdzv_backend="static",
+            rdzv_endpoint=f"127.0.0.1:{free_ports(1)[0]}",
+            rdzv_configs={"rank": 0},
+            local_addr="127.0.0.1",
+            max_restarts=0,
+            start_method="fork",
+        )
+        with pytest.raises(ChildFailedError, match="SIGKILL") if last_step else contextlib.nullcontext():
+            elastic_launch(config, run_rank)([*arguments, checkpoints], notes, last_step)
+
+
+if __name__ == "__main__":
+    main(*json.loads(sys.argv[1]))

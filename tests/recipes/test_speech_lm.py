@@ -4,15 +4,18 @@ The models are the first layers of openai/whisper-tiny and HuggingFaceTB/SmolLM2
 """
 
 import json
-import runpy
-from pathlib import Path
+import os
+import socket
+import subprocess
+import sys
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, WhisperModel
 
+from recipes.speech_lm import train
 from tests.corpus import write_manifest
-from tests.recipes.launch import RECIPES, launch, trained
+from tests.recipes.launch import RECIPES, trained
 
 pytestmark = pytest.mark.xdist_group("recipes")
 WHISPER, LM = "openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -64,15 +67,19 @@ def arguments(data, folder):
 @pytest.fixture(scope="module")
 def runs(folder, arguments):
     """For each run, the notes of each rank on each step."""
-
-    def run(name, checkpoints, last_step=None):
-        job = Path(__file__).with_name("speech_lm_job.py")
-        return [job, folder / name, last_step, *arguments, folder / checkpoints], folder / name, last_step
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ASRDATA_CACHE_DIR", str(folder / "indexes"))
-        launch(run("whole", "unbroken"), run("killed", "broken", KILLED), run("resumed", "broken"))
-    return {name: trained(folder / name) for name in ("whole", "killed", "resumed")}
+    plan = [("unbroken", "whole", None), ("broken", "killed", KILLED), ("broken", "resumed", None)]
+    job = json.dumps([arguments, [(folder / saved, folder / notes, last) for saved, notes, last in plan]], default=str)
+    variables = {
+        "ASRDATA_CACHE_DIR": str(folder / "indexes"),
+        "CUDA_VISIBLE_DEVICES": "",
+        "GLOO_SOCKET_IFNAME": next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+    command = [sys.executable, "-m", "tests.recipes.speech_lm_job", job]
+    done = subprocess.run(command, cwd=RECIPES.parent, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return {notes: trained(folder / notes) for _, notes, _ in plan}
 
 
 def test_a_resumed_run_has_the_batches_losses_and_weights_of_an_unbroken_one(runs, folder):
@@ -97,8 +104,7 @@ def test_a_filler_takes_its_step_and_adds_no_gradient(runs):
 
 @pytest.mark.usefixtures("runs")
 def test_the_loss_falls_on_the_same_batches(folder, arguments):
-    recipe = runpy.run_path(str(RECIPES / "speech_lm/train.py"))
-    model, pipeline = recipe["load"](recipe["command_line"]([*arguments, "unused"]))
+    model, pipeline = train.load(train.command_line([*arguments, "unused"]))
     batches = [batch for _, batch in zip(range(6), pipeline, strict=False) if batch.audio is not None]
     with torch.no_grad():
         before = sum(map(model, batches))
