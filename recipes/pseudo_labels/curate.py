@@ -38,8 +38,10 @@ def main(arguments=None):
     )
     parts = pool.split({"train": 1 - args.dev_share, "dev": args.dev_share}, by=args.by, seed=args.seed)
     parts["train"] = parts["train"].subset(hours=args.minutes / 60, seed=args.seed)
+    for name in parts:  # if one export fails, an earlier run's file must not stay: it may share speakers with the other
+        (args.out / f"{name}.jsonl").unlink(missing_ok=True)
     for name, part in parts.items():
-        report = ad.export(part, args.out / f"{name}.jsonl", format="manifest", overwrite=True)
+        report = ad.export(part, args.out / f"{name}.jsonl", format="manifest")
         print(f"{name}: {report}")
 
 

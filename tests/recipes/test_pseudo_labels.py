@@ -89,4 +89,8 @@ def test_a_whole_round(data, tmp_path):
     with pytest.warns(UserWarning, match="takes all"):
         curate([*arguments, "--max-error=0.5"])
     assert (decoded(out / "train.jsonl") | decoded(out / "dev.jsonl")).keys() == source.keys()
+
+    with pytest.warns(UserWarning, match="'dev' empty|takes all"), pytest.raises(ad.DataError, match="nothing to"):
+        curate([*arguments, "--dev-share=0.0001"])
+    assert not (out / "dev.jsonl").exists(), "the earlier one has speakers who are now in train.jsonl"
     assert snapshot(tars) == before
