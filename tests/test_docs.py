@@ -17,7 +17,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(language):
-    found = [(page, code) for page in PAGES for code in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)]
+    """Python that imports nothing continues the example before it."""
+    found = []
+    for page in PAGES:
+        for number, code in enumerate(re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)):
+            continues = number and language == "python" and not re.search(r"^(import|from) ", code, re.M)
+            found.append((page, found.pop()[1] + code if continues else code))
     return [pytest.param(code, id=page.stem) for page, code in found]
 
 

@@ -148,7 +148,8 @@ class Pipeline(IterableDataset[Any]):
         """The batch that a rank gets at a step, bit for bit. No earlier audio is decoded.
 
         Steps count from 0, from the start of the current epoch or from a saved `state`. `rank` and `world_size` are by
-        default this process's. `num_workers` matters only on a stream, where it sets the default number of lanes.
+        default this process's; with `world_size` alone, the rank is 0. `num_workers` matters only on a stream, where it
+        sets the default number of lanes.
         """
         return item_at(self._definition, self._step(step, rank, world_size, num_workers, state))
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 from collections import Counter, defaultdict
 
 import pytest
@@ -160,3 +161,65 @@ def test_a_lane_that_meets_only_empty_shards_keeps_its_shares_and_resumes(sizes,
 def test_a_corpus_with_nothing_for_any_lane_is_an_error():
     with pytest.raises(ad.DataError, match="corpus 1 of the mix gives no sample"):
         drawn(ad.mix([in_memory([0, 0]), in_memory([5] * 4)]).options(lanes=4), 5)
+
+
+def named(names="abc"):
+    return {name: corpus for name, corpus in zip("abc", corpora(), strict=True) if name in names}
+
+
+def test_a_named_mix_names_and_counts_its_members():
+    pipeline = ad.mix(named(), {"a": 6, "b": 3, "c": 1}, tags={"b": {"tagged": True}}).options(window_rows=100)
+    samples = drawn(pipeline, 500)
+    assert Counter(sample.origin.corpus for sample in samples) == {"a": 300, "b": 150, "c": 50}
+    assert {sample.origin.corpus for sample in samples if sample.fields.get("tagged")} == {"b"}
+    report = pipeline.report()
+    assert report.by_corpus == {
+        "a": {"samples": 300, "hours": pytest.approx(600 / 3600), "passes": 1},
+        "b": {"samples": 150, "hours": pytest.approx(900 / 3600), "passes": 2},
+        "c": {"samples": 50, "hours": pytest.approx(50 / 3600), "passes": 13},
+    }
+    assert ad.Report.from_dict(json.loads(json.dumps(report.as_dict()))) == report
+    assert (report + report).by_corpus["c"] == {"samples": 100, "hours": pytest.approx(100 / 3600), "passes": 13}
+
+
+def test_the_counts_by_corpus_come_from_real_workers():
+    loader = ad.Loader(ad.mix(named("ab")).then(ad.BatchBySize(10)), num_workers=2)
+    drawn(loader, 6)
+    report = loader.report()
+    assert sum(own["samples"] for own in report.by_corpus.values()) == report.delivered >= 60
+
+
+def test_a_named_member_keeps_its_order_whatever_the_others_are():
+    def order_of_b(members):
+        shuffled = {name: member.then(ad.Shuffle()) for name, member in members.items()}
+        return [sample.id for sample in drawn(ad.mix(shuffled), 600) if sample.origin.corpus == "b"][:150]
+
+    assert order_of_b(named("abc")) == order_of_b(named("bc")) == order_of_b(dict(reversed(named().items())))
+
+
+def test_nested_names_are_paths():
+    pipeline = ad.mix({"x": ad.mix(named("ab")), "y": named()["c"]})
+    assert {sample.origin.corpus for sample in drawn(pipeline, 20)} == {"x/a", "x/b", "y"}
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_a_schedule_is_linear_between_its_points_and_constant_outside(lanes):
+    pipeline = ad.mix(named("ab"), {2000: {"a": 5, "b": 0}, 6000: {"a": 1, "b": 3}})
+    samples = drawn(pipeline.options(lanes=lanes, window_rows=300), 8000)
+    of_b = [sum(sample.origin.corpus == "b" for sample in samples[n : n + 1000]) for n in range(0, 8000, 1000)]
+    middles = [0, 0, 1 / 8, 3 / 8, 5 / 8, 7 / 8, 1, 1]
+    assert of_b == pytest.approx([750 * middle for middle in middles], abs=5 * lanes)
+
+
+@pytest.mark.parametrize(
+    ("members", "weights", "message"),
+    [
+        ("ab", {"a": 1}, r"\bb\b"),
+        ("ab", {"a": 1, "b": 1, "z": 1}, r"\bz\b"),
+        ("ab", {-1: {"a": 1, "b": 1}}, "a point of a schedule"),
+        ("ab", {0: {"a": 1, "b": 1}, 9: {"a": 0, "b": 0}}, "weights"),
+    ],
+)
+def test_weights_that_do_not_fit_the_names_are_refused(members, weights, message):
+    with pytest.raises(ad.ConfigError, match=message):
+        ad.mix(named(members), weights)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,6 +76,9 @@ class CodecEncode(SampleStage, in_recipes=True):
     @property
     def callables(self) -> tuple[object, ...]:
         return (self.model,)
+
+    def keeping_audio(self) -> CodecEncode:
+        return replace(self, keep_audio=True)
 
     def apply(self, sample: Sample) -> Sample:
         codes = self.encode(*audio_of(sample, self.label)).cpu()
