@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -11,16 +12,21 @@ from asrdata.cli.demo import RECIPE
 from asrdata.recipe import variables
 from asrdata.storage import yaml_file
 from asrdata.text import labels
+from tests.test_reference import ENTRIES, named, own_docstring
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def blocks(language, text):
+    return [textwrap.dedent(code) for code in re.findall(f"```{language}\n(.*?)```", text, re.S)]
 
 
 def examples(language):
     """Python that imports nothing continues the example before it."""
     found = []
     for page in PAGES:
-        for number, code in enumerate(re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)):
+        for number, code in enumerate(blocks(language, page.read_text())):
             continues = number and language == "python" and not re.search(r"^(import|from) ", code, re.M)
             found.append((page, found.pop()[1] + code if continues else code))
     return [pytest.param(code, id=page.stem) for page, code in found]
@@ -34,6 +40,11 @@ def beside_the_demo(tmp_path, monkeypatch):
 @pytest.mark.parametrize("code", examples("python"))
 def test_python(code, beside_the_demo):
     exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if "```python" in own_docstring(named(entry))])
+def test_docstring(entry, beside_the_demo):
+    exec("".join(blocks("python", own_docstring(named(entry)))), {"__name__": "example", "ad": ad})
 
 
 @pytest.mark.parametrize("text", examples("yaml"))
@@ -65,8 +76,3 @@ def test_links(page):
 )
 def test_a_stated_limit_is_the_enforced_one(what, limit):
     assert re.search(rf"^\| {what}.* \| {limit} \|$", (ROOT / "docs/errors.md").read_text(), re.M)
-
-
-def test_every_public_name_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in ad.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
