@@ -10,15 +10,17 @@ _QUERY = re.compile(r"(?<=\w)\?[\w%-]+=[^\s'\"]*[^\s'\",:.)]")
 
 
 class ConfigError(ValueError):
-    """The pipeline, its options or its recipe are wrong. Never skipped."""
+    """The pipeline, its options or its recipe are wrong. It is a `ValueError`, and is never skipped."""
 
 
 class DataError(ValueError):
-    """The data is wrong.
+    """The data is wrong. It is a `ValueError`, and the engine adds the shard, the member and the line to its message.
 
-    `reason` is the short label under which `on_error="skip"` counts the error. `line` is for an error that a
-    `Source` yields: the line of its shard, from 1. Both are optional because DataLoader rebuilds a worker's
-    exception from its message alone.
+    Args:
+        message: The cause.
+        reason: The short label under which `on_error="skip"` counts it. It is absent after DataLoader has rebuilt a
+            worker's exception, which it does from the message alone.
+        line: For an error that a `Source` yields: the line of its shard, from 1.
     """
 
     def __init__(self, message: str = "", *, reason: str | None = None, line: int | None = None) -> None:

@@ -37,11 +37,25 @@ _REFUSED = {
 
 
 class Loader:
-    """Iterates a pipeline, one epoch for each `for`, and saves and restores its position. A `for` that is left
-    early is continued by the next.
+    """A DataLoader for a pipeline, which can save its position and resume from it.
 
-    It takes DataLoader's options. `batch_size` batches a pipeline that has no batching stage, and `collate_fn`
-    then gets the samples. Otherwise `collate_fn` gets each `Batch` or `Sample`, in the worker.
+    Each `for` is one epoch, and the next `for` is the next epoch. After a `break` or an error, the next `for` continues
+    where that one stopped, on new workers if persistent ones failed or were killed.
+
+    Args:
+        pipeline: What to load.
+        num_workers: How many worker processes load batches. With 0, this process does.
+        batch_size: Batches a pipeline that has no batching stage.
+        collate_fn: Runs in the worker. With `batch_size` it gets a list of samples, otherwise each `Batch` or `Sample`.
+        **options: Those of DataLoader, such as `pin_memory`. It refuses those that would change what is delivered:
+            `shuffle`, samplers, `drop_last` and `in_order=False`.
+
+    Examples:
+        ```python
+        loader = ad.Loader(ad.corpus(".").then(ad.BatchByDuration(10), ad.Decode()), num_workers=1)
+        for batch in loader:
+            state = loader.state_dict()
+        ```
     """
 
     def __init__(
@@ -79,7 +93,13 @@ class Loader:
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Start that epoch from its beginning, unless a state that was just loaded is in it."""
+        """Start an epoch from its beginning, unless a state that was just loaded is in it.
+
+        `set_epoch` on the loader's pipeline does the same.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         check_integer("epoch", epoch, least=0)
         refuse_accelerate(self._definition.options().world_size)
         self._epoch_changes = self.pipeline._epoch.changes
@@ -88,12 +108,21 @@ class Loader:
         self._epoch, self._progress = int(epoch), None
 
     def report(self) -> Report:
+        """Return the pipeline's `Report`. After a resume, it covers the rest of the epoch."""
         return self.pipeline.report()
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
-        """The position after the last batch handed out or, for a trainer that reads ahead, after the given one.
+        """Return the position after the last batch that was handed out. Prefetched batches do not count.
 
-        It is plain JSON, and never waits for another rank.
+        Save it on rank 0, and load it on every rank. It never waits for another rank, and counts this step as done on
+        all of them. So if no gradients keep the ranks in step, as in inference, let them meet at a barrier first.
+
+        It is plain JSON, of about 600 bytes. Each lane adds up to a bit for each row of its open window, which is
+        3.5 kB at 20,000 rows and 0.4 kB at a stream's 2,000. Each corpus of a mix adds 20 to 30 bytes a lane, and a
+        named one about 170 bytes once.
+
+        Args:
+            after: For a trainer that reads ahead of its step: the batch after which to resume.
         """
         self._follow_pipeline()
         position = self._position() if after is None else getattr(after, "position", after)
@@ -102,9 +131,23 @@ class Loader:
         return self._state_at(position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next `for` continues from there, on however many ranks and workers there now are.
+        """Make the next `for` continue from a saved position, on any number of ranks and workers.
 
-        With the option `allow_changes`, the state may be from a pipeline with other batches, filters or weights.
+        That plans one window again and decodes nothing twice, so it costs the same anywhere in an epoch. After a save
+        at an epoch's last batch, the next `for` is empty. Without a batching stage, a load stage that splits samples
+        may repeat the first pieces of one.
+
+        A state from another pipeline is a `ConfigError` that says what changed: the seed, `window_rows`, a stage or the
+        data. The option `allow_changes` accepts many such changes. Other options, such as `on_error`, may always
+        change. Files are known by their sizes and their names below a shared folder, so a corpus may move, also
+        between kinds of storage. Of remote files only the first and last are asked their size, and a command has none.
+        A function is known by its name. A change that escapes all this is still caught if it alters the open window.
+
+        States of earlier releases load. If a correction has since changed the open window, that starts again with a
+        warning, and some samples may come twice. A `StatefulDataLoader` with several workers refuses such a state.
+
+        Args:
+            state: What `state_dict` gave.
         """
         self._origin, used = from_state(state, self._definition)
         self._progress, self._usage = None, Usage(self._definition, self._origin, used)

@@ -32,14 +32,40 @@ def mix(
     temperature: float | None = None,
     tags: Iterable[Mapping[str, Any] | None] | Mapping[str, Any] | None = None,
 ) -> Pipeline:
-    """An endless pipeline that draws on several, each in passes that take every row once. Mixes nest.
+    """Return an endless pipeline that draws on several, in given shares.
 
-    `pipelines` is a list, or a dict that names them. `weights` and `tags` then go by those names.
-    `weights` are shares of the examples, or with `by="hours"` of the audio. They are equal by default.
-    "examples" or "hours" in their place measures each corpus now, from up to 32 of its shards.
-    A dict from counts of drawn samples to weights is a schedule, whose shares are linear between its points.
-    `temperature` raises them to the power `1 / temperature`; given alone, it applies to the corpora's sizes.
-    `tags` holds, for each pipeline, fields to set on its samples.
+    Members may filter, map, attach and shuffle. Batch and decode after the mix. A member may be a mix or a chain:
+    weights then multiply down the tree.
+
+    Each draw goes to the member that is furthest behind its share, so every 200 samples have the shares to within one.
+    They count what is left after the members' own filters. Each corpus is read in passes that plan every row once.
+    `origin.pass_number` counts them, and randomness differs by pass. A small corpus with a high weight repeats within a
+    window, and the batching stages keep the copies apart where there are enough batches.
+
+    A named mix sets `origin.corpus`, which in nested mixes is a path such as `en/books`, and fills `Report.by_corpus`.
+    Its members can change during a run, and one of weight 0 keeps its place. A member's order and draws follow from its
+    name, so they depend neither on the others nor on the order of the dict.
+
+    Args:
+        pipelines: A list, or a dict that names them. `weights` and `tags` then go by those names, which hold no slash
+            or colon.
+        weights: The members' shares, which are equal by default. "examples" or "hours" makes them proportional to each
+            corpus's size. That is measured now, from up to 32 shards and with the member's own options, so for a large
+            or remote corpus give the hours that you know. A dict from counts of samples, as drawn over all ranks and
+            lanes, to weights is a schedule. Its shares are linear between the points and constant outside them, and a
+            lane looks them up after every 20 samples.
+        by: Whether the shares are of the "examples" or of the "hours".
+        temperature: Raises the weights to the power `1 / temperature`. Given alone, it applies to the corpora's sizes.
+        tags: For each member, fields to set on its samples. An outer tag overrides an inner one, or a row's field.
+
+    Examples:
+        ```python
+        commands = ad.nemo_tarred("sharded_manifests/manifest_{0..2}.json", "audio_{0..2}.tar")
+        talks = ad.nemo_tarred("sharded_manifests/manifest_3.json", "audio_3.tar")
+        fixed = ad.mix([commands, talks], [0.8, 0.2], tags=[{"style": "command"}, {"style": "talk"}])
+        schedule = {0: {"commands": 1, "talks": 0}, 5_000_000: {"commands": 1, "talks": 1}}
+        gradual = ad.mix({"commands": commands, "talks": talks}, schedule)
+        ```
     """
     names = _names(pipelines) if isinstance(pipelines, Mapping) else ()
     if isinstance(pipelines, Pipeline) or not (members := _each("pipelines", pipelines, names)):

@@ -33,42 +33,77 @@ from asrdata.validation import check_integer
 
 
 class Pipeline(IterableDataset[Any]):
-    """A corpus and a chain of stages. It yields `Batch`es if one of them batches, and otherwise `Sample`s.
+    """A corpus and a chain of stages, as an `IterableDataset`.
 
-    Corpus functions such as `nemo_tarred` make one from files. `Pipeline(samples)` takes samples in memory, or a
-    `Source` of your own. There is no `len`, which would hide a pass over the corpus: see `steps_per_epoch`.
+    Corpus functions such as `corpus` make one from files. With a batching stage it yields `Batch`es, so give it to a
+    `Loader`, or to `DataLoader(pipeline, batch_size=None)`. Without one it yields `Sample`s, and
+    `DataLoader(pipeline, batch_size=32, collate_fn=ad.collate)` works. Without `Decode` it yields metadata, and opens
+    audio only to find a duration that a stage needs and the row lacks.
+
+    `a + b` is `a` and then `b`. A `Shuffle` or a batching stage that is added to the sum spans both, and the stages
+    that each had before then run shard by shard. A pipeline that is made from another copies its epoch, and does not
+    share it. There is no `len`, which would hide a pass over the corpus: see `steps_per_epoch`.
+
+    Args:
+        samples: Samples in memory, or a `Source` of your own.
+
+    Examples:
+        ```python
+        pipeline = ad.Pipeline([ad.Sample("a", text="hello"), ad.Sample("b", text="hi")])
+        assert [batch.texts for batch in pipeline.then(ad.BatchBySize(2))] == [["hello", "hi"]]
+        ```
     """
 
     def __init__(self, samples: Iterable[Sample] | Source) -> None:
         self._define(Definition((Part((Corpus(as_source(samples)),)),)))
 
     def then(self, *stages: StageLike) -> Pipeline:
-        """A new pipeline with further stages."""
+        """Return a new pipeline with further stages.
+
+        Args:
+            *stages: Built-in stages, or your own generator functions over samples, in the order in which they run.
+        """
         parts = functools.reduce(extended, map(as_stage, stages), self._definition.parts)
         warn_of_planned_audio(self._definition.parts, parts)
         return self._derive(parts=parts)
 
     def options(self, **changes: Any) -> Pipeline:
-        """A new pipeline with the given options changed.
+        """Return a new pipeline with the given options changed, and the others as they were.
 
-        seed=0: keys all randomness, together with the epoch. "random" draws one for all ranks.
-        on_error="raise": or "skip", to log and count bad rows.
-        max_error_rate=0.1, min_errors=100: skipping stops the run once a worker has seen both.
-        even=True: every rank gets the same number of batches. False, for evaluation, never sends a filler.
-        rank=None, world_size=None: by default from `torch.distributed`, else from RANK and WORLD_SIZE.
-        window_rows=None: about how many rows are shuffled and batched together: 20,000, or on streams 2,000.
-        lanes=None: into how many parts planning is split: one, or on streams one for each worker.
-        allow_changes=False: load a state that was saved with other batches, filters, load stages, weights or members.
-        pad_values={}: by tensor, as in `{"labels": -100}`.
-        buffer_bytes=2**30: the memory in which a worker may hold a stream's audio.
-        cache_dir=None, cache_bytes=100e9: a local cache of remote and compressed shards.
-        retries=5, timeout_seconds=60, storage_options={}: for URLs.
-        allow_pipes=False: run `pipe:` commands that are found in data files.
+        - `seed=0`: with the epoch, the key of all randomness. It must be the same on every rank. `"random"` draws one,
+          shares it through the process group and records it in the state.
+        - `on_error="raise"`: `"skip"` logs and counts bad rows, and goes on.
+        - `max_error_rate=0.1`, `min_errors=100`: skipping stops the run once a worker has seen both.
+        - `even=True`: every rank gets the same number of batches. `False` is for evaluation, and sends no filler.
+        - `rank=None`, `world_size=None`: read from `torch.distributed`, else from `RANK` and `WORLD_SIZE`, when
+          iteration starts. `world_size=1` gives this process everything.
+        - `window_rows=None`: about how many rows are shuffled and batched together: 20,000, or on streams 2,000.
+        - `lanes=None`: into how many parts planning is split: one, or on streams one for each worker. There are never
+          more lanes than shards: a stream with too few gets the largest divisor of that number that fits, and a
+          warning. In a mix, a lane that meets only empty or ruined shards of a corpus, for two passes and 20 shards
+          more, borrows a shard of another lane. The shares then hold, and that shard comes twice in its pass.
+        - `allow_changes=False`: load a state that was saved with other batches, filters, load stages, weights or
+          members.
+        - `pad_values={}`: what pads a tensor or an extra in place of 0, as in `{"labels": -100}`.
+        - `buffer_bytes=2**30`: the memory in which one worker may hold remote and streamed audio.
+        - `cache_dir=None`, `cache_bytes=100e9`: a local cache of remote and compressed shards.
+        - `retries=5`, `timeout_seconds=60`: for reads that fail or stall.
+        - `storage_options={}`: arguments for the fsspec driver, or for `requests` on HTTP, such as `{"headers": ...}`.
+          Or one set for each protocol: `{"s3": {...}}`.
+        - `allow_pipes=False`: run the `pipe:` commands that are found in data files.
+
+        Args:
+            **changes: Any of these options.
+
+        Examples:
+            ```python
+            for_scoring = ad.corpus(".").options(even=False, on_error="skip")
+            ```
         """
         return self._derive(settings=changed(self._definition.settings, changes))
 
     def repeat(self) -> Pipeline:
-        """A new pipeline that runs on through the following epochs without end."""
+        """Return a new pipeline in which epoch follows epoch without end, with no short step between them."""
         return self._derive(endless=True)
 
     def __add__(self, other: Any) -> Pipeline:  # type: ignore[override]
@@ -83,27 +118,65 @@ class Pipeline(IterableDataset[Any]):
         return self._derive(parts=first.parts + second.parts, settings=combined(first.settings, second.settings))
 
     def split(self, shares: Mapping[str, float], *, by: str = "id", seed: int = 0) -> dict[str, Pipeline]:
-        """Divide the samples into parts, with one pipeline for each. A row stays in its part as the corpus grows.
+        """Divide the samples into parts, and return a pipeline for each.
 
-        `shares` has the parts' names and sizes, as in `{"train": 0.98, "dev": 0.02}`. `by` is a field, "language" or
-        "id": samples that agree on it are in one part. It reads rows until each part has one, and warns of empty parts.
+        Every sample is in exactly one part, on every rank and in every epoch. Its part depends only on its value of
+        `by`, the names, the shares, the seed and the number of earlier splits, so it stays there as the corpus grows
+        or moves. With `by="id"` that holds while its id does: an absolute path in an id changes with a move. The
+        samples of the other parts count as filtered, under `Split(name)`.
+
+        Call it before batching, load stages, `JoinClips`, `OverlapClips` and `AttachReference`. A mix is split in its
+        members, so that its weights hold: split it before you add stages to it.
+
+        The call reads metadata until each part has a row, and warns of a part that has none. So set the options for
+        storage first. One process reads while the others wait, and the answer is stored with the indexes until the
+        corpus or an earlier stage changes. A corpus in memory or behind a command is read on every call. Bad rows are
+        raised or counted only in the iteration.
+
+        Args:
+            shares: The parts' names and sizes: numbers that add up to 1, or whole numbers such as 98 and 2. They are
+                chances for each value of `by`, not shares of the hours.
+            by: A field, "language" or "id". Samples that agree on it are in one part, and a row with no text or number
+                there is a bad row. "id" ignores an ending such as `@3`, so the windows of one row stay together. Rows
+                that are segments of one recording have ids of their own: split those by a field.
+            seed: Chooses another division.
+
+        Examples:
+            ```python
+            parts = ad.corpus(".").split({"train": 0.8, "dev": 0.2})
+            train = parts["train"].then(ad.Shuffle())
+            ```
         """
         return split(self, shares, by, seed)
 
     def subset(self, hours: float, *, seed: int = 0) -> Pipeline:
-        """A new pipeline of samples drawn at random, for as long as they fit in `hours`.
+        """Return a new pipeline with a random choice of so many hours.
 
-        It lies within any larger subset of that `seed`. The call makes one pass over the metadata, which is stored.
+        It takes samples in a random order, and stops before the first that would pass `hours`. So it falls short by
+        less than one sample, and lies within any larger subset of that seed. It is the same on every rank and in every
+        epoch. If the corpus has fewer hours, it takes all, with a warning.
+
+        The call makes one pass over the metadata, which sorts on disk in `TMPDIR`. It stores its answer as `split`
+        does, and stands in the same place. It refuses a mix, and a pipeline that changes lengths or chooses rows at
+        random: take a subset of each member, and augment afterwards.
+
+        Args:
+            hours: The most audio to take.
+            seed: Chooses another order. The pipeline's own seed has no effect on it.
         """
         return subset(self, hours, seed)
 
     def to_shards(self) -> list[Pipeline]:
-        """One pipeline per shard, in order, each with all the stages and options of this one."""
+        """Return one pipeline for each shard, in order, with all the stages and options of this one."""
         self._definition.refuse_mix("to_shards")
         return [self._derive(parts=shard.parts) for shard in pinned(self._definition)]
 
     def to_huggingface(self) -> Any:
-        """The whole corpus as a `datasets.IterableDataset`, which deals it to ranks and workers in its own way."""
+        """Return the whole corpus as a `datasets.IterableDataset`, for code that is written for `load_dataset`.
+
+        It needs the `datasets` extra. The dataset deals itself to ranks and workers in its own way, so every sample
+        comes once, but the other guarantees and the report do not carry over. A mix or a repeated pipeline is refused.
+        """
         require("datasets", "datasets", "to_huggingface")
         from asrdata.adapters.datasets import DecodeUnloaded, to_dataset
 
@@ -115,14 +188,22 @@ class Pipeline(IterableDataset[Any]):
         return to_dataset(Pass(alone).then(DecodeUnloaded()).shards(), start.seed, start.epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next iteration, also in persistent workers. Call it on every rank."""
+        """Choose the epoch of the next iteration, also in persistent workers. Call it on every rank.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         check_integer("epoch", epoch, least=0)
         self._epoch.set(int(epoch))
 
     def steps_per_epoch(self, num_workers: int = 0) -> int:
-        """How many batches this rank gets in the current epoch. The first to ask plans the whole epoch.
+        """Count the batches that this rank gets in the current epoch.
 
-        `num_workers` matters only on a stream, where it sets the default number of lanes.
+        That takes a pass over the metadata. One process makes it, and stores the result with the indexes. It cannot
+        foresee what load stages drop. On a repeated pipeline it describes one epoch. A mix has none, and is refused.
+
+        Args:
+            num_workers: The loader's. It matters only on a stream, where it sets the default number of lanes.
         """
         check_integer("num_workers", num_workers, least=0)
         topology = dataclasses.replace(self._topology(), workers=max(num_workers, 1))
@@ -133,7 +214,7 @@ class Pipeline(IterableDataset[Any]):
         return sum(k % topology.world_size == topology.rank for k in numbers)
 
     def num_samples(self) -> int:
-        """How many samples the current epoch plans, on all ranks together. The first to ask plans the whole epoch."""
+        """Count the samples of the current epoch on all ranks together, in the same way as `steps_per_epoch`."""
         return self._counts(self._topology()).samples
 
     def batch_at(
@@ -145,20 +226,40 @@ class Pipeline(IterableDataset[Any]):
         num_workers: int = 0,
         state: Mapping[str, Any] | None = None,
     ) -> Any:
-        """The batch that a rank gets at a step, bit for bit. No earlier audio is decoded.
+        """Return the batch that a rank gets at a step, bit for bit on the same install and kind of CPU.
 
-        Steps count from 0, from the start of the current epoch or from a saved `state`. `rank` and `world_size` are by
-        default this process's; with `world_size` alone, the rank is 0. `num_workers` matters only on a stream, where it
-        sets the default number of lanes.
+        The steps before it are planned, and none of their audio is decoded, though a stream must be read up to there.
+
+        Args:
+            step: Its number, from 0 at the start of the current epoch, or at `state`.
+            rank: Whose batch it is. By default this process's, or with `world_size` alone that of rank 0.
+            world_size: The run's number of ranks. By default this process's.
+            num_workers: The run's on each rank. It matters only on a stream, where it sets the default number of lanes.
+            state: What the run's `Loader.state_dict` gave.
+
+        Examples:
+            ```python
+            train = ad.corpus(".").then(ad.Shuffle(), ad.BatchBySize(4), ad.Decode())
+            print(train.batch_at(2, rank=1, world_size=2).ids)
+            ```
         """
         return item_at(self._definition, self._step(step, rank, world_size, num_workers, state))
 
     def find(self, id: str) -> Sample:
-        """The sample with that id, or `corpus:id`, as the current epoch's stages leave it. It plans until it is met."""
+        """Return the sample with an id, as the stages leave it in the current epoch.
+
+        It plans until it meets the sample, so an id that is absent costs a pass over the metadata.
+
+        Args:
+            id: The sample's id, or in a named mix also `corpus:id`. The id of a joined clip gives all that it is in.
+        """
         return find(self._definition, self._epoch.value, self._topology(), id)
 
     def report(self) -> Report:
-        """This rank's account of the latest iteration, over all its workers and including what they prefetched."""
+        """Return this rank's `Report` of the latest iteration.
+
+        It works in the main process, and covers all the workers, with the batches that they have prefetched.
+        """
         return self._accounts.report()
 
     def __iter__(self) -> Iterator[Any]:

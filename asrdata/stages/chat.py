@@ -56,8 +56,20 @@ _Pieces = list[tuple[str, str | None]]
 class AsConversation(SampleStage, in_recipes=True):
     """Turn each row into a conversation of one question and one answer.
 
-    In `user`, `assistant` and `system`, `{audio}` is the clip, `{text}` its text, `{language}` its language, and any
-    other `{name}` a field. `{{` and `}}` are braces. Of a list of prompts, one is drawn anew in each epoch.
+    In a prompt, `{audio}` is the clip, `{text}` its text, `{language}` its language, and any other `{name}` a field. A
+    row that lacks one is a bad row. `{{` and `}}` are braces, and a brace in a row's text stays text. Of a list of
+    prompts, one is drawn for each row in each epoch. The conversation keeps the row's id, text and fields.
+
+    Args:
+        user: The prompt for the user's turn, or a list of them.
+        assistant: The same for the assistant's turn, which the model learns.
+        system: The same for a system turn before those.
+
+    Examples:
+        ```python
+        asr = ad.corpus(".").then(ad.AsConversation(["Transcribe: {audio}", "{audio} What is said?"], "{text}"))
+        print(next(iter(asr)).turns[1].parts)
+        ```
     """
 
     user: _Prompt = "{audio}"
@@ -134,9 +146,31 @@ def _value(sample: Sample, name: str) -> str:
 class ChatTemplate(CountsIds, in_recipes=True):
     """Fill a conversation's `tokens` by a tokenizer's chat template, and its `labels` with what the assistant says.
 
-    `tokenizer` is a Hugging Face tokenizer, or its name or path. Each clip becomes `ceil(seconds * tokens_per_second)`
-    copies of `audio_token`, and `Decode` pads or trims it to that length. `labels` are not shifted, and are -100
-    outside the assistant's turns. `arguments` go to `apply_chat_template`, as in `{"enable_thinking": False}`.
+    - A turn's parts are joined with no separator, each clip as `ceil(seconds * tokens_per_second)` audio tokens.
+    - `tokens` are those of `apply_chat_template` on these strings. But a special token inside a text stays text, as do
+      the audio token and any other added token with which the template frames a turn.
+    - `labels` are not shifted. They are the tokens of the assistant's turns with the token that ends each, and -100
+      elsewhere, padding included. The template needs no `{% generation %}` markers.
+    - `Decode` pads or trims each clip to exactly the length of its tokens, rounded down to a sample. So the audio
+      matches them even if a stated duration is wrong. Stages that change the length go before this one.
+
+    A template whose assistant turns cannot be found is a `ConfigError`. If that holds for one row only, or the template
+    raises on it, the row is bad with the reason `does not fit the chat template`. Other reasons are `unknown role`,
+    `no assistant turn` and `special token`, for one that the tokenizer cannot spell as text.
+
+    It is a load stage, unless shuffling, mixing or batching follows it. It is then planned: `len(sample.tokens)` is
+    known, and the worker that owns a batch makes the tensors. In a `Filter` or a cost use only `len`, since anything
+    else tokenises the row in every worker. The counts are stored beside the indexes, by a digest of the tokenizer and
+    the text, in about 20 bytes a text. They serve any epoch, corpus and duration, and workers share the counting. Where
+    they cannot be stored, each process counts for itself, with a warning.
+
+    Args:
+        tokenizer: A fast Hugging Face tokenizer, or its name or path.
+        audio_token: The token that stands for audio. It must be one of the tokenizer's added tokens.
+        tokens_per_second: How many vectors the audio encoder gives the language model for a second. For text alone,
+            leave out this and `audio_token`.
+        arguments: They go to `apply_chat_template`, as in `{"enable_thinking": False}`. A template that writes today's
+            date gives other tokens tomorrow, so fix the date here.
     """
 
     tokenizer: Any = field(metadata=FILES)

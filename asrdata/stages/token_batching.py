@@ -27,9 +27,15 @@ from asrdata.validation import Count
 
 @dataclass(frozen=True)
 class BatchByTokens(CountsTokens, in_recipes=True):
-    """Batches of similar lengths, in random order, with `len(batch) * longest <= max_tokens` always.
+    """Batch samples with similar numbers of tokens, so that `len(batch) * longest <= max_tokens` always holds.
 
-    A longer sample is a bad row, or with `too_long="filter"` is filtered.
+    The batches come in random order. It takes conversations after `ChatTemplate`, or stored codes. For codes it stands
+    before `CodecTokenize`, and counts the tokens as that will make them, framing included.
+
+    Args:
+        max_tokens: The budget for a batch, padding included.
+        max_samples: The most samples in a batch.
+        too_long: A sample beyond the budget is a bad row. With "filter" it is filtered.
     """
 
     max_tokens: Count
@@ -60,13 +66,20 @@ def _leave_out(sample: Sample, tokens: int, most: int, too_long: str | None) -> 
 
 @dataclass(frozen=True)
 class PackTokens(CountsTokens, in_recipes=True):
-    """Batches of up to `sequences` rows of exactly `length` tokens, each row holding several whole samples.
+    """Pack whole samples side by side into rows of exactly `length` tokens.
 
-    The batch's `boundaries` say where the samples lie. Conversations are packed with their `labels`, get
-    `position_ids`, and come in random order.
+    It takes conversations after `ChatTemplate`, or stored codes as `BatchByTokens` does. The batch's `boundaries` say
+    where the samples lie in each row. If one fails to load under `on_error="skip"`, the others arrive whole.
 
-    Longer codes are split between frames, and each piece gets its own framing. Any other longer sample is a bad row.
-    With `too_long="filter"`, both are filtered.
+    Of a window's conversations the longest go in first, and the rows come in random order. `labels` are packed too, and
+    `position_ids` count from 0 in each conversation and again in the padding. A conversation's first label is -100, so
+    no token is trained to predict the next conversation. `audio_rows` has the row of each clip.
+
+    Args:
+        length: The tokens in a row.
+        sequences: The most rows in a batch.
+        too_long: Longer codes are split between frames, and each piece gets its own framing. Any other longer sample
+            is a bad row. With "filter", both are filtered.
     """
 
     length: Count

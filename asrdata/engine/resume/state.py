@@ -1,4 +1,19 @@
-"""A position as JSON. `docs/distributed.md` describes the format."""
+"""A position as JSON. Later releases keep reading it.
+
+| Key | Content |
+|---|---|
+| `version` | 2. Version 1 has none of the last four rows |
+| `revision` | 1, or absent for 0: see `REVISION` |
+| `epoch`, `batches` | The epoch, or an endless run's first, and the batches that all ranks have consumed since |
+| `seed`, `window_rows`, `lanes` | As they were decided |
+| `windows` | For each known lane: see `write_bookmark` |
+| `only_rank` | `null`, or the rank and world size that alone may load it |
+| `data`, `stages` | Short descriptions with hashes; `?` stands for sizes that are not known |
+| `used` | For each lane, the delivered rows of its open shards: a `Used`, in base 64 |
+| `frames` | `data` and `stages` again for each named member, with only what must not change |
+| `parked` | The same for members that have been removed |
+| `splitters`, `code` | Hashes of a user's planned stages, and of their functions |
+"""
 
 from __future__ import annotations
 
@@ -176,6 +191,10 @@ def _after_correction(position: Position, definition: Definition, may_restart: b
 
 
 def write_bookmark(lane: int, bookmark: Bookmark) -> str:
+    """The lane, its window's first batch, epoch, part and digest, and then a shard's place or a mix's counters.
+
+    After a change of the pipeline, a bar follows, and the rows that were used before it.
+    """
     digest = -1 if bookmark.digest is None else bookmark.digest
     text = " ".join(map(str, (lane, bookmark.first, bookmark.epoch, bookmark.part, digest, *bookmark.cursor)))
     return f"{text}|{base64.b64encode(bookmark.carried).decode()}" if bookmark.carried else text

@@ -105,8 +105,24 @@ class _ById(Stage):
 class Exclude(_ById, in_recipes=True):
     """Leave out the samples with these ids, and the windows that were cut from such rows.
 
-    `ids` is a list or set of ids, one or more files of them, or the JSON or the result of a check. In a named mix,
-    `corpus:id` means the row of one member. `encoding` is that of a text file.
+    Ids match, and those that match nothing are counted, as for `AttachFields`. Ids that are given in Python stay in
+    memory, and files become an index on disk.
+
+    A check lists 100 faults of each kind. If it found more, its file is refused, with the `--listed N` to use. A fault
+    that names no row is noted as `fault without an id`. A row that fails while it is read, such as a malformed one or
+    one whose tar lacks it, never reaches a stage: it needs `on_error="skip"`, or a manifest that `check` has marked.
+
+    Args:
+        ids: A list or set of ids, or the result of `check`, or files: by path, pattern or list. A list names files if
+            each item is a `Path`, or ends as in `.txt`, `.csv` or `.json`. A file may be text, with one id a line up to
+            any tab, where blank lines and those that start with `#` are ignored. Or it is a table with an `id`, a JSON
+            array, or the JSON of `asrdata check`, which excludes every row with a fault.
+        encoding: That of a text file, if it is not UTF-8.
+
+    Examples:
+        ```python
+        good = ad.corpus(".").then(ad.Exclude(["clip_0_7.flac"]))
+        ```
     """
 
     ids: Any = field(metadata=FILES)
@@ -138,11 +154,50 @@ class Exclude(_ById, in_recipes=True):
 
 @dataclass(frozen=True)
 class AttachFields(_ById, in_recipes=True):
-    """Add to each sample the fields that are stored for its id. `text` and `language` replace the sample's own.
+    """Add to each sample the fields that are stored for its id.
 
-    `path` is a `FieldWriter`'s folder, or JSON Lines, CSV or Parquet files with an `id`. `missing` says what becomes of
-    a sample for which nothing is stored. `corpus` takes only what was stored for that member of a named mix, for use
-    outside the mix. `encoding` is that of a CSV file.
+    | In the file | On the sample |
+    |---|---|
+    | `text`, `language` | They replace the sample's own |
+    | Any other name, `duration` included | `fields[name]`. Another value that the row had there is replaced and noted |
+    | An empty cell, or null | `None`, but it replaces nothing |
+    | An id that comes again | The rows merge, and the later value wins |
+    | A date in Parquet | Text, unless it has a time zone |
+
+    A malformed row is always an error, with its file and line. The files are listed when the stage is made, so make it
+    after the writers have finished. They become an index on disk, which is rebuilt when they change. A saved state
+    knows them by their content, so they may move.
+
+    **CSV.** Headings become lower case, with `_` for spaces. A column of numbers gives `int` or `float`, and one of
+    `true` and `false` gives `bool`; there `NA`, `n/a`, `null`, `None` and `-` are empty. Any other cell makes its whole
+    column text, and so does a leading zero; if most cells are numbers, a warning names the one that is not. A decimal
+    comma is read unless every cell could be thousands, as `1,234` could. `id`, `text`, `language` and `speaker` are
+    always text.
+
+    **Ids.** In a named mix, `en:clip` means the row `clip` of the member `en`, and a plain id matches in every member.
+    After `CutWindows` or `SplitSegments`, the window `clip@2` matches its own id and that of its row. Where several ids
+    match a sample, the most exact one wins, field by field. The stage must stand before `JoinClips` and `OverlapClips`,
+    so write results before those too: an id such as `a+b` matches nothing.
+
+    Rank 0 counts these once in each iteration, in the report's notes and in a warning with examples. So does `check`.
+
+    | Note | Meaning |
+    |---|---|
+    | `id that matches nothing` | No corpus that passes the stage has it. Rows that earlier filters leave out do match |
+    | `id that matches in several corpora` | It was perhaps meant for one of them |
+    | `repeated id` | It is listed again, or a field of it is given again, as after a resumed job |
+    | `ids not compared with the corpus` | The first two are not known |
+
+    Comparing takes one pass over the corpus's metadata, which is stored and serves every later list. Training does not
+    make it over a stream, nor on resuming with more than 32 shards. `asrdata index` and `asrdata check` always do.
+
+    Args:
+        path: A `FieldWriter`'s folder. Or JSON Lines, CSV, TSV or Parquet files with an `id`, by path, URL, pattern or
+            list.
+        encoding: That of a CSV file, if it is not UTF-8.
+        missing: A sample for which nothing is stored is an "error". With "filter" it is left out, and with "keep" it is
+            kept and noted.
+        corpus: Takes only what was stored for this member of a named mix, for use outside the mix.
     """
 
     path: Any = field(metadata=FILES)
@@ -228,7 +283,7 @@ class AttachFields(_ById, in_recipes=True):
     def _absence(self, sample: Sample) -> DataError:
         some = self.sought_ids.summary["example"]
         example = f" (it has ids such as {some})" if some else ""
-        advice = 'For such rows, set missing="filter" or "keep"'
+        advice = 'If a job was writing it, let that finish. If rows may be absent, set missing="filter" or "keep"'
         return DataError(f"{self.path} has nothing for the id {sample.id!r}{example}. {advice}", reason=MISSING)
 
 

@@ -1,4 +1,10 @@
-"""`FieldWriter`: a folder of JSON Lines files, of which each has one writer and is only appended to."""
+"""`FieldWriter`: a folder of JSON Lines files, of which each has one writer and is only appended to.
+
+A file is `fields-vVERSION-NUMBER-RANDOM.jsonl`. `NUMBER` is one above the highest that the folder had at the process's
+first `write`. Files count in that order, and lines in theirs, so no clock is involved. A line is a JSON object in UTF-8
+with the `id` and the fields; `NaN` and `Infinity` are spelt as Python does. A last line that is cut off is left out and
+noted.
+"""
 
 from __future__ import annotations
 
@@ -32,12 +38,19 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 class FieldWriter:
     """Store values for each sample, such as a model's results, in a folder that `AttachFields` reads.
 
-    `path` is the folder. Any number of ranks and processes may write to it at once, and what `write` has returned from
-    survives a kill. Where runs give a row the same field, the later run wins.
+    Any number of ranks and processes may write to it at once. What `write` has returned from survives a kill of the
+    process. To survive a crash of the machine too, call `close` before you save the loader's state. Where runs give a
+    row the same field, the later run wins, and fields of different names merge. In a named mix it writes `corpus:id`.
 
-        with FieldWriter("hyps") as out:
-            for batch in loader:
-                out.write(batch, hypothesis=transcribe(batch))
+    Args:
+        path: A local or mounted folder.
+
+    Examples:
+        ```python
+        with ad.FieldWriter("levels") as out:
+            for batch in ad.corpus(".").then(ad.BatchBySize(8), ad.Decode()):
+                out.write(batch, peak=batch.audio.abs().amax(1))
+        ```
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -51,9 +64,13 @@ class FieldWriter:
             os.makedirs(self.path, exist_ok=True)
 
     def write(self, batch: Batch | Sample | Sequence[Sample], /, **fields: Any) -> None:
-        """Store the fields of a batch. Each is a list, a tensor or an array, with one value for each sample.
+        """Store some fields for the samples of a batch. Fillers are ignored. If a value is refused, nothing is stored.
 
-        For a single `Sample`, each is the value itself. Fillers are ignored. If a value is refused, nothing is stored.
+        Args:
+            batch: A `Batch`, a list of samples, or a single `Sample`.
+            **fields: For each name a list, tensor or array with one value a sample, or for a single `Sample` the value
+                itself. A value is a string, a number, a bool, `None`, a tensor, or a list or dict of those. Tensors
+                come back as lists, with any padding.
         """
         if not fields or "id" in map(heading, fields):
             raise ConfigError("write takes one or more fields other than id, as in write(batch, hypothesis=texts)")
