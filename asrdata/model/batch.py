@@ -33,7 +33,62 @@ NO_LOSS = -100
 
 @dataclass(eq=False, repr=False)
 class Batch:
-    """Samples side by side. Tensors are padded on the right; those that no sample has are None."""
+    """Samples side by side, with their tensors padded on the right.
+
+    A batch is a dataclass. A tensor that no sample has is None, and lengths are int64. `len(batch)` is the number of
+    samples, and `batch[i]` is one of them without its padding. In a notebook a batch shows its first samples.
+
+    `batch[i]` shares its tensors with the batch. It has no `offset` and no `source`, which a batch does not hold. A
+    conversation comes with its turns, whose clips have their tensors and segments, and the conversation's id.
+
+    In a batch of conversations, the attributes have different numbers of rows:
+
+    | Attributes | One row for each |
+    |---|---|
+    | `ids`, `texts`, `fields`, `languages`, `durations`, `origins` | Conversation |
+    | `tokens`, `labels` and their lengths | Conversation, or row of `PackTokens` |
+    | `audio`, `features`, `codes`, their lengths, `segments`, `audio_rows`, the clips' `extras` | Clip |
+
+    The clips are in the order of their tokens. So `embeddings[batch.tokens == audio_token_id]` are the places of all
+    the clips' frames, in order. In a batch of text alone, `audio` and `audio_rows` are None.
+
+    Args:
+        ids: Each sample's id.
+        texts: Each sample's text, or None.
+        fields: Each sample's other keys, as a dict.
+        languages: Each sample's language, or None.
+        durations: Each sample's length in seconds.
+        sample_rate: The rate that all samples share, in Hz.
+        audio: Waveforms in float32, with full scale at ±1: `(B, T)`, or `(B, C, T)` with several channels.
+        audio_lengths: The length of each waveform, in samples.
+        features: Features of shape `(B, frames, dim)`.
+        feature_lengths: The number of frames of each.
+        labels: Text ids. For conversations they are the targets, padded with -100.
+        label_lengths: The number of labels of each.
+        codes: Codec codes of shape `(B, K, T)`.
+        code_lengths: The number of frames of each.
+        tokens: Vocabulary ids.
+        token_lengths: The number of tokens in each row.
+        boundaries: After `PackTokens`: for each row of `tokens`, where its samples start, and where the last one ends.
+        is_filler: Whether it holds only a repeat that keeps the ranks in step. Run the step, and scale its loss by
+            `not batch.is_filler`.
+        position: Where the pipeline stands once this batch's step is done, for `Loader.state_dict(after=batch)`.
+        origins: Where each sample came from. `str(origin)` names its shard, member, manifest and line.
+        segments: Each sample's `Segment`s, as a tuple.
+        extras: Further tensors, by name. Audio is padded on its last axis, and all else on its first. So a vector of
+            192 becomes `(B, 192)`, and a single number `(B, 1)`.
+        extra_lengths: The lengths of the extras on that axis, by name.
+        audio_rows: For conversations: the row of `tokens` in which each clip lies.
+        position_ids: For packed conversations: each token's place in its own conversation. It counts from 0 again in
+            the padding.
+
+    Examples:
+        ```python
+        batch = next(iter(ad.corpus(".").then(ad.BatchBySize(4), ad.Decode(16_000))))
+        assert batch.audio.shape == (4, batch.audio_lengths.max())
+        assert len(batch[-1].audio) == batch.audio_lengths[-1]
+        ```
+    """
 
     ids: list[str]
     texts: list[str | None] = field(default_factory=list)
@@ -52,39 +107,49 @@ class Batch:
     tokens: torch.Tensor | None = None
     token_lengths: torch.Tensor | None = None
     boundaries: list[list[int]] | None = None
-    """After `PackTokens`: for each row of `tokens`, where its samples start, and where the last one ends."""
     is_filler: bool = False
-    """The batch holds only a repeat that keeps the ranks in step. Scale its loss by `not batch.is_filler`."""
     position: Any = None
-    """Where the pipeline stands once this batch's step is done. For `Loader.state_dict(after=batch)`."""
     origins: list[Origin | None] = field(default_factory=list)
-    """Where each sample came from. `str(origin)` names its shard, member, manifest and line."""
     segments: list[tuple[Segment, ...]] = field(default_factory=list)
-    """Each sample's timed text, in seconds from its start."""
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
-    """Further tensors, by name. Audio is padded on its last axis, and any other on its first."""
     extra_lengths: dict[str, torch.Tensor] = field(default_factory=dict)
     audio_rows: torch.Tensor | None = None
-    """For conversations, whose audio has one row for each clip: the row of `tokens` in which each clip lies."""
     position_ids: torch.Tensor | None = None
-    """For packed conversations: each token's place in its own conversation."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        """Return a batch with all the tensors on a device, lengths and extras included.
+
+        Args:
+            device: Where to put them, such as "cuda".
+            non_blocking: Whether to return before the copies are done, as in `torch.Tensor.to`. It helps if the batch
+                is pinned.
+        """
         return self._map_tensors(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Batch:
+        """Return a batch with all the tensors in pinned memory, from which a GPU copies faster.
+
+        A `Loader` or `DataLoader` with `pin_memory=True` calls it for you.
+        """
         return self._map_tensors(torch.Tensor.pin_memory)
 
     def as_dict(self) -> dict[str, Any]:
-        """The attributes that are not None, with segments and extras only if there are any. No tensor is copied."""
+        """Return the attributes that are not None, by name.
+
+        Segments and extras are included only if there are any. No tensor is copied.
+        """
         unused = (() if any(self.segments) else ("segments",)) + (() if self.extras else _NESTED)
         return {name: value for name, value in vars(self).items() if value is not None and name not in unused}
 
     def as_nemo(self) -> tuple[torch.Tensor | None, ...]:
-        """NeMo's `(audio, audio_lengths, tokens, token_lengths)`. Its tokens are our `labels`, or else `tokens`."""
+        """Return the tuple that NeMo's models take: `(audio, audio_lengths, tokens, token_lengths)`.
+
+        NeMo's tokens are the batch's `labels`, or else its `tokens`, as int64. They are None if it has neither. A batch
+        without audio is a `ConfigError`.
+        """
         if self.audio is None:
             raise ConfigError("as_nemo needs audio: add Decode, and give any feature stage keep_audio=True")
         ids, lengths = (self.tokens, self.token_lengths) if self.labels is None else (self.labels, self.label_lengths)
@@ -121,9 +186,25 @@ class Batch:
 
 
 def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = None) -> Batch:
-    """Pad samples into a `Batch`, with zeros unless `pad_values` says otherwise, as in `{"labels": -100}`.
+    """Pad samples into a `Batch`.
 
-    Filler samples are left out unless there is nothing else, since a batch that exists needs no filling.
+    A pipeline with a batching stage does this itself. For one without, give it to a `DataLoader` as `collate_fn`.
+
+    Filler samples are left out unless there is nothing else. It is a `DataError` if only some of the samples have a
+    tensor, if their tensors differ in more than length, or if decoded samples differ in their rate.
+
+    Args:
+        samples: One or more samples.
+        pad_values: What to pad with in place of 0, by the name of a tensor or an extra, as in `{"labels": -100}`. The
+            labels of conversations are always padded with -100.
+
+    Examples:
+        ```python
+        from torch.utils.data import DataLoader
+
+        loader = DataLoader(ad.corpus(".").then(ad.Decode(16_000)), batch_size=4, collate_fn=ad.collate)
+        assert len(next(iter(loader))) == 4
+        ```
     """
     pad_values = pad_values or {}
     _check_numbers(pad_values)

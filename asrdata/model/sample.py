@@ -21,7 +21,15 @@ from asrdata.storage.sources import as_blob
 
 @dataclass(frozen=True)
 class Shard:
-    """The unit in which a corpus is read and shuffled: a tar file, or a block of a manifest's rows."""
+    """The unit in which a corpus is read and shuffled: a tar file, or a block of a manifest's rows.
+
+    A `Source` of your own gets one in `read`. If a path does not say enough, as when a shard is a part of a file,
+    subclass it as a frozen dataclass with further fields, and return those from `shards`.
+
+    Args:
+        path: The file, folder or URL. It is kept as a string.
+        is_filler: Set by the engine on a repeat that only keeps the ranks in step, if a pipeline yields shards.
+    """
 
     path: str
     is_filler: bool = field(default=False, kw_only=True, repr=False)
@@ -86,47 +94,89 @@ class Edits(NamedTuple):
 
 
 class Turn(msgspec.Struct, frozen=True):
-    """What one side of a conversation says. `role` is "system", "user", "assistant" or "tool"."""
+    """What one side of a conversation says.
+
+    A conversation is a `Sample` with `turns`. `conversations` reads them from files, `AsConversation` makes one of any
+    row, and a `Source` of your own may yield them.
+
+    Args:
+        role: "system", "user", "assistant" or "tool".
+        parts: What is said, in order: a `str` for a text, and a `Sample` for a clip.
+
+    Examples:
+        ```python
+        clip = next(iter(ad.corpus(".")))
+        turns = [ad.Turn("user", ["Transcribe: ", clip]), ad.Turn("assistant", [clip.text])]
+        conversation = ad.Sample("chat", turns=turns, duration=clip.duration)
+        ```
+    """
 
     role: str
     parts: Sequence[str | Sample]
-    """Texts and clips, in order."""
 
 
 @dataclass(slots=True)
 class Sample:
-    """One utterance, or one conversation. It starts as metadata, and load stages fill in the tensors."""
+    """One utterance, or one conversation.
+
+    A sample starts as metadata, and load stages such as `Decode` fill in the tensors. It is a dataclass: change it in
+    place, or copy it with `replace`. In a notebook it shows its text, a player, its waveform and features, and its
+    segments and turns.
+
+    `fields` is always a plain dict. While a row waits in its window, each list or dict in it of 1 kB or more, such as
+    word timings, is kept encoded, in about the memory of its text. Reading `fields` decodes them, and `Filter` and
+    `Map` encode them again afterwards. Any other plan stage that reads `fields`, such as the tags of a mix,
+    `AttachLines` or a stage of your own, leaves them decoded, at about six times the memory. Lower the option
+    `window_rows` if that is too much.
+
+    Args:
+        id: Its name in the corpus.
+        text: The transcript, or None if the row has none.
+        language: The language, or None if the row has none.
+        offset: Seconds from the start of the recording. It is None unless the sample is a part of a recording.
+        duration: Seconds. None means to the end of the recording. `Decode` makes it exact.
+        sample_rate: In Hz. Until `Decode` it is what the row states.
+        fields: The row's other keys.
+        origin: Where it came from: `shard`, `member`, `manifest`, `line` (from 1) and `row` (from 0). In a mix it also
+            has `pass_number`, and in a named mix the name `corpus`. `str(origin)` says it in words.
+        source: The undecoded audio, with `.read()`. Give it bytes, a path or a URL.
+        audio: The waveform in float32, with full scale at ±1: `(T,)`, or `(C, T)` with `Decode(channel="all")`.
+        features: Features of shape `(frames, dim)`.
+        labels: The ids of the text, or the targets of a conversation.
+        codes: Codec codes of shape `(K, T)`.
+        tokens: Vocabulary ids.
+        is_filler: Whether it is a repeat, sent only to keep the ranks in step.
+        segments: Who says what, and when, as `Segment`s. Until `Decode` they may be a sequence that is decoded when it
+            is read.
+        extras: Further tensors, by name. Stages such as `AttachAudio` add them, and a load stage of your own may set
+            any. A batch pads them as it does the others.
+        turns: The `Turn`s of a conversation. Its audio lies in their clips, and its `duration` is the sum of theirs.
+
+    Examples:
+        ```python
+        sample = next(iter(ad.corpus(".").then(ad.Decode(16_000))))
+        print(sample.id, sample.text, sample.audio.shape)
+        ```
+    """
 
     id: str
     text: str | None = None
     language: str | None = None
     offset: float | None = None
-    """Seconds from the start of the recording. None means that the sample is not a segment."""
     duration: float | None = None
-    """Seconds. None means to the end of the recording."""
     sample_rate: int | None = None
     fields: dict[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     source: Blob | None = None
-    """The undecoded audio, with `.read()`. Bytes, a path or a URL are accepted in its place."""
     audio: torch.Tensor | None = None
-    """float32 in ±1: `(T,)`, or `(C, T)` with `channel="all"`."""
     features: torch.Tensor | None = None
-    """`(frames, dim)`."""
     labels: torch.Tensor | None = None
-    """Text ids."""
     codes: torch.Tensor | None = None
-    """Codec codes, `(K, T)`."""
     tokens: torch.Tensor | None = None
-    """Vocabulary ids."""
     is_filler: bool = False
-    """A repeat, sent only to keep the ranks in step."""
     segments: Sequence[Segment] = UNTIMED
-    """Who says what, and when. They follow every cut, change of speed, padding and join."""
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
-    """Further tensors, by name, which a batch pads as it does the others."""
     turns: Sequence[Turn] = ()
-    """Those of a conversation, whose clips hold its audio. Its `duration` is the sum of theirs."""
     _edits: Edits | None = field(default=None, repr=False, compare=False)
     _attached: tuple[Extra, ...] = field(default=(), repr=False, compare=False)
     """Where its extras come from, and how they follow time."""
@@ -142,7 +192,19 @@ class Sample:
             self.source = as_blob(self.source)
 
     def replace(self, **changes: Any) -> Sample:
-        """A shallow copy with some attributes changed."""
+        """Return a copy with some attributes changed.
+
+        The copy is shallow: it shares its tensors, `fields` and `extras` with this sample, unless you give new ones.
+
+        Args:
+            **changes: New values, by the name of the attribute.
+
+        Examples:
+            ```python
+            sample = ad.Sample("a", text="Hello")
+            assert sample.replace(text=sample.text.lower()).text == "hello"
+            ```
+        """
         copy = Sample(*_values(self))
         for name, value in changes.items():
             setattr(copy, name, value)

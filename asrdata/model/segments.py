@@ -29,7 +29,37 @@ _FIRST_WORD, _NEXT_WORD = re.compile(r"(\S+)"), re.compile(r"\s(\S+)")
 
 
 class Segment(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """A stretch of speech, in seconds from the start of its sample. Its `words` are segments too, on the same clock."""
+    """A stretch of speech in a sample: who says what, and when.
+
+    `sample.segments` holds them. They come from Lhotse's supervisions and alignments, from `AttachSegments`, or from
+    your own code.
+
+    Every cut, change of speed, padding, join and overlap moves the segments, and clips those that cross an edge. A
+    segment that loses words loses their part of its text. A stage of your own that sets `offset` must set `segments`
+    too, and one that changes `text` belongs after the stages that take the text from the segments.
+
+    `Decode` works the times out again from the audio's true length, so a wrong duration in a manifest moves no word.
+    Where it cannot, as for windows of joined clips whose durations are over 0.2 s off, the row is bad. Segments that
+    end over 0.2 s after the audio are clipped and noted in the report, and are a fault in `asrdata check`.
+
+    A clip that was given no segments counts as one, with its text and its field `speaker`. So joined and overlapped
+    clips always have segments.
+
+    Args:
+        start: Seconds from the start of the sample.
+        end: Seconds from the start of the sample.
+        text: What is said.
+        speaker: Who says it. Speakers of one name count as one person. So before you combine clips, add the recording's
+            name to the labels of a diarizer, such as `SPEAKER_00`.
+        words: Its words, which are segments too. Their times also count from the start of the sample.
+
+    Examples:
+        ```python
+        words = ad.Segment(28.0, 29.5, "good"), ad.Segment(30.5, 31.5, "morning")
+        talk = [ad.Segment(1.0, 4.0, "Hello.", "A"), ad.Segment(28.0, 31.5, "Good morning!", "B", words)]
+        meeting = ad.Sample("meeting", duration=3600, segments=talk)
+        ```
+    """
 
     start: float
     end: float
