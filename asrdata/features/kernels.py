@@ -1,7 +1,10 @@
 """The kernel of all spectral features: from a clip to log energies or cepstra, with a frame in each vector lane.
 
-It works in one small array of vectors, which stays in cache. It is compiled on import and cached on disk, so that
-workers forked afterwards inherit it. It starts no thread.
+It does the framing, the window, the FFT, the sparse filters, the log and the DCT. There are 16 lanes with AVX-512, and
+otherwise 8. It works in one small array of vectors, which stays in cache. It starts no thread.
+
+It is compiled on import, when the first feature stage is built, and cached on disk. Workers that are forked afterwards
+inherit it.
 """
 
 from __future__ import annotations

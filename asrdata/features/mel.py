@@ -52,11 +52,8 @@ class FbankSettings(FrontEnd):
     remove_dc: Flag = True
     low_hz: NonNegative = 20.0
     high_hz: Number = 0.0
-    """Zero or less counts down from half the sample rate."""
     snip_edges: Flag = True
-    """False gives one frame per step, by mirroring the signal at its ends."""
     scale: Positive = 1.0
-    """What audio in ±1 is multiplied by. Kaldi and WeNet use 32768."""
 
     def spectrum(self, sample_rate: int) -> Spectrum:
         low, high = _kaldi_mel(band_edges(self.low_hz, self.high_hz, sample_rate))
@@ -86,7 +83,6 @@ class KaldiMfccSettings(FbankSettings):
     num_coefficients: Count = 13
     lifter: NonNegative = 22.0
     use_energy: Flag = False
-    """Put the log energy of the frame, before pre-emphasis and the window, in place of coefficient 0."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,18 +107,13 @@ class MfccSettings(FrontEnd):
     step_ms: Milliseconds = None  # type: ignore[assignment]
     window: Window = None  # type: ignore[assignment]
     stride: Count = None  # type: ignore[assignment]
-    """Keep every `stride`-th frame."""
     fft_size: Annotated[int, Meta(ge=2, le=1 << 16)] = 512
-    """A longer frame is cut to this many samples, as in the reference."""
     preemphasis: Share = 0.97
     low_hz: NonNegative = 0.0
     high_hz: Number = 0.0
-    """Zero or less counts down from half the sample rate."""
     lifter: NonNegative = 22.0
     use_energy: Flag = True
-    """Put the frame's log energy in place of coefficient 0."""
     scale: Positive = 32768.0
-    """What audio in ±1 is multiplied by. DeepSpeech reads 16-bit values."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variant", str(self.variant))  # YAML reads 0.2 as a number

@@ -1,4 +1,10 @@
-"""The mean and variance of a corpus's frames, and their file."""
+"""The mean and variance of a corpus's frames, and their file.
+
+`asrdata stats` sums in float64 and in a fixed order, so the number of workers changes no digit.
+
+The file is a JSON object of up to 64 MB, with `"format": "asrdata statistics"`, `"version": 1`, the count of `frames`,
+and the lists `mean` and `variance`. It is replaced atomically, and a file that holds something else is left alone.
+"""
 
 from __future__ import annotations
 

@@ -24,9 +24,7 @@ _DECADE = math.log(10)
 @dataclass(frozen=True)
 class WhisperSettings(FrontEnd):
     num_bins: Bins = 80
-    """128 from large-v3 on."""
     pad_seconds: Annotated[float, Meta(ge=0.1, le=3600)] | None = 30.0
-    """Silence is added up to this length, and a longer clip is bad input. None takes each clip as it is."""
 
     def spectrum(self, sample_rate: int) -> Spectrum:
         if sample_rate != _RATE:

@@ -105,9 +105,25 @@ def current() -> Context:
 
 
 def rng(sample: Sample) -> np.random.Generator:
-    """The running stage's random generator for one sample.
+    """Return the running stage's random generator for one sample.
 
-    It depends on the seed, the epoch, the stage and the sample's id, so every worker draws the same
-    numbers. Call it once per sample: a second call starts the same sequence again.
+    The draws depend on the seed, the epoch, the stage and the sample's id. So they change with each epoch, and are the
+    same in every worker and after resuming. Call it once for a sample: a second call starts the same sequence again.
+    Outside a pipeline, the seed and the epoch are 0.
+
+    A thread that the stage starts gets the same draws, but is refused while several pipelines run at once in one
+    process. In that case, and for a process that you spawn, call `rng` in the stage and pass the generator on.
+
+    Args:
+        sample: The sample to draw for.
+
+    Examples:
+        ```python
+        def add_prompt(sample):
+            prompt = ad.rng(sample).choice(["Transcribe this.", "What is said?"])
+            return sample.replace(fields={**sample.fields, "prompt": str(prompt)})
+
+        print(next(iter(ad.corpus(".").then(ad.Map(add_prompt)))).fields["prompt"])
+        ```
     """
     return np.random.default_rng(current().sample_key(sample))

@@ -137,6 +137,9 @@ class Stage(Component):
         """For a batching stage: its batch, once the samples are loaded."""
         return collate(samples, pad_values)
 
+    def check_batch(self, batch: Batch, samples: list[Sample]) -> None:
+        """Raise a `ConfigError` if later stages or the padding have spoilt what it made."""
+
     def extent(self, batch: list[Sample]) -> tuple[float, float] | None:
         """For a batching stage that does not pad to the longest sample: what a batch holds, and has room for."""
         return None
@@ -205,7 +208,30 @@ class UserStage(Stage):
 
 
 def needs_audio(stage: _T) -> _T:
-    """Declare a stage, or the function of a `Map` or `Filter`, to run only on the worker that owns a batch."""
+    """Declare that your stage, or the function of a `Map` or `Filter`, is a load stage.
+
+    Use it as a decorator on code that reads or makes audio or features. A load stage runs only in the worker that owns
+    the batch. So does any stage after `Decode`.
+
+    `steps_per_epoch` and `num_samples` do not see what a load stage leaves out. Put such a `Map` or `Filter` after
+    mixing, shuffling, batching and other filters. Before those it stays in the plan, with a warning, and every worker
+    runs it on every row.
+
+    Args:
+        stage: A generator function over samples, another callable that is a stage, or a function of one sample.
+
+    Returns:
+        The same object, with the attribute `needs_audio` set.
+
+    Examples:
+        ```python
+        @ad.needs_audio
+        def is_audible(sample):
+            return sample.audio.abs().max() > 0.01
+
+        batch = next(iter(ad.corpus(".").then(ad.BatchBySize(4), ad.Decode(), ad.Filter(is_audible))))
+        ```
+    """
     stage.needs_audio = True  # type: ignore[attr-defined]
     return stage
 

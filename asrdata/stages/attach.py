@@ -57,9 +57,22 @@ class _Attach(Stage):
 
 @dataclass(frozen=True)
 class AttachLines(_Attach, in_recipes=True):
-    """Put line n of a file, stripped, into `fields[name]` of row n of the corpus (NeMo's `text_iter`).
+    """Put line n of a text file into a field of row n of the corpus.
 
-    Rows are counted over the corpus's manifests in order, whatever is shuffled or left out.
+    This is NeMo's `text_iter`. Rows are counted over the corpus's manifests in order, whatever is shuffled, skipped or
+    malformed, so the stage can go anywhere in a chain.
+
+    Each line is stripped, and a blank line gives an empty value. A file with too few lines is an error at the start of
+    iteration.
+
+    Args:
+        name: The key in `sample.fields` that gets the line.
+        path: The text file. It is opened as a manifest is, so it may be compressed or remote.
+
+    Examples:
+        ```py
+        translated = ad.corpus("train/").then(ad.AttachLines("translation", "train.de.txt"))
+        ```
     """
 
     def prepare(self, survey: Survey) -> None:
@@ -84,10 +97,20 @@ class AttachLines(_Attach, in_recipes=True):
 
 @dataclass(frozen=True)
 class AttachRandomLine(_Attach, in_recipes=True):
-    """Put a random line of a file, stripped, into `fields[name]` (NeMo's `text_sample`).
+    """Put a random line of a text file, such as a prompt, into a field of each sample.
 
-    The draw depends on the epoch, the sample's id and `seed`, which defaults to the pipeline's.
-    Blank lines are never drawn.
+    This is NeMo's `text_sample`. The line is stripped, and blank lines are never drawn. The draw depends on the seed,
+    the epoch and the sample's id. The stage can go anywhere in a chain.
+
+    Args:
+        name: The key in `sample.fields` that gets the line.
+        path: The text file. It is opened as a manifest is, so it may be compressed or remote.
+        seed: The seed of the draws. None uses the pipeline's.
+
+    Examples:
+        ```py
+        prompted = ad.corpus("train/").then(ad.AttachRandomLine("prompt", "prompts.txt"))
+        ```
     """
 
     seed: Annotated[int, Meta()] | None = None

@@ -14,9 +14,36 @@ from asrdata.validation import check_integer
 
 
 class BatchFeatures(torch.nn.Module):
-    """What a feature stage and the frame stages after it would give, for a padded batch on any device.
+    """Compute features inside a model, for a padded batch of audio on any device.
 
-    It computes in float32, and returns the type that the module was last cast to.
+    It is a `torch.nn.Module` made of one feature stage and any frame stages, so that workers only decode. **It has been
+    tested on the CPU and on torch's meta device, and has not been run on a GPU.**
+
+    - Valid frames agree with those of the stages, whatever the audio's padding holds: within 0.005 on real speech,
+      outside the empty bands that `LogMel` describes.
+    - It runs on the audio's device, with no loop over clips. It never reads a tensor's values on the host, and copies
+      its filters to a device once. So a clip that is too short for one frame gets a length of 0 and no error, and
+      Whisper's limit applies to the width of the batch.
+    - It computes in float32, also under autocast. After `.half()` or `.bfloat16()` of its model, only the result is
+      rounded to that type. Keep the audio in float32. Its matrix products follow `torch.set_float32_matmul_precision`.
+    - It adds nothing to a `state_dict`, so keep any file of statistics with the checkpoint.
+    - Gradients reach the audio.
+
+    Args:
+        *stages: One feature stage, such as `Fbank()`. Then any of `Deltas`, `StackFrames`, `Normalize`, `PadContext`
+            and `StackContext`.
+        sample_rate: The rate of the audio in Hz. Give `Decode` the same.
+
+    Examples:
+        ```python
+        import torch
+
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        front_end = ad.BatchFeatures(ad.Fbank(), ad.Deltas(), ad.Normalize())
+        for batch in ad.corpus(".").then(ad.BatchByDuration(60), ad.Decode(sample_rate=16_000)):
+            batch = batch.to(device)
+            features, lengths = front_end(batch.audio, batch.audio_lengths)
+        ```
     """
 
     _like: Tensor
@@ -38,7 +65,15 @@ class BatchFeatures(torch.nn.Module):
         return ", ".join([*map(repr, (self._front_end, *self._later)), f"sample_rate={self._sample_rate}"])
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """From `(clips, samples)` to `(clips, frames, dim)`, with zeros beyond the lengths."""
+        """Compute the features of a batch.
+
+        Args:
+            audio: Floats of shape `(clips, samples)`, such as `batch.audio`.
+            lengths: The number of samples in each clip, such as `batch.audio_lengths`.
+
+        Returns:
+            The features, of shape `(clips, frames, dim)`, and each clip's number of frames. Later frames are zero.
+        """
         _check_batch(audio, lengths)
         # Autocast refuses a device that it does not know.
         with torch.autocast("cpu" if audio.is_meta else audio.device.type, enabled=False):

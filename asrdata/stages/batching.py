@@ -34,7 +34,13 @@ _duration: Callable[[Any], Any] = operator.attrgetter("duration")
 
 @dataclass(frozen=True)
 class BatchBySize(Stage, in_recipes=True):
-    """Batches of `n` consecutive samples. The last of a window may be smaller."""
+    """Make batches of a fixed number of consecutive samples.
+
+    It goes before `Decode`. The last batch of a window may be smaller.
+
+    Args:
+        n: The number of samples in a batch.
+    """
 
     n: Count
 
@@ -46,11 +52,29 @@ class BatchBySize(Stage, in_recipes=True):
 
 @dataclass(frozen=True)
 class BatchByDuration(Stage, in_recipes=True):
-    """Batches of similar durations, in random order, with `len(batch) * longest <= max_seconds` always.
+    """Make batches of similar durations, within a budget of seconds that includes the padding.
 
-    With `quadratic_seconds=q`, a clip of `d` seconds counts as `d + d * d / q`. `sort=False` fills batches
-    in the order of arrival, which pads far more. No batch spans one of `bucket_edges`, the inclusive upper ends
-    of ranges of durations.
+    It goes before `Decode`. The budget is hard: `len(batch) * longest <= max_seconds`. It applies to the durations that
+    the corpus states, which the decoded audio may exceed by 0.2 s. A clip that is longer than the budget is bad input,
+    so put `FilterDuration` or `Truncate` first.
+
+    Each window is sorted by duration, and its batches come in random order, with or without `Shuffle`. The sort has
+    enough noise that the batches change from epoch to epoch. Under a third of them recur in the next epoch, even on 150
+    clips, if few clips fill a batch alone.
+
+    Args:
+        max_seconds: The budget of a batch.
+        max_samples: The most samples in a batch. None sets no limit.
+        quadratic_seconds: Makes long clips cost more, as they do in attention. With a value `q`, a clip of `d` seconds
+            counts as `d + d * d / q`.
+        sort: Whether similar durations go together. False fills batches in the order of arrival, which pads far more.
+        bucket_edges: Rising durations in seconds that no batch may span. Each is the inclusive upper end of a range.
+
+    Examples:
+        ```python
+        for batch in ad.corpus(".").then(ad.Shuffle(), ad.BatchByDuration(max_seconds=10), ad.Decode()):
+            assert len(batch) * max(batch.durations) <= 10
+        ```
     """
 
     max_seconds: Positive
@@ -138,10 +162,25 @@ def _nearly_sorted(costs: NDArray[np.float64], budget: float, most: int | None, 
 
 @dataclass(frozen=True)
 class BatchByCost(Stage, in_recipes=True):
-    """Batches of similar costs, in random order, with `len(batch) * max(fn(sample)) <= budget` always.
+    """Make batches of similar costs, within a budget, by a cost function of your own.
 
-    `fn` gets a planned sample: it may use `duration`, `fields`, and `len` of `tokens` or `labels`. A sample that costs
-    more than the budget is a bad row.
+    It goes before `Decode`. The budget is hard: `len(batch) * max(fn(sample)) <= budget`. A sample that costs more than
+    the budget is bad input. The batches of a window come in random order.
+
+    Args:
+        fn: A function from a planned sample to its cost, a number of at least 0. It may use `duration` and `fields`,
+            and the `len` of `tokens` or `labels`. Any other use of those two tokenises the row in every worker.
+        budget: The budget of a batch, in the unit of `fn`.
+        max_samples: The most samples in a batch. None sets no limit.
+
+    Examples:
+        ```python
+        def lattice(sample):  # of a transducer with 25 frames a second
+            return 25 * sample.duration * (len(sample.labels) + 1)
+
+        train = ad.corpus(".").then(ad.FilterEmptyText(), ad.EncodeText(), ad.BatchByCost(lattice, 20_000), ad.Decode())
+        batch = next(iter(train))
+        ```
     """
 
     fn: Callable[[Sample], float]
@@ -181,10 +220,25 @@ class BatchByCost(Stage, in_recipes=True):
 
 @dataclass(frozen=True)
 class BatchByBucket(Stage, in_recipes=True):
-    """Batches of `sizes[i]` samples from the durations up to `edges[i]`, in random order. Longer ones are filtered.
+    """Make batches with a fixed number of samples for each range of durations.
 
-    An edge may also be a pair of seconds and labels, which needs `EncodeText` before this stage. As in NeMo, a sample
-    is then filtered if no bucket of its duration has room for its labels. With `strict=False` it moves to a longer one.
+    It goes before `Decode`. A batch holds `sizes[i]` samples with durations up to `edges[i]`. Samples beyond the last
+    edge are filtered. The batches of a window come in random order.
+
+    With `EncodeText` before this stage, the edges may be pairs of seconds and labels. A sample goes to the first bucket
+    of its duration that has room for its labels. Within such a bucket, similar durations go together.
+
+    Args:
+        edges: The inclusive upper end of each bucket, in rising order: all seconds, or all pairs of seconds and labels.
+        sizes: The number of samples in a batch, for each bucket.
+        strict: With pairs, what becomes of a sample whose labels fit no bucket of its duration. True filters it, as
+            NeMo does. False moves it to the first longer bucket that has room.
+
+    Examples:
+        ```python
+        by_seconds = ad.BatchByBucket(edges=[5, 10, 30], sizes=[128, 64, 16])
+        by_labels_too = ad.BatchByBucket(edges=[(10, 40), (10, 80), (30, 200)], sizes=[64, 48, 16])
+        ```
     """
 
     edges: Sequence[float] | Sequence[Sequence[float]]

@@ -1,4 +1,17 @@
-"""Decoding audio."""
+"""Decoding audio.
+
+The common shapes of each codec have a fast decoder in `asrdata.audio`. A library takes the rest, and any file that
+shows a sign of damage. Which one runs depends only on the file and the settings. Lengths and alignment are the
+library's.
+
+- WAV: 16 bits. The samples are identical to the library's.
+- FLAC: 8 or 16 bits, mono or stereo. Checksums are checked, and the samples are identical to the library's.
+- MP3: Layer III at any sample rate and bit rate, within 0.0001 of the library. Intensity stereo, mixed blocks, free
+  format and Layers I and II are left to the library. An MP3 that is read from its start, as one channel and at a lower
+  rate, goes from its subbands to that rate in one step.
+- Opus, with the `av` extra: mono or stereo, by PyAV's libopus, within 0.0001 of the library. Checksums are checked.
+  Empty frames and changes to or from CELT are left to the library, unless a whole file is read at 48 kHz.
+"""
 
 from __future__ import annotations
 
@@ -46,10 +59,55 @@ WITHOUT_FIELD = "row without the channel field"
 
 @dataclass(frozen=True)
 class Decode(SampleStage, in_recipes=True):
-    """Fill `audio` from `source`, at `sample_rate` or else at the file's own rate. It loads the `extras` too.
+    """Read the audio of each sample from its source into `audio`, and load its `extras`.
 
-    `channel` is "mean", an index from 0, "all" for `(C, T)`, or the name of a field that holds one of those. A row
-    without that field gets the default.
+    It is a load stage, and so is every stage after it. Put shuffling and batching before it: after it they are a
+    `ConfigError`. It always starts from the source, so it is refused after a stage that changes the sound.
+
+    **Formats** are told by content, whatever a file is called, and ID3 tags are passed over.
+
+    - It reads what soundfile reads: FLAC, MP3, Opus, Vorbis, SPHERE and more, and WAV of any depth, also µ-law, A-law,
+      RF64 and with placeholder sizes. Bytes after a WAV's data are ignored. An MP3 may begin inside a frame, or with up
+      to 64 KiB of padding.
+    - M4A, AAC, WebM and shortened SPHERE need the `av` extra. Opus is faster with it, and without it the first Opus
+      file logs a warning. Opus in Ogg comes at its original rate, and in WebM at 48 kHz.
+    - Chained Ogg streams are refused. So is shortened µ-law or A-law SPHERE, which `sph2pipe` converts.
+
+    **The part that is read** depends on the sample's `offset` and `duration`. Seconds become samples as in Lhotse: the
+    product is rounded to 8 decimals, and then halves go up.
+
+    | `offset` | `duration` | Result |
+    |---|---|---|
+    | none | none, or within 0.2 s of the file's length | The whole file |
+    | none | shorter | The start of the file, noted in the report if the row has text |
+    | any, 0 included | given or none | That segment, read by seeking |
+    | any or none | runs past the end | Clamped, and noted in the report |
+    | past the end | | An error |
+
+    - The first segment of an MP3 costs a scan of its frames, which is stored for a file of over a minute.
+    - Segments cost more where a format cannot seek exactly. Shortened SPHERE, GSM and Vorbis in WebM are decoded from
+      the start, and a FLAC that was written to a pipe is decoded whole.
+    - A segment of Opus or AAC is close to that part of a full decode, but not identical. A segment of an MP3 is clipped
+      at ±1.
+
+    **The first use is slower.** The fast decoders, like the features, are Numba kernels. Each is compiled when it is
+    first needed, in 1 to 7 s, by one process while the others wait. It is then cached for each kind of processor, in
+    the first writable one of `NUMBA_CACHE_DIR`, the package's folder, the home folder and the temporary folder. A
+    worker that has not inherited Numba takes about a second to load it, so keep workers persistent if epochs are short.
+    With `NUMBA_DISABLE_JIT=1`, libraries decode everything, and features are refused.
+
+    Args:
+        sample_rate: The rate in Hz to resample to, with soxr. None keeps each file's own rate.
+        channel: "mean", an index from 0, "all" for audio of shape `(channels, samples)`, or the name of a field that
+            holds one of those. A row without that field gets the default, and is noted in the report. If no row of the
+            first window has the field, a warning is logged. If no row has it at all, `check` finds a fault, and an
+            epoch on one lane ends in an error.
+
+    Examples:
+        ```python
+        sample = next(iter(ad.corpus(".").then(ad.Decode(sample_rate=8_000))))
+        assert sample.audio.shape == (round(sample.duration * 8_000),)
+        ```
     """
 
     sample_rate: Annotated[int, Meta(ge=_LEAST_RATE, le=_MOST_RATE)] | None = None

@@ -93,13 +93,25 @@ class FindDuration(SampleStage):
 
 @dataclass(frozen=True)
 class Truncate(SampleStage, in_recipes=True):
-    """Cut audio and codes down to `max_seconds`, keeping the start, the end or a random part.
+    """Cut the audio and the codes of long samples down to a length.
 
-    The text stays whole, unless `at` is "segments" or "words". It then cuts only between those, and the text becomes
-    what is said in the part. A sample with no such part is filtered.
+    It can go anywhere before features are made. Before `Decode` it is faster, since only the part is decoded, and
+    batching plans with the shorter length. It keeps the same span on either side of `Decode`, even where the corpus
+    states a wrong duration, and the same audio samples unless they are resampled.
 
-    It keeps the same span before and after `Decode`. Before, it also saves decoding the rest, and lets
-    `BatchByDuration` plan with the shorter length.
+    Segments follow the cut. **The text stays whole, unless `at` is given.** With `at`, the part is cut as `CutWindows`
+    cuts a window, and the text becomes what is said in it. A sample with no such part is filtered.
+
+    Args:
+        max_seconds: The longest duration of the result.
+        keep: The part to keep: "start", "end" or "random". A random part changes with each epoch.
+        at: "segments" or "words" cuts only between those. None cuts anywhere.
+
+    Examples:
+        ```python
+        crops = ad.corpus(".").then(ad.Truncate(0.5, keep="random"), ad.Decode(sample_rate=16_000))
+        assert len(next(iter(crops)).audio) == 8_000
+        ```
     """
 
     max_seconds: Annotated[float, Meta(ge=0.001, le=1e9)]

@@ -53,7 +53,16 @@ def own_frames(sample: Sample, label: str) -> Tensor:
 
 @dataclass(frozen=True)
 class Deltas(FrameStage, in_recipes=True):
-    """Append the slope over `n` frames a side, then the slope of that, up to `order`: `(T, (order + 1) * dim)`."""
+    """Append the slope of the features over time, then the slope of that, and so on.
+
+    The result has the shape `(frames, (order + 1) * dim)`. The first and the last frame are repeated beyond the clip's
+    ends. Each order is `torchaudio.functional.compute_deltas` of the one before. Kaldi's `add-deltas` differs from that
+    at the ends, in the second order.
+
+    Args:
+        order: The number of slopes to append: 1 for deltas, and 2 for their deltas too.
+        n: The number of frames on each side that a slope is taken over.
+    """
 
     order: Annotated[int, Meta(ge=1, le=10)] = 2
     n: Annotated[int, Meta(ge=1, le=100)] = 2
@@ -67,9 +76,20 @@ class Deltas(FrameStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class StackFrames(FrameStage, in_recipes=True):
-    """Join the `size` frames around every `stride`-th one: `(ceil(T / stride), size * dim)`.
+    """Lower the frame rate by joining neighbouring frames, as FunASR and WeNet do.
 
-    This is the low frame rate of FunASR and WeNet, whose `lfr_m` and `lfr_n` these are.
+    The result has the shape `(ceil(frames / stride), size * dim)`. The first and the last frame are repeated beyond the
+    clip's ends.
+
+    Args:
+        size: The number of frames that are joined around each frame that is kept. It is their `lfr_m`.
+        stride: Keeps one frame in so many. It is their `lfr_n`.
+
+    Examples:
+        ```python
+        speech = ad.corpus(".").then(ad.Decode(sample_rate=16_000), ad.Fbank(), ad.StackFrames(7, 6))
+        assert next(iter(speech)).features.shape[1] == 7 * 80
+        ```
     """
 
     size: Annotated[int, Meta(ge=1, le=1000)]
@@ -81,9 +101,26 @@ class StackFrames(FrameStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class Normalize(FrameStage, in_recipes=True):
-    """Give each dimension a mean of 0 and, with `variance`, a variance of 1.
+    """Give each dimension of the features a mean of 0 and a variance of 1.
 
-    The statistics are the clip's own, or those in `path`: a file from `asrdata stats`, or WeNet's `global_cmvn`.
+    It divides by the population's deviation. A dimension with a variance under 1e-10 is only centred.
+
+    To get the statistics of a corpus, end a recipe's stages with `normalize: {path: stats.json}`, and run:
+
+    ```sh
+    asrdata stats recipe.yaml stats.json --workers 8
+    ```
+
+    That measures the features that reach the recipe's last `normalize`, or its end if there is none, without context
+    padding. Any augmentation before that point is included. It makes one pass over the corpus. `--samples N` takes only
+    the first N samples that the recipe delivers, which suits a large shuffled corpus, and which a mix needs.
+
+    Saved states and feature caches know the file by its values. So it may move, and other statistics are noticed.
+
+    Args:
+        path: A local file of statistics: one from `asrdata stats`, or WeNet's `global_cmvn` in JSON. None uses each
+            clip's own statistics.
+        variance: Whether to scale the variance too. False only subtracts the mean.
     """
 
     path: str | os.PathLike[str] | None = field(default=None, metadata=FILES)

@@ -37,7 +37,20 @@ class _CallsFunction(SampleStage):
 
 @dataclass(frozen=True)
 class Filter(_CallsFunction, in_recipes=True):
-    """Keep the samples for which `fn` is true. The others are counted under `reason`, or `fn`'s name."""
+    """Keep the samples for which a function returns true.
+
+    It can go anywhere in a chain. Before `Decode`, every worker calls the function on every row, so keep it cheap. If
+    the function looks at the audio, see `needs_audio`.
+
+    Args:
+        fn: A function of one `Sample`. It gets one sample at a time, also after batching.
+        reason: The name under which the report counts the samples that are left out. None uses the name of `fn`.
+
+    Examples:
+        ```python
+        english = ad.corpus(".").then(ad.Filter(lambda sample: sample.language == "en", reason="not English"))
+        ```
+    """
 
     reason: Text | None = None
 
@@ -56,7 +69,22 @@ class Filter(_CallsFunction, in_recipes=True):
 
 @dataclass(frozen=True)
 class Map(_CallsFunction, in_recipes=True):
-    """Replace each sample with what `fn` returns, which may be the same sample, changed."""
+    """Replace each sample with what a function returns.
+
+    It can go anywhere in a chain. Before `Decode`, every worker calls the function on every row, so keep it cheap. If
+    the function looks at the audio, see `needs_audio`.
+
+    Args:
+        fn: A function from one `Sample` to a `Sample`, which may be the same one, changed. It gets one sample at a
+            time, also after batching.
+
+    Examples:
+        ```python
+        capitals = ad.Map(lambda sample: sample.replace(text=sample.text.upper()))
+        (sample,) = capitals([ad.Sample("a", text="stop")])
+        assert sample.text == "STOP"
+        ```
+    """
 
     fn: Callable[[Sample], Sample]
 
@@ -77,7 +105,20 @@ class Map(_CallsFunction, in_recipes=True):
 
 @dataclass(frozen=True)
 class FilterDuration(SampleStage, in_recipes=True):
-    """Keep the samples within the limits, both included. A conversation of text alone always passes."""
+    """Keep the samples whose duration is within the limits.
+
+    It can go anywhere in a chain. Before `Decode` it uses the duration that the corpus states, or else the one in the
+    file's header. A conversation of text alone always passes.
+
+    Args:
+        min_seconds: The shortest duration that is kept. None sets no limit.
+        max_seconds: The longest duration that is kept. None sets no limit.
+
+    Examples:
+        ```python
+        speech = ad.corpus(".").then(ad.FilterDuration(min_seconds=1, max_seconds=30))
+        ```
+    """
 
     min_seconds: Number | None = None
     max_seconds: float | None = None
@@ -97,7 +138,15 @@ class FilterDuration(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class FilterTextRate(SampleStage, in_recipes=True):
-    """Keep the samples whose characters per second, spaces included, are within the limits, both included."""
+    """Keep the samples whose characters per second are within the limits.
+
+    A rate that is far too low or too high is a sign of a wrong transcript. Spaces count as characters. The stage can go
+    anywhere in a chain.
+
+    Args:
+        min_per_second: The lowest rate that is kept. None sets no limit.
+        max_per_second: The highest rate that is kept. None sets no limit.
+    """
 
     min_per_second: NonNegative | None = None
     max_per_second: float | None = None
@@ -118,7 +167,10 @@ class FilterTextRate(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class FilterEmptyText(SampleStage, in_recipes=True):
-    """Leave out the samples that have no text, or only white space."""
+    """Leave out the samples that have no text, or only white space.
+
+    It can go anywhere in a chain.
+    """
 
     traits = Trait.FILTERS
 
@@ -128,7 +180,11 @@ class FilterEmptyText(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class SkipMarked(Stage, in_recipes=True):
-    """Leave out the rows whose `_skipme` is truthy. Their audio is never read."""
+    """Leave out the rows whose field `_skipme` is set.
+
+    The field may be at the top of the row or under `custom`. Any value that Python takes as true counts. The audio of
+    such a row is never read, and the report counts the row as skipped. The stage can go anywhere in a chain.
+    """
 
     traits = Trait.FILTERS
 

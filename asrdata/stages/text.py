@@ -27,11 +27,39 @@ _Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class EncodeText(CountsIds, in_recipes=True):
-    """Fill `labels` from `text`: with its UTF-8 bytes, or by an alphabet file or a tokenizer.
+    """Turn the `text` of each sample into `labels`: bytes, letters of an alphabet, or tokens.
 
-    "shifted_bytes" are DeepSpeech's, each less one. `tokenizer` is a Hugging Face tokenizer, or its name or path.
-    `allow_unknown` lets a tokenizer give its unknown token, which is otherwise an error.
-    It is a load stage, unless it comes before shuffling or batching, which can then go by the number of labels.
+    Give at most one of these:
+
+    | Argument | Labels | `blank_id` |
+    |---|---|---|
+    | none | UTF-8 bytes | 256 |
+    | `scheme="shifted_bytes"` | Each byte less one, as in DeepSpeech 0.9 | 255 |
+    | `alphabet` | The symbols of the file | The number of symbols |
+    | `sentencepiece` | The model's pieces | The number of pieces |
+    | `tokenizer` | The tokenizer's ids, with no special tokens added | The number of tokens |
+
+    A sample with no text is bad input. So is an unknown character, which is reported with its code point and its row.
+
+    It is a load stage, unless shuffling, mixing or batching follows it. It is then planned: `len(sample.labels)` is
+    known, so batching can go by it, and the worker that owns a batch makes the tensors. In a `Filter` or a cost, use
+    only `len`, since anything else tokenises the row in every worker. With `sentencepiece` or `tokenizer`, the counts
+    are stored, as those of `ChatTemplate` are.
+
+    Args:
+        scheme: "bytes" or "shifted_bytes".
+        alphabet: The path of a DeepSpeech alphabet file, with any line ends.
+        sentencepiece: The path of a SentencePiece model. It needs the `sentencepiece` extra.
+        tokenizer: A Hugging Face tokenizer, or its name, folder or file. It needs the `transformers` extra.
+        allow_unknown: Whether a tokenizer may give its unknown token for a character that it lacks.
+
+    Examples:
+        ```python
+        encoder = ad.EncodeText()
+        batch = next(iter(ad.corpus(".").then(ad.FilterEmptyText(), ad.BatchBySize(4), ad.Decode(), encoder)))
+        assert len(batch.labels) == 4
+        assert encoder.decode(encoder.encode("stop")) == "stop"
+        ```
     """
 
     scheme: Literal["bytes", "shifted_bytes"] = "bytes"
@@ -58,14 +86,28 @@ class EncodeText(CountsIds, in_recipes=True):
 
     @property
     def blank_id(self) -> int:
-        """CTC's blank, which is the last class, so a model needs `blank_id + 1` outputs."""
+        """The label of CTC's blank.
+
+        It is the last class, so a CTC model needs `blank_id + 1` outputs.
+        """
         return self._labels.size
 
     def encode(self, text: str) -> list[int]:
+        """Return the labels of a text.
+
+        Args:
+            text: The text. An unknown character raises a `DataError`.
+        """
         return self._labels.encode(text)
 
     def decode(self, labels: Iterable[int] | torch.Tensor) -> str:
-        """The inverse of `encode`. Blanks and negative padding are dropped; repeats are not merged."""
+        """Return the text of some labels.
+
+        Blanks and negative padding are dropped. Repeats are not merged, so merge those of a CTC model's output first.
+
+        Args:
+            labels: The labels of one text, as integers or a tensor of one dimension.
+        """
         ids = [number for number in map(int, labels) if number >= 0 and number != self.blank_id]
         if ids and max(ids) > self.blank_id:
             raise DataError(f"{max(ids)} is not a label: the last is {self.blank_id - 1}")
@@ -114,9 +156,13 @@ def _text(sample: Sample) -> str:
 
 @dataclass(frozen=True)
 class RequireCtcFit(SampleStage, in_recipes=True):
-    """Reject a clip with too few frames for CTC: one for each label, and one between equal neighbours.
+    """Treat a clip as bad input if it has too few frames for CTC to align its labels.
 
-    The model is taken to give `ceil(frames / subsampling)`. Frames that `PadContext` added do not count.
+    CTC needs one frame for each label, and one more between equal neighbours. Frames that `PadContext` added do not
+    count. It is a load stage, and goes after a feature stage and `EncodeText`.
+
+    Args:
+        subsampling: How much the model shortens its input. It is taken to give `ceil(frames / subsampling)` frames.
     """
 
     subsampling: Count = 1

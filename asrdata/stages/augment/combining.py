@@ -30,9 +30,34 @@ _SEARCHED = 100
 
 @dataclass(frozen=True)
 class JoinClips(ChangesCount, in_recipes=True):
-    """Join clips in their order of arrival, up to `max_seconds`, and their texts with `separator`.
+    """Join short clips end to end, and their texts too.
 
-    Clips are joined only if they agree on `same`: "language", or the names of fields, such as a speaker's.
+    It adds each clip to the one before while the result stays within `max_seconds`. After `Shuffle`, that joins other
+    clips in each epoch. Before it, that joins neighbours in the corpus, except with `Shuffle(reach="corpus")`, which
+    always acts first. A join never spans two windows. A clip without a text is never joined to one with a text.
+
+    The result has the id `a+b+c`, the fields on which its clips agree, the first clip's `origin`, and no `source`. If
+    the audio is longer than the corpus states, it is still cut at `max_seconds`.
+
+    In the report, each join lowers `added` by one, so `rows` stays the corpus's. A joined clip that is filtered or
+    skipped later counts once. One bad file costs the whole joined clip, and the error names that file.
+
+    It goes before any batching or load stage. A stage of your own that sets `offset` or `duration` between this stage
+    and `Decode` is a `ConfigError`.
+
+    Args:
+        max_seconds: The longest duration of a joined clip, with its gaps.
+        gap_seconds: The silence between two clips.
+        separator: What goes between their texts.
+        same: What clips must agree on to be joined: "language", or names of fields, as in `["language", "speaker"]`. An
+            empty list mixes languages.
+        probability: The chance that a clip takes part. The others pass as they are.
+
+    Examples:
+        ```python
+        joined = ad.corpus(".").then(ad.Shuffle(), ad.JoinClips(8, gap_seconds=0.2), ad.Decode(sample_rate=16_000))
+        assert any("+" in sample.id for sample in joined)
+        ```
     """
 
     max_seconds: Seconds
@@ -81,10 +106,30 @@ class JoinClips(ChangesCount, in_recipes=True):
 
 @dataclass(frozen=True)
 class OverlapClips(ChangesCount, in_recipes=True):
-    """Mix `speakers` clips of different speakers at a time, in their order of arrival, keeping each one's segments.
+    """Mix clips of different speakers so that they overlap, and keep each speaker's segments.
 
-    Each starts before the one before it ends, by a share of the shorter of the two that is drawn from `ratio`. Its
-    power lies below the first clip's by a number of decibels drawn from `snr_db`. The texts are joined in that order.
+    It takes clips in their order of arrival, so put it after `Shuffle`, and before any batching or load stage. Each
+    clip is used once. One that finds too few partners in its window is mixed with fewer, or passes as it is with a note
+    in the report.
+
+    A clip's speaker is its field `speaker`, or else the speakers of its segments. A clip with neither is bad input.
+
+    The texts are joined in order of start. The id, the fields and the report are as for `JoinClips`.
+
+    Args:
+        speakers: The number of clips in a mix.
+        ratio: How long before the previous clip's end each clip starts, as a share of the shorter of the two. A number,
+            or a range to draw from.
+        snr_db: How many decibels the mean power of each later clip lies below that of the first. A number, or a range
+            to draw from.
+        probability: The chance that a clip takes part. The others pass as they are.
+
+    Examples:
+        ```python
+        clips = [ad.Sample(name, text="hello", duration=2, fields={"speaker": name}) for name in "ab"]
+        (mixed,) = ad.Pipeline(clips).then(ad.OverlapClips(ratio=0.5))
+        assert [(each.speaker, each.start) for each in mixed.segments] == [("a", 0), ("b", 1)]
+        ```
     """
 
     speakers: Annotated[int, Meta(ge=2, le=100)] = 2

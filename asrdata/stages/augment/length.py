@@ -1,4 +1,8 @@
-"""Changing the length of clips. Before `Decode` that is only planned, so batches are made of the new lengths."""
+"""Changing the length of clips. Before `Decode` that is only planned, so batches are made of the new lengths.
+
+`Decode` then makes the edits in the order given. It reads only the span that is kept, and changes the speed and the
+rate in one resampling.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,24 @@ def check_count_is_open(label: str, earlier: Component) -> None:
 
 @dataclass(frozen=True)
 class SpeedPerturb(_ChangesLength, in_recipes=True):
-    """Play each clip at one of `factors`, which changes tempo and pitch together. Above 1 is shorter and higher."""
+    """Play each clip at a random speed, which changes its tempo and its pitch together.
+
+    Put it before batching. It also works after `Decode`, but not after a stage that batches by duration or cost, or
+    after features or codes are made.
+
+    Before `Decode` it changes only `duration` and `offset`, so filters and batches see the new length, and a batch's
+    budget holds. `source` stays the original audio, and `offset` counts in the recording at its new speed. A stage of
+    your own that sets `offset` or `duration` between this stage and `Decode` is a `ConfigError`.
+
+    Args:
+        factors: The speeds, each as likely as any other. Above 1 is shorter and higher.
+        probability: The chance that a sample is changed.
+
+    Examples:
+        ```python
+        train = ad.corpus(".").then(ad.SpeedPerturb([0.9, 1.0, 1.1]), ad.BatchByDuration(20), ad.Decode())
+        ```
+    """
 
     factors: Sequence[float] = (0.9, 1.0, 1.1)
 
@@ -81,7 +102,15 @@ class SpeedPerturb(_ChangesLength, in_recipes=True):
 
 @dataclass(frozen=True)
 class PadAudio(_ChangesLength, in_recipes=True):
-    """Add silence to clips that are shorter than `min_seconds`."""
+    """Add silence to short clips.
+
+    Put it before batching. It also works after `Decode`. Its place in a chain follows the rules of `SpeedPerturb`.
+
+    Args:
+        min_seconds: The duration that shorter clips are padded to.
+        side: Where the silence goes: "right", "left", or "both" for half on each side.
+        probability: The chance that a sample is changed.
+    """
 
     min_seconds: Annotated[float, Meta(ge=0, le=_MOST_SECONDS)]
     side: Literal["right", "left", "both"] = "right"

@@ -20,10 +20,27 @@ from asrdata.validation import Number, Share
 
 @dataclass(frozen=True)
 class SpecAugment(Augmentation, in_recipes=True):
-    """Mask random bands and stretches of `features`, within the clip's own frames, with `value` or their mean.
+    """Mask random bands of frequency and stretches of time in `features`.
 
-    A band is up to `max_bins` wide, by default a third of them. A stretch is up to `max_frames` long, and up to
-    `max_fraction` of the clip.
+    It goes after a feature stage, and before `StackContext`. The width of each mask is drawn evenly from 0 to its
+    limit. There is no time warping.
+
+    Masks lie within the clip's own frames. They are never in a batch's padding, in that of `PadContext`, or in the run
+    of equal frames that padded audio gives at either end.
+
+    Args:
+        frequency_masks: The number of bands.
+        max_bins: The widest band. None is a third of the bins, so 27 of 80.
+        time_masks: The number of stretches.
+        max_frames: The longest stretch, in frames.
+        max_fraction: The longest stretch, as a share of the clip. The lower of the two limits holds.
+        value: What a mask holds. None is the mean of the clip's features.
+        probability: The chance that a sample is changed.
+
+    Examples:
+        ```python
+        train = ad.corpus(".").then(ad.Decode(sample_rate=16_000), ad.Fbank(), ad.SpecAugment(time_masks=10))
+        ```
     """
 
     frequency_masks: Annotated[int, Meta(ge=0, le=1000)] = 2

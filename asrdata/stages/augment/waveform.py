@@ -27,7 +27,14 @@ _FILTER_SECONDS, _KAISER_BETA = 0.02, 6.0
 
 @dataclass(frozen=True)
 class Gain(SoundAugmentation, in_recipes=True):
-    """Change the level by a number of decibels drawn from `db`."""
+    """Change the level of the audio by a random number of decibels.
+
+    It goes after `Decode`.
+
+    Args:
+        db: The change in decibels. A number, or a range to draw from.
+        probability: The chance that a sample is changed.
+    """
 
     db: Range = (-6, 6)
 
@@ -47,7 +54,16 @@ class Gain(SoundAugmentation, in_recipes=True):
 
 @dataclass(frozen=True)
 class Telephone(SoundAugmentation, in_recipes=True):
-    """Keep only the band that a telephone line carries."""
+    """Keep only the band that a telephone line carries.
+
+    It goes after `Decode`. The filter has no delay. It halves the amplitude at the band's edges, and takes off 60 dB
+    from 100 Hz outside them.
+
+    Args:
+        low_hz: The lower edge of the band.
+        high_hz: The upper edge of the band.
+        probability: The chance that a sample is changed.
+    """
 
     low_hz: NonNegative = 300
     high_hz: float = 3400
@@ -99,9 +115,45 @@ class _DrawsSounds(SoundAugmentation):
 
 @dataclass(frozen=True)
 class AddNoise(_DrawsSounds, in_recipes=True):
-    """Add a random part of a random clip of the pipeline `noise`, at a signal-to-noise ratio drawn from `snr_db`.
+    """Add noise from another corpus, at a random signal-to-noise ratio.
 
-    A noise that is too short is looped. Every channel gets the same noise, each at that ratio.
+    It goes after `Decode`, and imports torchaudio. It decodes only a random span of a long noise, and loops a short
+    one. It takes the mean of the noise's channels, and adds the same noise to every channel of the speech, each at that
+    ratio.
+
+    The pipeline of noises:
+
+    - It may filter and cut, and may end in a `Decode` to choose a channel. It may be `a + b`, but not a mix. Options
+      for storage and errors that it lacks come from the main pipeline.
+    - Each process lists it once, whole, and keeps its metadata. A stream cannot seek, so it is held with its audio.
+    - Every clip is as likely as any other. It is decoded when it is drawn, at the speech's rate.
+    - A silent draw is replaced by another. So is a bad file under `on_error="skip"`, which is noted in the report and
+      costs no speech. Ten such draws in a row are an error.
+    - A saved state is refused once the pipeline's ids or durations change.
+
+    Args:
+        noise: A `Pipeline` of noises, such as MUSAN. In a recipe it is a source, a source with stages of its own, or a
+            path for `corpus`.
+        snr_db: The ratio of the energies over the whole clip, with its pauses and padding, in decibels. A number, or a
+            range to draw from.
+        probability: The chance that a sample is changed.
+
+    Examples:
+        ```python
+        babble = ad.nemo_tarred("sharded_manifests/manifest_3.json", "audio_3.tar")
+        noisy = ad.corpus(".").then(ad.Decode(sample_rate=16_000), ad.AddNoise(babble, snr_db=(5, 20), probability=0.5))
+        sample = next(iter(noisy))
+        ```
+
+        Among the stages of a recipe:
+
+        ```yaml
+        - add_noise:
+            noise:
+              source: {corpus: musan/}
+              stages: [{filter_duration: {min_seconds: 1}}]
+            snr_db: [5, 20]
+        ```
     """
 
     noise: Any = field(metadata=FILES)
@@ -137,7 +189,20 @@ class AddNoise(_DrawsSounds, in_recipes=True):
 
 @dataclass(frozen=True)
 class Reverberate(_DrawsSounds, in_recipes=True):
-    """Convolve with a random clip of the pipeline `impulse_responses`, keeping the timing and the power."""
+    """Convolve the audio with a random impulse response from another corpus.
+
+    It goes after `Decode`. It takes a response's first channel, up to 30 s. It lines the response's peak up with the
+    clip, so the words stay where they were. The clip keeps its length and its energy.
+
+    Args:
+        impulse_responses: A `Pipeline` of responses. All that `AddNoise` says of its `noise` holds for it too.
+        probability: The chance that a sample is changed.
+
+    Examples:
+        ```py
+        in_rooms = speech.then(ad.Decode(sample_rate=16_000), ad.Reverberate(ad.corpus("rirs/"), probability=0.3))
+        ```
+    """
 
     impulse_responses: Any = field(metadata=FILES)
 
