@@ -32,10 +32,46 @@ _MOST_WORKERS = 16
 def cached(
     pipeline: Pipeline, path: str | os.PathLike[str], *, num_workers: int | None = None, ray: str | None = None
 ) -> Pipeline:
-    """The pipeline's features and labels, read from the HDF5 file at `path`, which is built now unless it is current.
+    """Compute a pipeline's features and labels once, into an HDF5 file, and return a pipeline that reads it.
 
-    The cache is in the corpus's order and unpadded, so shuffle, batch and add context after it.
-    By default it is built with a worker for each core, up to 16, or with `ray` on all the cores of that cluster.
+    The file is built during this call, unless it is current. It needs the `hdf5` extra.
+
+    Shuffling, batching and context are left out of the file, so add them to the result. Stages see one shard at a
+    time, and a random stage is stored as it drew once. The result has the corpus's order and unpadded `features`. It
+    shuffles, buckets and resumes like any corpus, and planning reads no arrays unless a stage asks for them.
+
+    **Current** means that a hash matches. Checking it takes a pass over the metadata, or over a stream's bytes. It
+    covers the planned rows, the size and modification time of each local audio file, the seed, and the stages with
+    their functions' code.
+
+    - With a function's code go its helpers in the same module, and the values that it uses, such as numbers, text,
+      paths, patterns, arrays and a model's weights.
+    - Of an object such as `argparse.Namespace`, only the attributes that the code names count, so a change to
+      `args.epochs` keeps the cache. A dict of plain values counts whole, except for keys such as `rank` and `device`.
+    - **Delete the file yourself** after a change that the hash cannot see: in a remote loose file, in another module's
+      functions, in a list or set that your function names directly, or in a table that the function itself fills.
+
+    A build writes beside the file, where the shards in progress also take space, and replaces the file at the end. So
+    neither a kill nor a full disk loses an earlier cache. A failed write is a `DataError` that names the file and the
+    cause. Of several ranks, one builds and the others wait. `asrdata cache` builds it ahead of training.
+
+    Args:
+        pipeline: A corpus with the stages that make features, and labels if you want them.
+        path: The HDF5 file. An existing file is replaced only if it is a cache, or if it is unreadable and its name
+            ends in `.h5`, `.hdf5` or `.hdf`.
+        num_workers: How many processes build it. None starts one for each core, up to 16, and 0 starts none.
+        ray: The address of a running Ray cluster to work on: `"HOST:PORT"` or `"auto"`. By default all its cores work.
+
+    Returns:
+        A pipeline over the file, with the options of `pipeline`.
+
+    Examples:
+        ```python
+        features = ad.corpus(".").then(ad.Decode(16_000), ad.Mfcc(), ad.EncodeText(), ad.RequireCtcFit())
+        train = ad.cached(features, "train.h5").then(ad.Shuffle(), ad.BatchByDuration(10), ad.StackContext(9))
+        for batch in train:
+            print(batch.features.shape, batch.labels.shape)
+        ```
     """
     if update_cache(pipeline, path, Workers(num_workers, ray)) is None:
         report = Report.from_dict(FeatureFile(os.path.expanduser(path)).settings["report"])

@@ -1,4 +1,9 @@
-"""Writing a job's results: refusing a bad target early, and keeping finished work so that a killed job can go on."""
+"""Writing a job's results: refusing a bad target early, and keeping finished work so that a killed job can go on.
+
+A run that is killed while it puts its result in place, or while it cleans up, can be run again too. It needs no
+`overwrite` unless it did the first time. A run that would write other data there still needs it, and says so once its
+shards are done.
+"""
 
 from __future__ import annotations
 

@@ -37,7 +37,30 @@ def read_source(path: str | os.PathLike[str], variables: Mapping[str, Any]) -> P
 
 
 def from_yaml(path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None) -> Pipeline:
-    """The pipeline of a recipe. `variables` override those that it declares."""
+    """Build the pipeline that a recipe describes.
+
+    A recipe is a YAML file with a source, stages and options; the manual's page "Recipes" has the format. It never
+    imports code, so call `register_stage` or `register_source` for your own names first. If the recipe has a `cache`
+    that is not current, this call builds it. A misspelt name, argument, option or variable is a `ConfigError` at once,
+    which gives the nearest valid one.
+
+    Args:
+        path: The YAML file.
+        variables: Values for the recipe's variables, in place of the defaults that it declares.
+
+    Examples:
+        ```python
+        train = ad.from_yaml("recipe.yaml")
+        print(next(iter(train)).features.shape)
+        ```
+
+        With variables:
+
+        ```py
+        variables = {"manifest": "tarred_audio_manifest.json", "tars": "audio_{0..511}.tar"}
+        train = ad.from_yaml("recipes/nemo_tarred.yaml", variables)
+        ```
+    """
     return read_recipe(path, variables or {})[0]
 
 

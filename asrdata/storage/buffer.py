@@ -1,4 +1,7 @@
-"""Keeping bytes from a stream until their batch is loaded: in memory up to `buffer_bytes`, then on disk."""
+"""Keeping bytes from a stream until their batch is loaded: in memory up to `buffer_bytes`, then on disk.
+
+The file on disk has no name, and lies in `TMPDIR`. Up to 16 MB more than `buffer_bytes` is in flight.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@
 An entry is the file's unpacked content, named by a hash of its location and version. It is written as
 `<name>.part` under a lock on that file, and renamed when whole. Room is made before each write, by deleting
 the entries that were used longest ago. The folder's name carries the version of this format.
+
+A shard that a worker is still using keeps its disk space until that window is done. One that cannot fit is used and not
+kept, and a damaged tar is not kept. Nor is a text file with a line over 16 MiB, so a remote JSON array on one such line
+is fetched each time it is read.
 """
 
 from __future__ import annotations

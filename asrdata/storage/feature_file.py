@@ -1,4 +1,4 @@
-"""Feature caches in HDF5. `docs/feature-cache.md` describes the format, which extends DeepSpeech's."""
+"""Feature caches in HDF5. `docs/reference/stored-files.md` describes the format, which extends DeepSpeech's."""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 An index is an SQLite file of numbered blocks and a summary, all in MessagePack. It is named by what was
 indexed, and holds a signature of the files, so that a change replaces it.
+
+A text file that comes from a command, or from a server that tells no version, has no such signature. Each worker reads
+it in each iteration, to see if it has changed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""The output of a shell command."""
+"""The output of a shell command.
+
+Redirections, `$(...)` and `*` are left for `sh`. The error of a failed command has the end of its stderr. Of `a | b`,
+the shell reports only the status of `b`, so a message on stderr with no output is an error too. A command ends before
+any of its samples is delivered, or dies with its worker.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""Reading URLs, from any thread. A failed read is taken up again at the byte where it stopped."""
+"""Reading URLs, from any thread. A failed read is taken up again at the byte where it stopped.
+
+- The pause before another attempt grows. `retries` counts the failures since the last progress.
+- A `Retry-After`, in seconds or as a date, is waited for, and for at least 1 s, without using up `retries`. The limit
+  is 10 minutes in all with no progress. A wait that would pass it is an error at once.
+- No such file, or a folder, is a `missing file` at once.
+- If the server refuses HEAD, as for a URL signed for GET, the size and version come from a GET of one byte.
+- A file is compared by its size and ETag from its first read in a window on. It is an error, which names the file and
+  is never skipped, if it changes while it is read, or is deleted while it is read by ranges.
+"""
 
 from __future__ import annotations
 

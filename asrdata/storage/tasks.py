@@ -1,6 +1,23 @@
 """The threads on which a process reads ahead.
 
 `ThreadPoolExecutor` would finish every download before Python could exit, and its tasks cannot wait for one another.
+
+A worker has up to 32. Reading ahead changes no batch, and an error is raised or skipped only when its shard or sample
+has its turn. It goes this far:
+
+- Streams, remote manifests and Parquet row groups: one window, also into the next epoch of `repeat()`, and for each
+  member of a mix.
+- Members of indexed tars: 4 MiB for the first batch, then twice as much each time, up to a window or half of
+  `buffer_bytes`. Neighbours share a request of up to 8 MiB.
+- Loose files, segments, and clips that a stage joins or mixes in: the same, up to about 32 MiB. Loose files are fetched
+  only for `Decode`, or for a stage that has `needs_audio`.
+- With `buffer_bytes=0`, audio is fetched one batch at a time.
+
+A segment is read by ranges, unless it is in a tar member of up to 4 MiB. Only a decoder can find those ranges, so a
+remote segment is decoded twice. In WAV that fetches just the segment; a compressed one also costs its seeking.
+
+Not read ahead are the shards of a user's source or reader, commands in place of audio files, and the headers of remote
+files whose rows in a NeMo manifest have no duration.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Local files that must not change while an iteration runs, since it holds offsets into them and rows from them."""
+"""Local files that must not change while an iteration runs, since it holds offsets into them and rows from them.
+
+An iteration notes the size and times of its tars, manifests, tables, Parquet files and caches when it starts. A change
+of permissions, owner or links is allowed. A file that is overwritten in place, and given its old size and date, is told
+from such a change by three samples of 4 kB.
+"""
 
 from __future__ import annotations
 

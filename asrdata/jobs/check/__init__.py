@@ -38,10 +38,90 @@ def check(
     ray: str | None = None,
     **limits: Any,
 ) -> Result:
-    """Read a whole corpus for its faults, as `asrdata check` does. A path names a corpus or a recipe.
+    """Read every row of a corpus, decode all its audio, and report every fault.
 
-    The result prints as the command's summary, and its `as_dict()` is the command's JSON. The arguments are the
-    command's options, as in `check(path, quick=True, max_chars_per_second=40, allow=["silence"])`.
+    Each row is sound, faulty, marked `_skipme`, or filtered out by the pipeline. The last two are not examined. A row
+    may have several faults, and some faults belong to no row. The counts are always complete.
+
+    **Faults that stop training** have the names that training gives them, such as `damaged audio`, `missing member`
+    or `offset out of range`. Besides those:
+
+    - A missing or cut tar is reported at each row that it costs. A failed download or command is a `read error`.
+    - What cannot be read at all is an `unreadable corpus` or an `unreadable shard`. Its rows may go uncounted.
+    - A tar that no manifest serves is a `tar without rows`.
+    - A corpus with nothing left has `no samples`. That is only a note if some rows are marked.
+
+    **Faults that training would not notice** are below. Name a kind in `allow` to make it a note, which is listed but
+    changes neither the verdict nor the copy of a manifest.
+
+    | Kind | Cause | Limit and its default |
+    |---|---|---|
+    | `wrong duration` | A row without an offset disagrees with its file's length | `duration_tolerance=0.2` seconds |
+    | `segment past the end` | Offset and duration reach beyond the file | The same |
+    | `duplicate` | The decoded samples equal those of an earlier sound row, whatever its name, format or text | |
+    | `empty text` | No letter or digit. A shard in which no row has any text counts as unlabelled | |
+    | `too much text` | More letters and digits than fit the clip and 0.25 s more | `max_chars_per_second=30` |
+    | `too little text` | Too few for the clip, less 3 s of pauses | `min_chars_per_second=1` |
+    | `silence` | No channel's peak, apart from a constant offset, reaches the level | `silence_db=-60` |
+    | `clipping` | Too large a share of the samples is at 98% of full scale or more | `max_clipped=0.01` |
+    | `member without a row` | A tar holds audio that is never used. Allow this if the manifest is a selection | |
+    | `member with the name of an earlier one` | The later member is never used | |
+    | `missing shard` | A local set has fewer tars than its `metadata.yaml` counts, and no row names the others | |
+
+    A Chinese, Japanese or Korean character counts as two, so Japanese may have 15 a second, and the same limits suit
+    a corpus of mixed languages. Spaces, punctuation and combining marks do not count.
+
+    Different segments of one recording are not duplicates. Nor are rows that differ in language, or in a field called
+    `channel`, `source_lang`, `target_lang`, `task`, `taskname` or `pnc`. A lossy or resampled copy is not found.
+    To find duplicates, about 80 bytes a row go to a database in `TMPDIR`. Memory follows the size of a shard only.
+
+    **With stages**, rows are examined as the filters and maps leave them, before truncation and augmentation. Each
+    sound row then goes through the remaining stages on its own. That finds a clip that is `longer than the budget`, an
+    `unknown character` or a text `too short for CTC`, and lists what `Decode` notes. It stops before `CodecEncode`.
+    A recipe with a `cache` is checked up to there, and the cache is not built. Each member of a mix is checked once.
+
+    With a batching stage, the result also gives the steps in epoch 0 and the share of padding. These take a second
+    pass over the metadata, so a stream without a `cache_dir` is read twice. Padding is worked out from the rows'
+    durations, and is left out if they have none. A mix has no epoch, and its padding is that of its first window.
+
+    **The JSON** of `asrdata check --json` is the result's `as_dict()`. Later releases may add keys within a version.
+
+    | Key | Value |
+    |---|---|
+    | `version`, `sound` | 1, and whether there is no fault |
+    | `rows` | `total` = `sound` + `faulty` + `marked` + `filtered` - `added`. Stages that split rows add them |
+    | `filtered` | Rows by stage |
+    | `clips`, `hours`, `clips_with_text` | Of the audio that could be read, faulty or not, by its true length |
+    | `seconds` | `shortest`, `median` and `longest`, or null |
+    | `sample_rates`, `channels`, `languages` | Lists of `value`, `clips` and `hours` |
+    | `plan` | Null, or `ranks`, `steps_per_epoch`, `samples_per_batch`, `padding`, and any `obstacle` to planning |
+    | `faults`, `notes` | Lists of `kind`, `count`, `listed` and the number `unlisted` |
+    | `settings` | The limits in force |
+
+    Each entry of `listed` has `shard`, `member`, `manifest`, `line` and `id`, any of which may be null; a `message`;
+    the `count` of faults that it stands for; and, in a named mix, `corpus`.
+
+    Args:
+        pipeline_or_path: A pipeline, the path of a recipe, or a path that `corpus` recognises.
+        quick: Read headers only, and stop before the first load stage. This finds no silence, no clipping and no
+            damage inside compressed audio. Only rows with the same name, span and text count as duplicates. A remote
+            or compressed tar is still read to its end.
+        listed: For how many faults of each kind the place is kept. Printing shows at most 10 of them.
+        ranks: The number of ranks for which the steps are counted. None counts them for one.
+        allow_pipes: Run the commands that the corpus names in place of files.
+        num_workers: How many processes work. None starts one for each core, and 0 starts none.
+        ray: The address of a running Ray cluster to work on: `"HOST:PORT"` or `"auto"`.
+        **limits: The limits in the table above, and `allow`, a list of kinds.
+
+    Returns:
+        A result that prints as a summary, and has the method `as_dict()`.
+
+    Examples:
+        ```python
+        result = ad.check(".", max_chars_per_second=40, allow=["silence"], num_workers=0)
+        print(result)
+        assert result.as_dict()["sound"]
+        ```
     """
     for name in limits:
         check_choice("argument", name, [each.name for each in dataclasses.fields(Rules)])

@@ -1,4 +1,8 @@
-"""Copies of NeMo manifests, with each faulty row's reasons in `_skipme`."""
+"""Copies of NeMo manifests, with each faulty row's reasons in `_skipme`.
+
+All other lines keep their bytes, and all keep their order. A line that is no JSON object becomes one, with its text in
+`malformed_line`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The outcome of a check, as JSON and in words. `docs/checking.md` describes its JSON."""
+"""The outcome of a check, as JSON and in words. The docstring of `check` describes its JSON."""
 
 from __future__ import annotations
 

@@ -39,11 +39,66 @@ def export(
     ray: str | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Write every sample once, in the corpus's order, and return the account.
+    """Write a pipeline's codes, its tokens, or a manifest that points at its audio.
 
-    `out` is a folder for "npy", a file for "jsonl", and the prefix of `_text_document.bin` and `.idx` for "megatron".
-    "manifest" writes a file of NeMo rows that point at the audio where it lies, which `corpus` reads back.
-    By default it works in this process, or with `ray` on all the cores of that cluster.
+    Every sample is written once, in the corpus's order. Shuffling and batching are left out, and `PackTokens` is
+    refused. `recipes/mimi_tokens.yaml` and `recipes/yue_megatron.yaml` are recipes to export.
+
+    | Format | `out` is | Content |
+    |---|---|---|
+    | `"npy"` | A folder | The codes, as int16 where they fit, and `manifest.jsonl`. `codec_files(out)` reads it |
+    | `"jsonl"` | A file | YuE's lines: the tokens as `text`, with `src` and `codec` |
+    | `"megatron"` | A prefix | The tokens, in `OUT_text_document.bin` and `.idx` |
+    | `"manifest"` | A file | A NeMo row for each sample, which points at the audio where it lies |
+
+    Megatron's tokens are uint16 below a vocabulary of 65,500, and otherwise int32. A sample is a document, and the
+    header and sections of `YueStage1` are its sequences.
+
+    **After a kill**, make the same call again. Finished shards wait in a hidden folder beside `out`, and a shard is
+    done again only if its input or the stages have changed. The result appears only when all are done, so the last
+    step needs twice its space.
+
+    **A manifest** is read back by `corpus` and `nemo` with the same ids, audio, texts, languages, fields and segments.
+    Cuts become `offset` and `duration`. Augmentations are left out. So are load stages, unless a later function may
+    need their audio; the log names them. Audio paths are absolute. A relative path in a field stays as it is, and so
+    starts at the new manifest.
+
+    | The audio is | `audio_filepath` is | Reading it back |
+    |---|---|---|
+    | A file | The file | NeMo reads it too, but does not heed a row's `_channel` |
+    | A URL or a command | That, with any signature | A command needs `allow_pipes` |
+    | In a local tar, a Kaldi ark or uncompressed Parquet | That file | Seeks to the audio |
+    | In a tar at a URL | The URL | By ranges, with no index. The export reads each tar once to index it |
+    | In a compressed or piped tar | The tar | Each worker streams the tar, unless `cache_dir` has it |
+
+    The last row also holds for a remote tar that has no ranges, or was exported with `cache_dir`. Such a manifest
+    cannot have `Shuffle(reach="corpus")`.
+
+    A file that was replaced after the export is an error that is never skipped. A local file that was only copied
+    still reads, but planning then checks 3 KiB of each row's audio. Export the manifest again to save that time.
+
+    A manifest cannot point into compressed or remote Parquet, at audio in memory or in a row's own text, at Lhotse's
+    mixed and transformed cuts, or at audio that your function changed. These are refused, and `pack` writes their
+    audio. Also refused are extras, conversations, and fields that are not JSON, such as a WebDataset sample's further
+    files.
+
+    Args:
+        pipeline: A corpus, with the stages that make codes or tokens if the format holds those.
+        out: Where to write, as in the first table.
+        format: What to write.
+        num_workers: How many processes work. None works in this process, or with `ray` on all the cluster's cores.
+        ray: The address of a running Ray cluster to work on: `"HOST:PORT"` or `"auto"`.
+        overwrite: Replace an earlier export. An input, or a folder that no export made, is never replaced.
+
+    Returns:
+        The account of the rows.
+
+    Examples:
+        ```python
+        longer = ad.corpus(".").then(ad.FilterDuration(min_seconds=1))
+        report = ad.export(longer, "longer.jsonl", format="manifest")
+        assert ad.corpus("longer.jsonl").num_samples() == report.delivered
+        ```
     """
     workers = Workers(0 if num_workers is None and ray is None else num_workers, ray)
     check_choice("format", format, [*FORMATS, "manifest"])

@@ -1,4 +1,19 @@
-"""Drivers, each of which makes single attempts at reading one kind of URL."""
+"""Drivers, each of which makes single attempts at reading one kind of URL.
+
+| Driver | A file or a range costs | Must fit in `timeout_seconds` | Connections in a process |
+|---|---|---|---|
+| HTTP | One request, whose ETag shows any change | Any data | 256 kept for each host |
+| `hf://` | The same, and the Hub's redirect | Any data | 256 kept for each host |
+| `s3://` | One request | 1 MiB | 256, or `max_pool_connections` in `config_kwargs` |
+| `gs://` | One request | 1 MiB | 100 |
+| Other fsspec URLs, and `hf://buckets/` | A request for each 8 MiB | 8 MiB | The driver's |
+
+The last kind also costs a status after the read, and one before unless it is known. If its driver is asynchronous, it
+fetches a block ahead.
+
+HTTP and `hf://` read through `requests`. They look up the environment's proxies, `REQUESTS_CA_BUNDLE` and netrc once
+for each host in each iteration. `gs://` uses the JSON API alone, because gRPC does not survive a fork.
+"""
 
 from __future__ import annotations
 

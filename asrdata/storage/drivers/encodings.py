@@ -1,4 +1,8 @@
-"""Undoing a `Content-Encoding`."""
+"""Undoing a `Content-Encoding`.
+
+With `gzip` or `deflate`, a reader gets the decoded content. Its size is unknown and it cannot seek, so a tar is a
+stream and a segment costs the whole file. `br` and `zstd` are errors.
+"""
 
 from __future__ import annotations
 

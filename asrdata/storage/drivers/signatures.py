@@ -1,4 +1,8 @@
-"""Telling the part of a URL that names a file from the part that grants access to it."""
+"""Telling the part of a URL that names a file from the part that grants access to it.
+
+A signature of S3, Google Cloud, CloudFront or Azure in the query is no part of a cache entry's name, if the server
+gives an ETag or a date. Any other parameter is part of the name.
+"""
 
 from __future__ import annotations
 
