@@ -23,10 +23,38 @@ _UNSIGNED = {size: (np.dtype(f"u{size}"), 1 << 8 * size - 1) for size in (1, 2, 
 
 @dataclass(frozen=True)
 class CodecLayout:
-    """id = `first_id` + the sizes of all earlier codebooks + code.
+    """Say where a codec's codes lie in the vocabulary of a language model.
 
-    `begin` and `count` choose consecutive codebooks, which keep their offsets. `separator` holds the ids, or the names
-    in `special_tokens`, that announce this codec. `vocab_size` defaults to one more than the highest id.
+    *Codes* are what a codec gives: integers of shape `(codebooks, frames)`. *Ids*, or tokens, are those codes placed in
+    the vocabulary. An id is `first_id`, plus the sizes of all earlier codebooks, plus the code.
+
+    The methods take arrays, tensors or lists. They check every value, and a wrong one is a `DataError` that gives its
+    position. Each argument is also an attribute.
+
+    In a recipe, a layout is the name of a YuE codec such as `xcodec`, a mapping such as `{yue: xcodec, count: 1}`, or a
+    mapping of the arguments below.
+
+    Args:
+        codebook_sizes: The number of codes in each codebook of the codec.
+        first_id: The id of code 0 of codebook 0.
+        special_tokens: The ids of other tokens, by name. They must lie outside the ids of the codes.
+        separator: The tokens that announce this codec, as ids or as names in `special_tokens`.
+        frame_rate: The number of frames in a second, if it is known.
+        begin: The first codebook to use. Codebooks keep their ids whichever of them are used.
+        count: How many consecutive codebooks to use. Without it, all from `begin` on are used.
+        name: What the codec is called in messages and in exported files.
+        vocab_size: The size of the whole vocabulary. Without it, one more than the highest id.
+
+    Examples:
+        ```python
+        mimi = ad.CodecLayout([2048] * 8, first_id=32_002, special_tokens={"<SOA>": 32_000, "<EOA>": 32_001})
+        assert mimi.vocab_size == 48_386
+
+        xcodec = ad.CodecLayout.yue("xcodec", begin=0, count=2)
+        ids = xcodec.to_ids([[1, 2, 3], [4, 5, 6]])
+        assert ids.tolist() == [45335, 46362, 45336, 46363, 45337, 46364]
+        assert xcodec.to_codes(ids).tolist() == [[1, 2, 3], [4, 5, 6]]
+        ```
     """
 
     codebook_sizes: Sequence[int]
@@ -66,6 +94,15 @@ class CodecLayout:
 
     @classmethod
     def yue(cls, name: str, begin: int = 0, count: int | None = None) -> CodecLayout:
+        """Return the layout of one of the codecs in YuE's vocabulary.
+
+        It has YuE's special tokens and separator, and a `frame_rate` where YuE states one.
+
+        Args:
+            name: `dac16k`, `dac44k`, `xcodec`, `mert`, `hubert`, `semantic/s`, `semantic/a` or `semanticodec`.
+            begin: The first codebook to use.
+            count: How many consecutive codebooks to use. Without it, all from `begin` on are used.
+        """
         check_choice("YuE codec", name, yue.CODECS)
         sizes, first_id, separator, rate = yue.CODECS[name]
         chosen: dict[str, Any] = {"begin": begin, "count": count}
@@ -73,13 +110,23 @@ class CodecLayout:
 
     @classmethod
     def yue_candidates(cls, ids: Any) -> list[str]:
-        """The YuE codecs whose range holds all of `ids`. The ranges overlap, so there may be two."""
+        """Return the names of the YuE codecs whose range of ids holds all of `ids`.
+
+        The ranges overlap, so there may be two.
+
+        Args:
+            ids: Ids of codes, without special tokens, in any shape.
+        """
         values = _integers("ids", ids)
         ends = {name: (c.first_id, c.first_id + sum(c.codebook_sizes)) for name, c in yue.CODECS.items()}
         return [name for name, (low, high) in ends.items() if ((low <= values) & (values < high)).all()]
 
     def special_id(self, token: str | int) -> int:
-        """The id of a special token, given by name or as an id."""
+        """Return the id of a special token.
+
+        Args:
+            token: A name in `special_tokens`, or an id, which must lie outside the ids of the codes.
+        """
         if isinstance(token, str):
             check_choice("special token", token, self.special_tokens)
             return self.special_tokens[token]
@@ -89,9 +136,15 @@ class CodecLayout:
         return int(token)
 
     def to_ids(self, codes: Any, flatten: bool = True) -> Integers:
-        """`(K, T)` codes to ids, frame by frame, or with `flatten=False` as `(count, T)`.
+        """Turn codes into ids.
 
-        The rows are either the chosen codebooks, or the codec's from the first on, far enough to cover them.
+        Args:
+            codes: Integers of shape `(codebooks, frames)`. Exactly `count` rows are the codebooks in use. More rows
+                are the codec's codebooks from the first on.
+            flatten: Whether to give one sequence, frame by frame. Otherwise the shape is `(count, frames)`.
+
+        Returns:
+            The ids, as an int64 array.
         """
         rows = self._as_rows("codes", _integers("codes", codes))
         first = self.begin if len(rows) == self.count else 0
@@ -107,7 +160,14 @@ class CodecLayout:
         return ids.T.ravel() if flatten else ids
 
     def to_codes(self, ids: Any) -> Integers:
-        """The inverse of `to_ids`, from either form: `(count, T)`."""
+        """Turn ids back into codes.
+
+        Args:
+            ids: Either form that `to_ids` gives: one sequence, or the shape `(count, frames)`.
+
+        Returns:
+            An int64 array of shape `(count, frames)`.
+        """
         values = _integers("ids", ids)
         if (flat := values.ndim < 2) and values.size % self.count:
             raise DataError(f"{values.size} ids are not whole frames of {self.count} codebooks", reason="bad ids")

@@ -35,9 +35,29 @@ _PATH_KEYS = ("codes_filepath", "path", "codec", *STEM_KEYS)
 
 @SOURCES.add_built_in
 def codec_files(paths: Paths, *, frame_rate: float | None = None) -> Pipeline:
-    """`.npy` files of `(K, T)` codes, or JSON Lines manifests that name them, as YuE's and `export`'s do.
+    """Read stored codec codes: `.npy` files of shape `(codebooks, frames)`, or manifests that name them.
 
-    `frame_rate` gives each sample its duration.
+    It reads what `export` writes in the format `npy`, and YuE's fine-tuning data. Planning reads only the headers of
+    the files, and nothing is unpickled.
+
+    A manifest is in JSON Lines. A row names its file under `codes_filepath`, `path` or, as YuE does, `codec`. It may
+    have `id`, `text`, `lang`, `duration` and `_skipme`. Other keys go to `fields`. A relative path is looked for beside
+    the manifest, then in the working directory, then in the folders above the manifest.
+
+    Args:
+        paths: A path, a pattern or a list of them: either `.npy` files or manifests. A folder stands for its
+            `manifest.jsonl`.
+        frame_rate: The number of frames in a second. It gives each sample its duration, so that the stages that go by
+            seconds work too.
+
+    Examples:
+        ```python
+        import numpy as np
+
+        np.save("a.npy", np.zeros((8, 100), np.int16))
+        (sample,) = ad.codec_files("*.npy", frame_rate=50)
+        assert (sample.codes.shape, sample.duration) == ((8, 100), 2.0)
+        ```
     """
     if frame_rate is not None:
         check_number("frame_rate", frame_rate, above=0)

@@ -74,10 +74,55 @@ class _Attach(SampleStage):
 
 @dataclass(frozen=True)
 class AttachAudio(_Attach, in_recipes=True):
-    """Let `Decode` load a second waveform into `extras[name]`, at the sample's rate.
+    """Let `Decode` load a second waveform into `extras[name]`, such as clean speech beside noisy speech.
 
-    `field`, by default `name`, holds a path or URL, a tar member, a Parquet cell or a Lhotse custom recording.
-    Audio that is `aligned` is as long as the clip or its recording, and follows every cut, speed, padding and join.
+    The waveform has the sample's rate. Put the stage before `Decode`, `JoinClips` and `OverlapClips`. Only the worker
+    that owns a batch reads the files, and remote files are read ahead with the audio. Stored codes, cached features and
+    audio in memory get their extras without a `Decode`.
+
+    | The field may hold | For example |
+    |---|---|
+    | A path or URL | `"clean/a.flac"` |
+    | A member of the sample in a WebDataset | `AttachAudio("clean", "clean.flac")` for `a.clean.flac` |
+    | The name of another member of the row's tar | `"a_target.wav"` in a tarred NeMo row |
+    | A Parquet cell of audio, or of a file's bytes | The column `clean` of `hf_parquet(path, audio_column="noisy")` |
+    | A Lhotse custom recording | See `lhotse_cuts` |
+
+    A relative path starts where the row's audio path starts, or else in the working directory. A field that is missing
+    or empty makes a bad row, with the reason `missing extra`. A missing or damaged file does too, with the same reasons
+    as the main audio.
+
+    **Aligned audio** is a timed extra, and comes out exactly as long as the sample's audio. It is cut at the same
+    samples, resampled for a change of speed, and padded with silence. In an overlap it is added up with the gains of
+    the audio. It gets the channel that `Decode` chooses, unless it is mono.
+
+    The stored waveform must be as long as the clip or, if the clip is a part of a recording, as the whole recording.
+    After `cached`, and beside stored codes, it must be as long as the clip. If it is off by more than 0.05 s, the row
+    is bad, with the reason `extra of the wrong length`. Only the part that is kept is read. `check` loads each extra
+    and compares its length; its quick mode reads only the start of a timed one.
+
+    **Other audio** stays whole. It is mixed to mono, except with `Decode(channel="all")`.
+
+    Args:
+        name: The key in `extras`.
+        field: The field of the row that holds or names the audio, in any letter case. Without it, `name` is used.
+        aligned: Whether the waveform runs in step with the sample's audio, and so must follow its edits.
+
+    Examples:
+        ```python
+        from pathlib import Path
+
+        import numpy as np
+        import soundfile
+
+        soundfile.write("clean.wav", clean := 0.1 * np.sin(np.arange(32_000) / 9), 16_000)
+        soundfile.write("noisy.wav", clean + 0.01 * np.random.randn(32_000), 16_000)
+        Path("pair.json").write_text('{"audio_filepath": "noisy.wav", "duration": 2, "text": "", "clean": "clean.wav"}')
+
+        pairs = ad.nemo("pair.json").then(ad.AttachAudio("clean", aligned=True), ad.Truncate(1.5, keep="random"))
+        (batch,) = pairs.then(ad.BatchBySize(8), ad.Decode(24_000))
+        assert batch.extras["clean"].shape == batch.audio.shape == (1, 36_000)
+        ```
     """
 
     aligned: Flag = argument(default=False, kw_only=True)
@@ -93,11 +138,46 @@ class AttachAudio(_Attach, in_recipes=True):
 
 @dataclass(frozen=True)
 class AttachArray(_Attach, in_recipes=True):
-    """Let `Decode` load an array into `extras[name]`.
+    """Let `Decode` load an array into `extras[name]`, such as self-supervised units or a speaker's vector.
 
-    `field`, by default `name`, holds a list of numbers, a Lhotse custom array, or a `.npy` file as a path, a URL, a tar
-    member or a Parquet cell. With a `frame_rate` its first axis is time: it follows every cut, speed, padding and join,
-    and cuts fall on the edges of its frames. `pad_value` fills the frames that padding adds, also in a batch.
+    The field may hold:
+
+    - Numbers or lists of numbers, also as text: `[3, 3, 17]` or `"3 3 17"`. They give int64 or float32.
+    - A `.npy` file of numbers, named in any way that `AttachAudio` takes: a path, a URL, a tar member or a Parquet
+      cell. It is never unpickled. The array keeps its type if that can hold `pad_value`.
+    - A Lhotse custom array. See `lhotse_cuts`.
+
+    The place of the stage, the reading of files and the bad rows are as for `AttachAudio`.
+
+    **With a `frame_rate`** the array is a timed extra, and its first axis is time. Its stored length is checked like
+    that of aligned audio, but may be off by 0.05 s or two frames, whichever is more. It keeps that length until an
+    edit, and then has the length of the sample, to the nearest frame.
+
+    | Edit | Effect |
+    |---|---|
+    | A cut | Cuts that come after this stage move to the edges of its frames |
+    | A change of speed | The nearest frame is taken, with no interpolation. Roundings do not add up over edits |
+    | Padding, and gaps in a join | Filled with `pad_value` |
+    | An overlap | The frame of the earlier clip is taken, unless that is all `pad_value` |
+
+    With arrays of several frame rates, cuts fall on the edges that all share, such as every 40 ms for 50 and 75 Hz. If
+    those edges are over 0.2 s apart, the coarsest array decides, and the others take their nearest frame.
+
+    Args:
+        name: The key in `extras`.
+        field: The field of the row that holds or names the array, in any letter case. Without it, `name` is used.
+        frame_rate: The number of frames in a second. Without it the array stays whole, unless it is Lhotse's
+            `TemporalArray`, which has its own rate.
+        pad_value: What fills the frames that padding adds, also in a batch.
+
+    Examples:
+        ```python
+        import torch
+
+        clip = ad.Sample("a", audio=torch.zeros(32_000), sample_rate=16_000, fields={"km": list(range(100))})
+        (sample,) = ad.Pipeline([clip]).then(ad.AttachArray("units", "km", frame_rate=50), ad.Truncate(1.5))
+        assert sample.extras["units"].shape == (75,)
+        ```
     """
 
     frame_rate: Annotated[float, Meta(ge=0.01, le=768_000)] | None = argument(default=None, kw_only=True)

@@ -27,10 +27,27 @@ _EDGE_FRAMES = 2
 
 @dataclass(frozen=True)
 class SpeakerActivity(SampleStage, in_recipes=True):
-    """Fill `extras["activity"]`, of shape `(frames, speakers)`, with 1 where a speaker speaks and 0 elsewhere.
+    """Fill `extras["activity"]` with targets for diarization: who speaks in each frame.
 
-    The speakers are in the order of their first segment. A frame counts if its middle lies in a segment. A sample with
-    more speakers is a bad row.
+    The array is float32, of shape `(frames, speakers)`. A value is 1 if the middle of the frame lies in a segment of
+    that speaker, and 0 otherwise. The speakers are in the order of their first segment.
+
+    It is a load stage. After a feature stage of the same frame rate, the array has as many frames as the features. It
+    is a timed extra, so it follows later edits.
+
+    If no segment names a speaker, they all count as one speaker. If only some do, the others are left out and noted in
+    the report.
+
+    Args:
+        frame_rate: The number of frames in a second.
+        speakers: The number of columns. A sample with more speakers is a bad row, with the reason `too many speakers`.
+
+    Examples:
+        ```python
+        talk = [ad.Segment(0.0, 2.0, speaker="A"), ad.Segment(1.0, 3.0, speaker="B")]
+        (sample,) = ad.Pipeline([ad.Sample("call", duration=4, segments=talk)]).then(ad.SpeakerActivity(1, speakers=2))
+        assert sample.extras["activity"].tolist() == [[1, 0], [1, 1], [0, 1], [0, 0]]
+        ```
     """
 
     frame_rate: Annotated[float, Meta(ge=0.01, le=48_000)]

@@ -29,11 +29,29 @@ _DRAWS = 1000
 
 @dataclass(frozen=True)
 class AttachReference(Stage, in_recipes=True):
-    """Let `Decode` load another clip of the same speaker into `extras[name]`, drawn anew in each epoch.
+    """Let `Decode` load another clip of the same speaker into `extras[name]`, as a prompt.
 
-    `same` is the field on which the two agree, or "language". The clip's id and text go into the fields `<name>_id` and
-    `<name>_text`. It is drawn from the whole corpus where that can seek, and otherwise from the window. A sample that
-    has no other clip is filtered.
+    The clip is drawn anew in each epoch. `fields["<name>_id"]` and `fields["<name>_text"]` tell which clip it is. A
+    sample whose speaker has no other clip is filtered. A sample with no speaker, or whose drawn clip is damaged, is a
+    bad row.
+
+    The stage draws among the clips that reach it, so put filters and `SplitSegments` before it, and `Decode` after it.
+    The drawn clip is not augmented, except on a stream, by the stages that come before its last cut or join.
+
+    It draws from the whole corpus, through an index that is built on first use. A stream cannot seek, so there it draws
+    from the window, or in a member of a mix from the shard. With `Shuffle(reach="corpus")`, remote tars can seek. Each
+    corpus of a chain or a mix draws only from itself, because two corpora may use one name for different speakers.
+
+    Args:
+        name: The key in `extras`.
+        same: The field in which the two clips have the same value, or `"language"`.
+
+    Examples:
+        ```python
+        sample = next(iter(ad.corpus(".").then(ad.AttachReference("prompt", same="language"), ad.Decode())))
+        assert sample.extras["prompt"].ndim == 1
+        assert sample.fields["prompt_id"] != sample.id
+        ```
     """
 
     name: Text

@@ -26,12 +26,55 @@ _USUAL_SEGMENT_SECONDS = 5
 
 @dataclass(frozen=True)
 class CutWindows(ChangesCount, in_recipes=True):
-    """Cut clips longer than `seconds` into windows, with the ids `id@0`, `id@1` and so on.
+    """Cut each clip that is longer than `seconds` into several samples, called windows.
 
-    With `at="segments"` or `at="words"` it cuts only between those, and a window's text is what is said in it.
+    The windows have the ids `id@0`, `id@1` and so on. A clip that fits one window stays whole, and keeps its id and any
+    text. Put the stage before batching and before `Decode`, which then reads only the span of each window. Each extra
+    window raises `added` in the report by one.
 
-    Otherwise a window starts every `hop_seconds`, and has no text unless `keep_text` gives each the whole clip's.
-    A last window that is shorter than the others and than `min_seconds` is then left out.
+    **On a grid**, without `at`, a window starts every `hop_seconds` until one reaches the end of the clip. A transcript
+    does not say which words fall in which window, so a window's `text` is `None`. Its segments still follow the cut.
+
+    **Between speech**, with `at`, a window runs from the start of some speech to the end of the last segment or word
+    that still fits.
+
+    - A window's `text` is what is said in it. Its field `speaker` is set if one person says all of that. Lhotse's field
+      `supervisions` is dropped, because it describes the whole cut.
+    - Every word lands in exactly one window. A stretch with no speech makes no window. A clip that gives no window is
+      filtered, with a warning if it was given no segments.
+    - Segments that overlap stay together. A run of them that is longer than a window is cut between its words. If
+      speakers overlap so densely that they share no pause, the windows overlap by a word.
+    - Such a run without word timings is left out, and noted in the report. A window of other speakers' words still has
+      the segment that was left out, but without its text.
+    - A segment that is cut keeps its own spelling and punctuation if most of its words can be found in its text.
+      Otherwise its words are joined by spaces.
+
+    **Memory.** With `at`, the option `window_rows` counts the resulting samples and not the recordings: the engine
+    plans about half that many at a time. It estimates the length of a recording from the first shard of each file, or
+    of the first file if there are over 16. On a stream, `window_rows` still counts rows. Until `Decode`, segments stay
+    encoded or in their index, and `sample.segments` is a sequence that decodes them when it is read.
+
+    Args:
+        seconds: The greatest length of a window.
+        hop_seconds: On a grid, the time from the start of one window to the start of the next. Without it, the windows
+            lie end to end.
+        min_seconds: On a grid, a last window that is shorter than this, and than the others, is left out and noted in
+            the report.
+        keep_text: On a grid, give each window the text of the whole clip. That suits a label, such as a language.
+        probability: The chance that a clip is cut.
+        at: `"segments"` cuts between segments, and `"words"` also between the words of a segment, which fills the
+            windows better. It cannot be used with `hop_seconds` or `keep_text`.
+
+    Examples:
+        ```python
+        words = ad.Segment(28.0, 29.5, "good"), ad.Segment(30.5, 31.5, "morning")
+        talk = [ad.Segment(1.0, 4.0, "Hello.", "A"), ad.Segment(28.0, 31.5, "Good morning!", "B", words)]
+        meeting = ad.Pipeline([ad.Sample("meeting", duration=3600, segments=talk)])
+
+        first, second = meeting.then(ad.CutWindows(30, at="segments"))
+        assert (first.text, second.text) == ("Hello.", "Good morning!")
+        assert (second.offset, second.segments[0].words[1].start) == (28.0, 2.5)
+        ```
     """
 
     seconds: Seconds
@@ -87,7 +130,19 @@ class CutWindows(ChangesCount, in_recipes=True):
 
 @dataclass(frozen=True)
 class SplitSegments(Stage, in_recipes=True):
-    """Make a sample of each segment, with its text and its speaker, and the ids `id@0`, `id@1` and so on."""
+    """Make one sample of each segment, with the text and the speaker of that segment.
+
+    The samples have the ids `id@0`, `id@1` and so on. A clip that was given no segments passes unchanged, and one in
+    which nobody speaks is filtered. Put the stage before batching and before `Decode`. The option `window_rows` counts
+    the resulting samples, as it does for `CutWindows` with `at`.
+
+    Examples:
+        ```python
+        talk = [ad.Segment(1.0, 4.0, "Hello.", "A"), ad.Segment(5.0, 6.5, "Hi!", "B")]
+        first, second = ad.Pipeline([ad.Sample("call", duration=60, segments=talk)]).then(ad.SplitSegments())
+        assert (second.id, second.text, second.fields["speaker"], second.offset) == ("call@1", "Hi!", "B", 5.0)
+        ```
+    """
 
     traits = Trait.SHORTENS | Trait.SPLITS
     seconds_a_sample = _USUAL_SEGMENT_SECONDS

@@ -41,10 +41,86 @@ _ENDING = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 @dataclass(frozen=True)
 class AttachSegments(Stage, in_recipes=True):
-    """Fill `sample.segments` from RTTM, CTM, STM, TextGrid, WebVTT, SRT or Whisper's JSON, by the recording's stem.
+    r"""Fill `sample.segments` from RTTM, CTM, STM, TextGrid, WebVTT, SRT or Whisper's JSON files.
 
-    `paths` is a file, a folder, a pattern or a list of them. `words` names further files that hold the word timings.
-    `missing` says what becomes of a row for whose recording no file has anything.
+    Put it before `Decode`, and before any stage that combines clips. The times in the files count from the start of
+    the recording. A row that is a part of a recording gets the segments of that part.
+
+    **Formats.** The ending of a file gives its format, in any letter case. Formats may be mixed, and files may be
+    compressed. TextGrid, WebVTT and SRT need `pip install "asrdata[segments]"`.
+
+    - `.rttm`: `SPEAKER` lines are segments, and `LEXEME` lines are words. NIST's other types are left out.
+    - `.ctm`: Words, with a speaker if an eighth column has one. `<eps>`, `<sil>`, `[sil]`, `!SIL`, `<s>`, `</s>` and
+      `<b>` are silence.
+    - `.stm`: Segments, without their labels. `ignore_time_segment_in_scoring`, `inter_segment_gap` and
+      `excluded_region` give no segment.
+    - `.TextGrid`: The long or the short form. A tier called `words` or `s1 - words` holds words. One called
+      `utterances`, `sentences`, `text` or `transcript` holds segments. The name of any other tier is a speaker. Empty
+      intervals, and tiers of phones, syllables or points, are left out.
+    - `.vtt`, `.srt`: One segment for each voice of a cue, without markup. Times inside a cue give words. Lines that
+      YouTube repeats count once.
+    - `.json`: The output of openai-whisper, faster-whisper, WhisperX and whisper.cpp (without its tokens), OpenAI's
+      `verbose_json`, and the `chunks` of transformers. Words without times share the gap between their neighbours. A
+      chunk without an end lasts until the next chunk, or until the end of the recording.
+
+    RTTM, CTM and STM must be UTF-8. They may also be called plain `rttm`, `ctm` and `stm`, as in Kaldi. The other
+    formats may be UTF-16 too. They are read whole, up to 256 MiB a file.
+
+    **Words.** The words from `words`, and from any CTM in `paths`, replace a segment's own words. A word belongs to the
+    segment that holds its midpoint, and gives that segment its text if it has none. A word outside all segments becomes
+    a segment, so a CTM alone gives one segment for each word. A segment in `words` that has no word timings counts as
+    one word.
+
+    **Matching rows with files.** A row's recording is `fields["recording_id"]` if the files have that name. Otherwise
+    it is the stem of the row's audio file or tar member. A whole recording is also found by its id, as in Kaldi's
+    `wav.scp`. A clip that was cut out into its own file has lost its offset, so it needs its own times.
+
+    - RTTM, CTM and STM are matched by their recording column, and the lines may be in any order. A file with one
+      recording is also found by its own name.
+    - Other formats are matched by the file's name: `a.srt`, `a.wav.json` and `a.en.vtt` are all for `a.wav`. A name
+      without a language is preferred to a name with one.
+    - An empty file means that nobody speaks: `segments` is `()`.
+    - If one name is in several folders, the folders decide: `text/s1/1.srt` is for `audio/s1/1.wav`. If they do not
+      decide, the row is bad.
+    - Several files for one recording in one folder make the row bad. The exception is JSON, WebVTT and SRT with the
+      same text, as Whisper writes them. They are preferred in that order.
+    - A row that is one channel gets the lines of that channel, if the file tells channels apart as `A` and `B`, `1`
+      and `2`, or `0` and `1`.
+
+    **Bad rows.** With `on_error="skip"`, these errors cost only the rows of that recording.
+
+    | Reason | Cause |
+    |---|---|
+    | `no segments` | No file has anything for the recording. See `missing` |
+    | `malformed segments` | A line of the recording, or its file, cannot be read. The message says where and why |
+    | `ambiguous segments` | Several files claim the recording, or its channels have unknown labels |
+
+    A malformed line that fits no recording is an error too. With `on_error="skip"` the report notes it as
+    `malformed line of segments`, again for each shard. The report also notes
+    `segments shared by audio files of one name` and, if `words` is given, `segments without words` and
+    `words without segments`. Recordings in the files that match no row are not reported.
+
+    **Cost.** The files are listed when the stage is made. They are parsed once, one recording in memory at a time, into
+    an index that is rebuilt when a file changes. All local files are watched for changes. Of more than 16 URLs, only
+    the first and the last are. A planned sample holds only a reference into the index, and reading a part of a long
+    recording loads only that part.
+
+    Args:
+        paths: The files of segments: a file, a folder, a pattern, a URL, or a list of them.
+        words: Further files that hold the word timings, given in the same way.
+        missing: What happens to a row if no file has anything for its recording. `"error"` makes it a bad row,
+            `"filter"` filters it, and `"keep"` passes it on unchanged, with a note in the report.
+
+    Examples:
+        ```python
+        from pathlib import Path
+
+        Path("turns.rttm").write_text("SPEAKER clip_0_0 1 0.1 0.9 <NA> <NA> s1 <NA> <NA>\n")
+        Path("words.ctm").write_text("clip_0_0 1 0.1 0.3 open\nclip_0_0 1 0.4 0.1 the\nclip_0_0 1 0.5 0.5 door\n")
+
+        (sample,) = ad.corpus(".").then(ad.AttachSegments("turns.rttm", words="words.ctm", missing="filter"))
+        assert [(each.speaker, each.text) for each in sample.segments] == [("s1", "open the door")]
+        ```
     """
 
     paths: Any = field(metadata=FILES)

@@ -31,11 +31,40 @@ _MAX_CODEBOOKS = 64
 
 @dataclass(frozen=True)
 class CodecEncode(SampleStage, in_recipes=True):
-    """Fill `codes` from mono `audio`, which is resampled to the model's rate and then dropped.
+    """Fill `codes` from decoded mono audio, with a neural codec.
 
-    `model` is Mimi, DAC, EnCodec or X-Codec, as a hub name, a folder or a `transformers` model. Or it is a function
-    from `(T,)` audio at `sample_rate` to `(K, frames)` codes. `codebooks` keeps the first so many.
-    A model encodes a recording longer than `chunk_seconds` in overlapping chunks.
+    Codes are integers of shape `(codebooks, frames)`. It is a load stage, and resamples the audio to the model's rate.
+    Each clip is encoded alone, because padding would change its codes. The model is loaded once, when the stage is
+    made, and forked workers inherit it.
+
+    These `transformers` models work. They need `pip install "asrdata[transformers]"`.
+
+    | Model | Tested with |
+    |---|---|
+    | Mimi | The published `kyutai/mimi`: equal to a direct call, and a round trip of real speech |
+    | DAC, EnCodec (mono), X-Codec | Small randomly initialised models only: equal to a direct call |
+
+    X-Codec in `transformers` is not known to give the codes of YuE's own checkpoint.
+
+    To encode on a GPU, end the pipeline with `Decode`, make the stage with `device="cuda"`, and call `encode_batch` in
+    the main process. Or keep the stage in the pipeline, and use no workers. Both ways have been run on the CPU only.
+
+    Args:
+        model: A name on the Hugging Face Hub, a folder or a `transformers` model. Or your own function from `(T,)`
+            audio to `(codebooks, frames)` codes, such as HuBERT with k-means. A recipe names a function that you have
+            registered.
+        codebooks: How many codebooks to keep, from the first. Without it, all are kept.
+        sample_rate: The rate of audio that your own function needs. A `transformers` model has its own.
+        device: Where the model runs.
+        chunk_seconds: A longer recording is encoded in chunks of this length, each with 10 s of context before it and
+            2 s after it. That bounds the memory, but the codes can differ a little from those of one call. Your own
+            function always gets the whole clip.
+        keep_audio: Keep `audio` beside the codes. Otherwise it is dropped.
+
+    Examples:
+        ```py
+        codes = ad.corpus(".").then(ad.Decode(), ad.CodecEncode("kyutai/mimi", codebooks=8))
+        ```
     """
 
     model: Any
@@ -85,7 +114,15 @@ class CodecEncode(SampleStage, in_recipes=True):
         return sample.replace(codes=codes, audio=sample.audio if self.keep_audio else None)
 
     def encode(self, audio: torch.Tensor, sample_rate: int) -> torch.Tensor:
-        """Encode one clip to `(codebooks, frames)`, on the model's device."""
+        """Encode one clip.
+
+        Args:
+            audio: Mono audio of shape `(T,)`.
+            sample_rate: The rate of `audio`, which is resampled if the model needs another.
+
+        Returns:
+            Codes of shape `(codebooks, frames)`, on the model's device.
+        """
         if not (audio := torch.as_tensor(audio)).isfinite().all():
             raise damaged("the audio holds NaN or infinite samples")
         check_mono(audio, self.label)
@@ -103,7 +140,16 @@ class CodecEncode(SampleStage, in_recipes=True):
         return codes[: self.codebooks].long()
 
     def encode_batch(self, batch: Batch) -> Batch:
-        """Add `codes` to a batch, the same as `apply` gives each clip. Use it in the main process, on a GPU."""
+        """Encode each clip of a batch, to the same codes as the stage gives in a pipeline.
+
+        Call it in the main process to encode on a GPU while workers decode the audio.
+
+        Args:
+            batch: A batch of mono audio, from a pipeline that ends with `Decode`.
+
+        Returns:
+            A copy of the batch, with `codes` and `code_lengths` on the model's device.
+        """
         if batch.audio is None or batch.audio_lengths is None or not batch.sample_rate:
             raise ConfigError("encode_batch needs a batch of audio: end the pipeline with Decode")
         clips = zip(batch.audio, batch.audio_lengths.tolist(), strict=True)
@@ -113,7 +159,16 @@ class CodecEncode(SampleStage, in_recipes=True):
         return dataclasses.replace(batch, codes=padded, code_lengths=lengths)
 
     def decode(self, codes: Any) -> torch.Tensor:
-        """`(K, frames)` codes back to `(T,)` audio at `sample_rate`, for listening."""
+        """Turn codes back into audio, for listening.
+
+        It needs a `transformers` model, not your own function.
+
+        Args:
+            codes: Integers of shape `(codebooks, frames)`.
+
+        Returns:
+            Audio of shape `(T,)`, at the stage's `sample_rate`.
+        """
         if (encoder := self._encoder()) is None:
             raise ConfigError("only a transformers model can decode, not a function")
         codes = codes if isinstance(codes, torch.Tensor) else np.asarray(codes)

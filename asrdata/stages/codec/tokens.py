@@ -24,10 +24,26 @@ Token = bool | int | str
 
 @dataclass(frozen=True)
 class CodecTokenize(SampleStage, in_recipes=True):
-    """Fill `tokens` from `codes`: start, separator, the ids frame by frame, and end.
+    """Fill `tokens` with the ids of a sample's `codes`, for a language model.
 
-    `start` and `end` are an id, a special token's name, or True for "<SOA>" and "<EOA>".
-    `separator=True` adds the layout's.
+    The tokens are the start token, the separator, the ids frame by frame, and the end token. It is a load stage.
+    `TruncateTokens`, `BatchByTokens` and `PackTokens` go before it, and count the tokens that it will make.
+
+    Args:
+        layout: The `CodecLayout` that gives each code its id.
+        start: The first token: an id, the name of a special token, `True` for `<SOA>`, or `False` for none.
+        separator: Whether to put the layout's `separator` before the ids.
+        end: The last token, given like `start`. `True` is `<EOA>`.
+
+    Examples:
+        ```python
+        import numpy as np
+
+        np.save("a.npy", np.array([[1, 2, 3]]))
+        tokenize = ad.CodecTokenize(ad.CodecLayout.yue("xcodec", count=1), start=True, end=True)
+        (sample,) = ad.codec_files("a.npy").then(tokenize)
+        assert sample.tokens.tolist() == [32001, 45335, 45336, 45337, 32002]
+        ```
     """
 
     layout: CodecLayout
@@ -108,7 +124,18 @@ class CountsTokens(Stage):
 
 @dataclass(frozen=True)
 class TruncateTokens(SampleStage, CountsTokens, in_recipes=True):
-    """Cut codes, between frames, so that their tokens will number at most `max_tokens`, framing included."""
+    """Cut a sample's codes so that they give at most `max_tokens` tokens.
+
+    The cut falls between frames. Any audio, segments and timed extras are cut with the codes.
+
+    Put the stage before `CodecTokenize`. It counts the tokens that this will make, with the start, separator and end
+    tokens. Without a `CodecTokenize`, each code counts as one token. The sample must have its codes already, so before
+    batching it needs stored codes: `export` the output of an encoder, and read it with `codec_files`.
+
+    Args:
+        max_tokens: The greatest number of tokens in a sample.
+        keep: Which part to keep: `"start"`, `"end"` or `"random"`.
+    """
 
     max_tokens: Count
     keep: Keep = "start"

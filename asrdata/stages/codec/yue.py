@@ -41,11 +41,28 @@ _EOD, _SOA, _EOA, _STAGE_1, _STAGE_2 = (
 
 @dataclass(frozen=True)
 class YueStage1(SampleStage, in_recipes=True):
-    """Fill `tokens` with a song's document, from a row of YuE's fine-tuning manifest.
+    r"""Fill `tokens` with a song's document for YuE's stage 1, from a row of YuE's fine-tuning manifest.
 
-    `tokenizer` is a SentencePiece or Hugging Face tokenizer, or its path, or a function from text to ids. Without
-    one the result is the bare audio span. `reference` is the start and end, in seconds, of a part to put first.
-    `fields["sequence_lengths"]` gets the lengths of the header and of each section.
+    It is a load stage on X-Codec codes, which `codec_files` reads. `TruncateTokens`, `BatchByTokens` and `PackTokens`
+    do not work with it. The document is:
+
+    ```text
+    instruction \n[Genre] tags \n all lyrics
+    [start_of_reference] span [end_of_reference]       if there is a reference
+    [start_of_segment] lyrics span [end_of_segment]    for each section that lasts at least a second
+    <EOD>
+    ```
+
+    A span is `<SOA> <xcodec> ids <EOA>`, with the ids of codebook 0. `fields["sequence_lengths"]` gets the number of
+    tokens in the header and in each section.
+
+    Args:
+        tokenizer: A SentencePiece or Hugging Face tokenizer, its path, or a function from text to ids. Its ids must be
+            below 32,000. Without one, the tokens are only the span of the whole song.
+        tracks: `"mix"` takes the codes of the whole mix. With `"stems"`, vocal and instrumental ids alternate, and
+            stems whose lengths differ by up to 10 frames are trimmed to match.
+        reference: The start and end, in seconds, of a part of the song to put first as a prompt. It needs a tokenizer.
+        instruction: The text at the start of the document.
     """
 
     tokenizer: Any = field(default=None, metadata=FILES)
@@ -172,10 +189,16 @@ class YueStage1(SampleStage, in_recipes=True):
 
 @dataclass(frozen=True)
 class YueStage2(Stage, in_recipes=True):
-    """Make one sample of each whole 6 s chunk of eight X-Codec codebooks.
+    """Make a sample for YuE's stage 2 of each whole chunk of 300 frames (6 s) of X-Codec codes.
 
-    A chunk with fewer than 25 distinct codes in its first codebook is left out. `tokens` are the first codebook, then
-    all eight, or without teacher forcing the other seven.
+    The `tokens` are `<SOA> <stage_1>`, codebook 0, `<stage_2>`, codebooks 0 to 7 frame by frame, and `<EOA>`. A chunk
+    with fewer than 25 distinct codes in codebook 0 is left out, and noted in the report.
+
+    It is a load stage. `TruncateTokens`, `BatchByTokens` and `PackTokens` do not work with it. The example data that
+    YuE publishes has only codebook 0, so this stage cannot use it.
+
+    Args:
+        teacher_forcing: Whether codebook 0 is repeated after `<stage_2>`. If not, only codebooks 1 to 7 follow.
     """
 
     teacher_forcing: Flag = True
