@@ -1,7 +1,10 @@
 """A pipeline as a `datasets.IterableDataset`.
 
 Code written against `load_dataset` splits a dataset among ranks and workers itself, by shard. So each shard runs
-alone here, as if its process were the whole job.
+alone here, with all its stages, as if its process were the whole job.
+
+A sample without audio, features or codes gets a `Decode()`. The column `fields` is a dict of the row's other keys as
+JSON has them, with bytes in base64. This module relies on private classes of `datasets`, and is tested with 5.2.
 """
 
 from __future__ import annotations

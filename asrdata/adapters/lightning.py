@@ -28,9 +28,44 @@ _MEMBERS = (
 
 
 class LightningLoader(Loader):
-    """A `Loader` that stands where a Lightning trainer has got to, however far that has read ahead.
+    """A `Loader` for PyTorch Lightning, whose position is saved in the trainer's checkpoints.
 
-    For validation, testing and prediction, it starts from the beginning each time.
+    It works with `lightning` and with `pytorch_lightning`.
+
+    - A checkpoint holds the position after the last optimiser step, whatever Lightning has read ahead or accumulated
+      since. Lightning saves only rank 0's state, which resumes on any number of ranks.
+    - Epochs advance by themselves. With `limit_train_batches`, each of Lightning's epochs goes on where the last one
+      stopped, which suits a mix or `.repeat()`.
+    - It must be the only training loader. Join several corpora with `+` or `mix`.
+    - For validation, testing and prediction, make another `LightningLoader`. It starts from the beginning each time.
+      Leave out fillers when you score, or use the option `even=False` if the ranks do not meet in each step.
+
+    Other ways into Lightning would lose or repeat data:
+
+    | Use | What would happen | Result |
+    |---|---|---|
+    | A plain `Loader` | Checkpoints are a batch ahead; validation loses what the sanity check read | `ConfigError` |
+    | Resuming a `StatefulDataLoader` | The same, and every rank loads rank 0's state | `ConfigError` |
+    | Training on a plain `DataLoader` | Every epoch is alike; a checkpoint resumes at the start of one | A warning |
+
+    With spawned workers, a `StatefulDataLoader` gets that warning in place of the error.
+
+    This class relies on a few private members of the trainer, and is tested with Lightning 2.6. If a release lacks
+    one, a `ConfigError` names the member and the version before training starts. If a release no longer calls one,
+    that error comes within the first step or at the first checkpoint.
+
+    Args:
+        trainer: The Lightning `Trainer` that will run this loader. In a hook such as `train_dataloader`, it is
+            `self.trainer`.
+        pipeline: The pipeline to load.
+        num_workers: How many worker processes this rank uses. With 0, it loads in the calling process.
+        **options: The other arguments of `Loader`.
+
+    Examples:
+        ```py
+        trainer = lightning.Trainer(max_epochs=10)
+        trainer.fit(module, ad.LightningLoader(trainer, train, 4), ad.LightningLoader(trainer, dev, 2))
+        ```
     """
 
     def __init__(self, trainer: Any, pipeline: Pipeline, num_workers: int = 0, **options: Any) -> None:
@@ -50,13 +85,29 @@ class LightningLoader(Loader):
         self._is_loaded = self._is_saved = False
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
-        """The position after the last optimiser step. A checkpoint holds no gradients of the batches since."""
+        """Return the position after the last optimiser step. Lightning calls this when it saves a checkpoint.
+
+        Batches that came after that step are delivered again on resuming, since a checkpoint does not hold their
+        gradients.
+
+        Args:
+            after: As for `Loader.state_dict`. Leave it out during training: the batches that Lightning gets do not
+                carry their position.
+        """
         self._is_saved = True
         if after is None and self._tracker:
             return self._state_at(self._tracker.caught_up().stepped)
         return super().state_dict(after)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved position. Lightning calls this when `fit` is given a `ckpt_path`.
+
+        Resuming part-way from a checkpoint that lacks this loader's state is a `ConfigError`, because the epoch would
+        start again. To start the data afresh, call `loader.load_state_dict(loader.state_dict())` before `fit`.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         super().load_state_dict(state)
         self._tracker, self._is_loaded = None, True
 

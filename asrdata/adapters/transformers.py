@@ -36,9 +36,33 @@ _TRAINING_MEMBERS = (
 
 
 class HuggingFaceMixin(_Trainer):  # type: ignore[misc]
-    """Lets a trainer take pipelines as datasets: `class Trainer(HuggingFaceMixin, transformers.Trainer): ...`.
+    """Lets a Hugging Face trainer take pipelines as its datasets.
 
-    `data_collator` gets each `Batch` or, if the pipeline has no batching stage, a list of samples.
+    Put it before `Trainer` or `Seq2SeqTrainer` among the bases of your class. It needs the `accelerate` extra.
+
+    - `data_collator` gets each `Batch` and returns the model's arguments. If the pipeline has no batching stage, it
+      gets lists of samples, of the per-device batch size. The collators of `transformers` are refused.
+    - The trainer's `dataloader_...` arguments set the workers, so give the pipeline itself and not a `Loader`.
+    - Give `max_steps`, since a pipeline has no length. Epochs advance by themselves, and the `epoch` that the trainer
+      logs does not follow them.
+    - Each checkpoint has the position in `asrdata_state.json`, so resuming decodes nothing twice.
+      `ignore_data_skip=True` starts the data afresh.
+    - The loss of a filler is zeroed.
+    - `evaluate` and `predict` give `compute_metrics` every sample once, also when the ranks' batches differ in size.
+      `eval_loss` is the mean over batches. They refuse `batch_eval_metrics` and endless pipelines.
+
+    This class relies on a few private members of the trainer, and is tested with Transformers 5.27.1 and Accelerate
+    1.16. If a release lacks one, a `ConfigError` names the member and the version before training starts. If a release
+    no longer calls one, that error comes within the first step or at the first checkpoint.
+
+    Examples:
+        ```py
+        class Trainer(ad.HuggingFaceMixin, transformers.Seq2SeqTrainer):
+            pass
+
+
+        Trainer(model, settings, data_collator=to_inputs, train_dataset=train, eval_dataset=dev).train()
+        ```
     """
 
     _training: _Batches | None = None

@@ -52,7 +52,7 @@ def print_error_rate(model, pipeline):
 
 def command_line(description):
     """The arguments and the pipeline."""
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("folder", type=Path, help="for checkpoints; training resumes from one that is there")
     parser.add_argument("--recipe", default=Path(__file__).with_name("recipe.yaml"))
     parser.add_argument("--epochs", type=int, default=150)

@@ -1,6 +1,15 @@
 """Export the rows whose hypothesis agrees with their text: python recipes/pseudo_labels/curate.py CORPUS OUT
 
-It writes train.jsonl and dev.jsonl, which share no speaker and point at the audio where it lies.
+It writes train.jsonl, with ten minutes (`--minutes`) or all that there is, and dev.jsonl, with other speakers. Both
+point at the audio where it lies, so no tar is rewritten.
+
+A row is kept if it has a text, is at most 30 s long, and has a word error rate of at most `--max-error`. Case and
+punctuation are ignored, but not how numbers are written. `--by` names the speaker's field. With few speakers a part may
+be empty, which is an error: change `--dev-share` or `--seed`.
+
+Of 73 clips from LibriSpeech, LJ Speech and AN4, 39 agreed with their model-labelled hypothesis from
+`openai/whisper-tiny`. With `--dev-share 0.3`, 12 rows of 6 speakers (62 s) went to train.jsonl, and 27 rows of one
+speaker (132 s) to dev.jsonl.
 """
 
 import argparse
@@ -21,7 +30,7 @@ def agrees(sample, max_error):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", help="as given to transcribe.py")
     parser.add_argument("out", type=Path, help="as given to transcribe.py")
     parser.add_argument("--max-error", type=float, default=0.1, help="the highest word error rate of a kept row")

@@ -1,6 +1,15 @@
 """Store Whisper's hypothesis for each row: torchrun --nproc-per-node 2 recipes/pseudo_labels/transcribe.py CORPUS OUT
 
-After a kill, run it again, on any number of ranks. Then run curate.py.
+It transcribes any corpus, by default with `openai/whisper-tiny`. Afterwards, run curate.py.
+
+After a kill, run it again. The number of ranks and the batch size may change. Rows since the last save are transcribed
+again, and the later hypothesis wins.
+
+The ranks meet at a barrier before rank 0 saves the state. No gradients keep them in step, so without the barrier the
+state could count a batch that a slower rank has not yet stored.
+
+On 73 clips from LibriSpeech, LJ Speech and AN4 in four tars, with `--save-every 2`, both ranks were killed with SIGKILL
+after 24 rows. The second run repeated 8 of them.
 """
 
 import argparse
@@ -16,7 +25,7 @@ import asrdata as ad
 
 
 def command_line():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", help="a file or folder in any layout that asrdata reads")
     parser.add_argument("out", type=Path, help="a folder for the hypotheses, and the state from which a run resumes")
     parser.add_argument("--model", default="openai/whisper-tiny", help="a name on the Hugging Face Hub, or a folder")

@@ -9,7 +9,7 @@ import asrdata as ad
 
 
 def command_line(description):
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("manifest")
     parser.add_argument("--model", default="openai/whisper-tiny", help="a name on the Hugging Face Hub, or a folder")
     parser.add_argument("--language", default="en")

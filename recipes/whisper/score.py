@@ -1,4 +1,8 @@
-"""Score each utterance once: torchrun --nproc-per-node 2 recipes/whisper/score.py MANIFEST OUTPUT.jsonl"""
+"""Score each utterance once: torchrun --nproc-per-node 2 recipes/whisper/score.py MANIFEST OUTPUT.jsonl
+
+With `even=False` there are no fillers, so every utterance is transcribed exactly once. Scoring ignores case and
+punctuation, but not how numbers are written. The docstring of train.py has measured results.
+"""
 
 import json
 import os

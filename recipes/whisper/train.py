@@ -1,4 +1,17 @@
-"""Fine-tune Whisper: torchrun --nproc-per-node 2 recipes/whisper/train.py MANIFEST FOLDER"""
+"""Fine-tune Whisper: torchrun --nproc-per-node 2 recipes/whisper/train.py MANIFEST FOLDER
+
+It trains `openai/whisper-tiny`, or any `--model` of that family, on a NeMo manifest, and resumes from FOLDER.
+
+To measure it, 73 clips from LibriSpeech, LJ Speech and AN4 were given in turn to training and to testing. Each command
+ran under `torchrun --nproc-per-node 2`:
+
+    score.py test.jsonl before.jsonl                        83 s   20.7% of words wrong in 36 clips
+    train.py train.jsonl runs/whisper --steps 10           256 s   10 steps of 8 clips
+    score.py test.jsonl after.jsonl --model runs/whisper    83 s   17.4%
+
+Times are CPU time on an AMD EPYC, summed over two ranks of one thread each.
+The two halves share speakers, so the gain shows that training works, and is no benchmark.
+"""
 
 import functools
 from pathlib import Path

@@ -48,14 +48,100 @@ def from_nemo_config(
     allow_pipes: bool = False,
     tokenizer: Any = None,
 ) -> Pipeline:
-    """The pipeline of a dataset section, or of an `input_cfg` list, from a YAML file or already loaded.
+    """Build a pipeline from a dataset section of a NeMo config.
 
-    `section` is looked for at the top, under `model` and under `data`. If it holds several datasets, name one, as in
-    "validation_ds.dev_clean". `overrides` replace its keys, also as "input_cfg.0.cuts_path", and None removes one.
-    `tokenizer` gives clips their `labels` and conversations their `tokens`, and the keys that count tokens need it.
-    It is a Hugging Face tokenizer, or its name or path, or for clips a SentencePiece `.model` file.
-    An `input_cfg` with no key for batches or audio is not decoded, so that stages of your own can batch it.
-    A `pipe:` in a config file runs only with `allow_pipes`.
+    The manual's page "NeMo config keys" says which keys are followed, ignored and refused. `${model.x}` references
+    are followed. A relative path starts beside its config file if it exists there, and otherwise in the working
+    directory. An `input_cfg` with no key for batches or audio is not decoded, so that you can add stages of your own
+    to batch and decode it.
+
+    **Readers.** NeMo has two readers. A section is read as its own reader would read it.
+
+    | Reader | The section has | Behaviour |
+    |---|---|---|
+    | Lhotse | `use_lhotse: true`, or a key of this reader alone, such as `input_cfg` or `batch_duration` | See below |
+    | Classic | `use_lhotse: false`, or `is_tarred` and no sign of Lhotse | The pipeline is finite |
+
+    For the Lhotse reader alone:
+
+    - Mixed, tarred and Parquet sources are endless. With `force_finite` or `metadata_only` they are chained and read
+      once, with a warning if their weights differ.
+    - A row whose `validation_status` differs from the section's `keep`, which is `pass` by default, is filtered and
+      counted in the report.
+    - Each entry of a row's `alt_text`, as in `{"de": {"text": "hallo", "lang": "de"}}`, is one more sample of the same
+      audio, with the id `id@de`. Its fields are the entry's other keys, and the row's speaker, gender, recording,
+      channel and status.
+
+    **Token counts.** A key that counts tokens is an error without a `tokenizer`. The counts are taken after any change
+    of length, and are stored for later runs. Each sample has an input and an output:
+
+    | Sample | Input | Output |
+    |---|---|---|
+    | A clip | Its seconds; with `use_multimodal_sampling`, `ceil(seconds / token_equivalent_duration)` | Its labels |
+    | A conversation | The tokens before the assistant's last turn | The tokens of that turn |
+
+    A sample's size is its input plus its output, or with `measure_total_length: false` its input alone. Plain text has
+    no input, and always counts whole. A token key that NeMo passes over has no effect here either, and a warning names
+    it. Examples are `max_tokens` on clips, `batch_tokens` without `use_multimodal_sampling`, and `max_tps` with
+    `pretokenize: false`.
+
+    **Conversations.** A config cannot hold both plain clips and conversations. As in NeMo, a space joins the parts of a
+    turn, and `perturb_speed`, `truncate_duration`, `pad_min_duration` and `noise_path` leave conversations alone.
+
+    With a tokenizer, conversations go through `ChatTemplate`, with `audio_locator_tag` as the audio token and
+    `1 / token_equivalent_duration` tokens a second. All sources must agree on those two keys. A tokenizer that is
+    loaded by name or path gains the tag if it lacks it, as in NeMo's SALM, and a warning gives its id. An object that
+    you pass is never changed, so add the tag to it first.
+
+    **Prompts.** The sections of NeMo's examples for Canary (`fast-conformer_aed.yaml`) and SALM (`salm.yaml`) load once
+    their `???` paths are given. A `prompt_format`, in the section or on the model, causes a warning that says what is
+    left to the model. `overrides={"prompt_format": None}` drops it.
+
+    - For clips, as in Canary, `labels` are the text alone. The model must build the prompt from `batch.fields`, which
+      hold slots such as `source_lang`, `target_lang` and `pnc`. With `prompt_format` in the section, NeMo also counts
+      the prompt and the end token, so a limit here admits a text that is that much longer.
+    - For conversations, as in SALM, the tokenizer's chat template replaces the format, so ids and counts may differ.
+      A tokenizer without a template is refused, except with the format `llama2`, which is built in. The model must put
+      each clip's frames where its audio tokens are: there is one for each frame, where NeMo has one for the clip. It
+      must also shift `labels`, whose -100 replaces NeMo's loss mask.
+
+    **Differences from NeMo.**
+
+    - A batch's budget counts padding and is never exceeded. A row beyond the budget is a bad row, where NeMo makes it
+      a batch of its own.
+    - No rank repeats another's data, and without a `shard_seed` a run is reproducible.
+    - `use_bucketing: false` holds even beside `bucket_duration_bins`, where NeMo 3 turns bucketing on.
+    - A row that fails `validation_status` is always left out, with its `alt_text`. NeMo lets those texts pass, and
+      also any cut that it has padded or mixed with noise.
+    - `perturb_speed` gives each clip one of the three speeds in each epoch. NeMo's epoch holds all three, and is three
+      times as long.
+    - Noise is added last. It is not sped up, it covers any padding, and its level follows the clip as it is delivered.
+
+    Args:
+        path: A YAML file, or a mapping or list that is already loaded. It holds a model's config, a dataset section
+            alone, or an `input_cfg` list.
+        section: The name of the dataset section, which is looked for at the top, under `model` and under `data`. Under
+            `data`, as in NeMo's speechlm2, all sections but `train_ds` are finite. A section may hold several
+            datasets, in `datasets`, in `ds_item` or with `multi_config`. Each is a pipeline of its own, and their
+            batches are not interleaved: name one, as in `"validation_ds.dev_clean"`.
+        overrides: New values for keys of the section, also for deeper ones such as `"input_cfg.0.cuts_path"`.
+            `None` removes a key.
+        allow_pipes: Whether a `pipe:` command in a config file may run.
+        tokenizer: A Hugging Face tokenizer, its name or path, or for clips a SentencePiece `.model` file. Clips get
+            their `labels` from it, by `EncodeText` with unknown tokens allowed. Conversations get their `tokens` and
+            `labels`. A tokenizer for each language, as in NeMo's `agg`, is not supported.
+
+    Examples:
+        ```python
+        validation_ds = {
+            "manifest_filepath": "sharded_manifests/manifest__OP_0..3_CL_.json",
+            "tarred_audio_filepaths": "audio__OP_0..3_CL_.tar",
+            "batch_size": "???",
+        }
+        config = {"model": {"validation_ds": validation_ds}}  # or the path of a YAML file
+        pipeline = ad.from_nemo_config(config, "validation_ds", overrides={"batch_size": 4, "force_finite": True})
+        print(pipeline.steps_per_epoch())
+        ```
     """
     file = path if isinstance(path, str | PathLike) else None
     try:
