@@ -29,16 +29,38 @@ __all__ = ["check_source", "check_stage"]
 
 
 def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any]:
-    """Run `stage` on copies of `samples` and return its output, or raise `AssertionError` with the rule broken.
+    """Test a stage against the contract that the built-in stages pass.
 
+    It runs the stage several times on copies of the samples, and raises `AssertionError` with the rule that is broken.
     A stage must:
 
     - accept an iterator, also an empty one, and yield samples that have distinct ids;
-    - survive pickling, which is how it reaches spawned workers;
-    - leave the global random generators alone, and draw from `asrdata.rng`;
-    - give the same output whenever it is called, keeping nothing between calls;
-    - if it makes audio or features, have `asrdata.needs_audio`;
-    - if it has, treat a sample alike whatever its neighbours are, as the last step's batches are re-cut.
+    - survive pickling, which is how it reaches spawned workers. Lambdas and closures do;
+    - leave the global random generators alone, and draw from `rng`;
+    - give the same output whenever it is called, and keep nothing between calls;
+    - have `needs_audio` if it makes audio or features;
+    - with `needs_audio`, treat a sample alike whatever its neighbours are, since the last step's batches are cut again.
+
+    Args:
+        stage: The stage, as you would give it to `Pipeline.then`.
+        samples: At least one `Sample`, or `Shard` for a stage that follows `shards`.
+
+    Returns:
+        The stage's output.
+
+    Examples:
+        ```python
+        from asrdata.testing import check_stage
+
+
+        def lower_case(samples):
+            for sample in samples:
+                yield sample.replace(text=sample.text.lower())
+
+
+        (sample,) = check_stage(lower_case, [ad.Sample("a", "Hello")])
+        assert sample.text == "hello"
+        ```
     """
     wrapped, inputs = as_stage(stage), list(samples)
 
@@ -78,15 +100,21 @@ def check_stage(stage: StageLike, samples: Iterable[Sample | Shard]) -> list[Any
 
 
 def check_source(source: Source) -> list[Sample | DataError]:
-    """Read all of `source` and return its rows, or raise `AssertionError` with the rule broken.
+    """Test a source against the contract of `Source`.
 
-    A source must:
+    It reads the whole source several times, and raises `AssertionError` with the rule that is broken. A source must:
 
     - list the same shards, at least one, on every call;
     - yield a `Sample` or a `DataError` for each row, and raise no `DataError`, which loses the rest of the shard;
     - give its samples distinct ids, and leave their audio undecoded;
     - survive pickling, and leave the global random generators alone;
     - give the same rows for a shard whenever it is read, whichever were read before it.
+
+    Args:
+        source: An instance of your subclass, best on a small corpus.
+
+    Returns:
+        Its rows.
     """
 
     def require(holds: object, rule: str) -> None:

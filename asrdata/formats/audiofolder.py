@@ -38,9 +38,26 @@ _SPLIT = re.compile(r"(?:^|/)(train|training|dev|val|valid|validation|test|testi
 def audiofolder(
     path: Paths, split: str | None = None, *, text_column: str | None = None, encoding: str = "utf-8"
 ) -> Pipeline:
-    """Audio files that a `metadata.csv`, `.jsonl` or `.parquet` names. Without one, all of them, with no text.
+    """Read a Hugging Face audiofolder.
 
-    `split` is the name of a subfolder such as `train`.
+    `metadata.csv`, `metadata.jsonl` or `metadata.parquet` names the audio in `file_name` or `<x>_file_name`. That name
+    starts at the metadata file, and is the sample's id. With no metadata at the top, that of the subfolders is read.
+    With none at all, every audio file is a sample without text, and its folder is `fields["label"]`. `corpus` does not
+    take such a folder for a corpus.
+
+    The folder is listed when `audiofolder` is called, so call it again after adding audio. `table` describes the
+    columns that select a segment, and `corpus` the rules that the layouts share.
+
+    Args:
+        path: A local folder or its metadata file, a pattern or a list of them. A metadata file gives all its rows.
+        split: The subfolder to read, where there are several such as `train` and `test`.
+        text_column: The column of transcripts. If None, it is the usual one.
+        encoding: The text encoding of the metadata.
+
+    Examples:
+        ```py
+        ad.audiofolder("my_dataset", "train")
+        ```
     """
     if text_column is not None:
         check_text("text_column", text_column)

@@ -35,9 +35,23 @@ _NO_SPLIT = re.compile(r"\..*|clip_durations|reported|(un)?validated_sentences")
 
 @SOURCES.add_built_in
 def common_voice(path: Paths, split: str | None = None, *, encoding: str = "utf-8") -> Pipeline:
-    """The `<split>.tsv` of one or more locale folders, each with its `clips/`. `path` may also name that table.
+    """Read a Common Voice release.
 
-    Spontaneous Speech has one table beside `audios/`, from which `split` chooses rows.
+    A locale's folder has `clips/`, and a `<split>.tsv` for each split. Columns go by name, and quotes are text. A
+    sample's id is the clip's name. `clip_durations.tsv` saves reading the headers. Spontaneous Speech has one table
+    beside `audios/`, from which `split` chooses rows.
+
+    `table` describes the columns that select a segment, and `corpus` the rules that the layouts share.
+
+    Args:
+        path: A locale's local folder or one `.tsv` in it, a pattern or a list of them.
+        split: The split, such as `"train"`. It is needed if a folder has several.
+        encoding: The text encoding of the tables.
+
+    Examples:
+        ```py
+        ad.common_voice("cv-corpus/{cy,br}", "train")
+        ```
     """
     format = TableFormat(name_column="path", text_column="sentence", encoding=encoding)
     listings: list[Listing] = []

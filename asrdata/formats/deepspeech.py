@@ -38,7 +38,24 @@ from asrdata.validation import check_integer, check_path
 
 @SOURCES.add_built_in
 def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
-    """CSVs with the columns `wav_filename` and `transcript`, in order. Relative paths start at each CSV."""
+    """Read DeepSpeech's CSVs, which have the columns `wav_filename` and `transcript`.
+
+    The CSVs are read in order, and relative paths start at each CSV. `nan`, `null` and an empty cell are ordinary
+    transcripts. A malformed row is raised when reading starts, wherever it is. Durations come from the audio's headers,
+    once. `table` describes cells and quotes, and the columns that select a segment.
+
+    Args:
+        csvs: A path, a URL, a pattern or a list of them. `"a.csv,b.csv"` is a list too.
+        encoding: Their text encoding.
+
+    Examples:
+        These stages give DeepSpeech's input and labels:
+
+        ```py
+        clips = ad.deepspeech_csv("train.csv").then(ad.Decode(16_000))
+        clips.then(ad.Mfcc(), ad.EncodeText(), ad.RequireCtcFit(), ad.StackContext(9))
+        ```
+    """
     format = TableFormat(name_column="wav_filename", text_column="transcript", encoding=encoding)
     listings = (_Csv(csv, format) for csv in expand_distinct(split_at_commas(csvs, ".csv")))
     return loose(listings, encoding, integers=("wav_filesize",))
@@ -46,9 +63,20 @@ def deepspeech_csv(csvs: Paths, *, encoding: str = "utf-8") -> Pipeline:
 
 @SOURCES.add_built_in
 def deepspeech_cache(path: str | os.PathLike[str], *, num_coefficients: int = 26, context: int = 9) -> Pipeline:
-    """The unpadded `features` and the `labels` of a cache, which is taken as it is. `cached` checks that it is current.
+    """Read a feature cache as it is, without checking that it is current. It needs the `hdf5` extra.
 
-    The other arguments describe a cache that DeepSpeech wrote. One of ours knows its own.
+    It opens the HDF5 files of `cached`, and those that DeepSpeech 0.2 to 0.4 wrote. Either way, samples have `labels`
+    and unpadded `features`. Those of DeepSpeech have row numbers for ids, and no text.
+
+    Args:
+        path: The local HDF5 file.
+        num_coefficients: The size of a frame in a cache that DeepSpeech wrote. A cache of `cached` knows its own.
+        context: The frames of padding at each end of a sample, likewise.
+
+    Examples:
+        ```py
+        ad.deepspeech_cache("train.hdf5").then(ad.Shuffle(), ad.BatchByDuration(600), ad.StackContext(9))
+        ```
     """
     check_path("path", path)
     check_integer("num_coefficients", num_coefficients, least=1)

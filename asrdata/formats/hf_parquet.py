@@ -51,7 +51,31 @@ _Row = tuple[str | None, Described | DataError]
 
 @SOURCES.add_built_in
 def hf_parquet(paths: Paths, *, audio_column: str | None = None, text_column: str | None = None) -> Pipeline:
-    """Parquet files with an `Audio` column, or a folder with one split of them. Columns left at None are found."""
+    """Read Hugging Face's Parquet files with audio. It needs the `parquet` extra.
+
+    A sample's id is `<file>/<row>`, with rows counted from 0. A cell with no bytes is read from its `path`. Further
+    audio columns are not read, and columns of decoded arrays are refused. The column's `sampling_rate` is not applied:
+    give `Decode` a rate. A folder whose numbering shows that files are missing is read, with a warning.
+
+    How the audio is read depends on the first file:
+
+    - In a local file with uncompressed audio, as `datasets` 5.2 writes it, each clip is read on its own, as from a tar.
+    - Compressed audio and remote files can only be read by the row group, so they are streams. Each worker gets a lane,
+      reads each of its row groups once, and holds it within the option `buffer_bytes`.
+
+    Each row group is indexed when it is first read, which reads its audio once. After that, planning reads no audio.
+    `corpus` lists the usual columns and the other rules that the layouts share.
+
+    Args:
+        paths: Parquet files, or a folder with one split, as a path, a URL, a pattern or a list of them.
+        audio_column: The column of audio. If None, it is the one that `datasets` marked as `Audio`.
+        text_column: The column of transcripts. If None, it is the usual one.
+
+    Examples:
+        ```py
+        ad.hf_parquet("data/train-*.parquet", text_column="raw_transcription")
+        ```
+    """
     files = tuple(file for path in expand_distinct(paths) for file in (_split(path) if os.path.isdir(path) else [path]))
     if any(map(is_pipe, files)):
         raise ConfigError("Parquet cannot be read from a command's output: give a path or a URL")

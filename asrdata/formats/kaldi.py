@@ -41,7 +41,34 @@ _REMOTE_ARK = re.compile(r"\.ark:[0-9]+$")
 
 @SOURCES.add_built_in
 def kaldi(path: Paths, *, encoding: str = "utf-8") -> Pipeline:
-    """Folders with `wav.scp`, and perhaps `text`, `segments` and `utt2spk`. Commands need `allow_pipes`."""
+    """Read Kaldi data folders.
+
+    A sample's id is the utterance's. Only `wav.scp` is required.
+
+    - `wav.scp` has paths, URLs, commands that end in `|`, or offsets in a local ark, such as `wav.ark:17`. Commands
+      need the option `allow_pipes`.
+    - `segments` cuts the recordings, and gives `fields["recording_id"]`. An end of -1 is the recording's end. A channel
+      column is refused.
+    - `text` must have every utterance and no other. An id alone has the text `""`.
+    - `utt2spk`, `spk2gender` and `utt2lang` give `fields["speaker"]`, `fields["gender"]` and `language`.
+    - `utt2dur` and `reco2dur` save reading headers and running commands.
+
+    The files need not be sorted. An id that is on two lines of a file is an error. In `text` and the `utt2` files, a
+    no-break or ideographic space also ends an id, unless an utterance's id holds it.
+
+    An ark's entries are WAV, as Kaldi's `wav-copy` writes them, or audio files as kaldiio writes them for ESPnet's
+    `wav.ark` and `flac.ark`. The stored index holds where each lies, and is built again when an ark changes. Matrices,
+    and ranges such as `wav.ark:17[0:99]`, are refused. `corpus` lists the rules that the layouts share.
+
+    Args:
+        path: A local folder with `wav.scp`, a pattern or a list of them.
+        encoding: The text encoding of its files.
+
+    Examples:
+        ```py
+        ad.kaldi("data/train").options(allow_pipes=True)
+        ```
+    """
     check_encoding(encoding)
     listings = []
     for given in local_paths(path):

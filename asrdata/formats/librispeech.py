@@ -23,7 +23,25 @@ _TRANSCRIPTS = ".trans.txt"
 
 @SOURCES.add_built_in
 def librispeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
-    """One or more subsets, such as `LibriSpeech/train-*`: each `*.trans.txt` below them, with the audio beside it."""
+    """Read subsets of LibriSpeech, or a corpus in its layout.
+
+    It reads each `*.trans.txt` below a subset's folder, with the audio beside it. The audio is also found after
+    conversion to WAV, FLAC, MP3, Opus or Ogg. A sample's id is the utterance's, and `fields` has `speaker` and
+    `chapter`.
+
+    The folders are listed when `librispeech` is called, so call it again after adding audio. `corpus` lists the rules
+    that the layouts share.
+
+    Args:
+        root: A subset's local folder, a pattern or a list of them. A folder of several subsets is refused, with their
+            names.
+        encoding: The text encoding of the transcripts.
+
+    Examples:
+        ```py
+        ad.librispeech("LibriSpeech/train-*")
+        ```
+    """
     check_encoding(encoding)
     listings = []
     for folder in local_paths(root):

@@ -26,9 +26,23 @@ from asrdata.storage.table import check_encoding, malformed, read_text, unescape
 
 @SOURCES.add_built_in
 def ljspeech(root: Paths, *, encoding: str = "utf-8") -> Pipeline:
-    """`metadata.csv`, with lines of `id|text|normalized text`, and the audio in `wavs/` or beside it.
+    """Read LJ Speech, or a corpus in its layout.
 
-    A list with other columns, such as Piper's `id|speaker|text`, is read as `table` reads it.
+    `metadata.csv` has lines of `id|text|normalized text`, in which quotes are text. The third column becomes
+    `fields["normalized_text"]`. A list with other columns, such as Piper's `id|speaker|text`, is read as `table` reads
+    it. The audio is in `wavs/` or beside the list, and is also found after conversion to WAV, FLAC, MP3, Opus or Ogg.
+
+    The folder is listed when `ljspeech` is called, so call it again after adding audio. `corpus` lists the rules that
+    the layouts share.
+
+    Args:
+        root: A local folder with `metadata.csv`, or the list itself; a pattern or a list of them.
+        encoding: The text encoding of the list.
+
+    Examples:
+        ```py
+        ad.ljspeech("LJSpeech-1.1")
+        ```
     """
     check_encoding(encoding)
     tables = (os.path.join(path, "metadata.csv") if os.path.isdir(path) else path for path in local_paths(root))

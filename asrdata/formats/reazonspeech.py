@@ -20,7 +20,27 @@ _DOWNLOADS = "~/.cache/reazon_manual_download"
 
 @SOURCES.add_built_in
 def reazonspeech(root: str | os.PathLike[str] = _DOWNLOADS, size: str | None = None) -> Pipeline:
-    """`v2/` beside `v2-tsv/`, a folder for each size, or one such folder. Tars that are not there are left out."""
+    """Read version 2 of ReazonSpeech.
+
+    It takes two layouts:
+
+    - As published: `v2/000.tar` to `v2/fff.tar`, and `v2-tsv/<size>.tsv`.
+    - A folder for each size, which may itself be `root`: `<size>/<size>.000.tar` and on, and
+      `<size>/<size>.<size>.tsv`.
+
+    The tars are joined to the table as in `tar_table`, so the rows of a missing tar count as rows without a member. It
+    is tested on files made in these layouts, and not on the corpus itself.
+
+    Args:
+        root: The local folder of the download.
+        size: `"tiny"`, `"small"`, `"medium"`, `"large"` or `"all"`, which are the first 1, 12, 116, 579 and 4,096 tars.
+            It is needed only when several are there.
+
+    Examples:
+        ```py
+        ad.reazonspeech("/data/reazonspeech", "small")
+        ```
+    """
     check_path("root", root)
     root = Path(root).expanduser()
     if size is not None:

@@ -10,5 +10,17 @@ from asrdata.storage.patterns import Paths, expand_distinct
 
 @SOURCES.add_built_in
 def shards(tars: Paths) -> Pipeline:
-    """One `Shard` per path, for `OpenTar`. For a layout of your own, see `Source`."""
+    """List files as a pipeline of `Shard`s, for `OpenTar`.
+
+    Nothing is read. For a layout of your own, write a `Source` instead.
+
+    Args:
+        tars: A path, a URL, a pattern or a list of them. See `expand_shards`.
+
+    Examples:
+        ```python
+        members = ad.shards("audio_{0..3}.tar").then(ad.OpenTar())
+        print(next(iter(members)).id)
+        ```
+    """
     return Pipeline(ShardFiles(tuple(expand_distinct(tars))))

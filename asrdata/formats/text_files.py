@@ -44,10 +44,24 @@ def text_files(
 ) -> Pipeline:
     """Read the audio below a folder, each clip with the `.txt` or `.lab` file that has its stem.
 
-    The other arguments choose where a clip has several: `text_folder` is a folder below `root`, and an ending is all
-    that follows the stem.
+    The text file lies beside the clip, or in a folder without audio whose path differs in one name, as `txt/ann/` does
+    from `wav/ann/`. Its lines are joined by spaces. Audio without text, and text without audio, are noted in the
+    report. A file of labels with times, as HTK and Audacity write them, is a malformed row.
 
+    Where a clip has several files, the error offers the argument that chooses one. The folder is listed when
+    `text_files` is called, so call it again after a change. Durations come from the audio's headers, once.
+
+    Args:
+        root: A local folder, a pattern or a list of them.
+        text_folder: The folder below `root` that has the texts.
+        text_ending: All that follows the stem in a text file's name.
+        audio_ending: All that follows the stem in an audio file's name.
+        encoding: The text encoding of the text files.
+
+    Examples:
+        ```py
         ad.text_files("corpus", text_ending=".normalized.txt", audio_ending="_mic1.flac")
+        ```
     """
     choice = Choice(text_folder, text_ending, audio_ending, encoding)
     return from_folders(TextFiles(folder, (), choice) for folder in local_paths(root))

@@ -31,9 +31,36 @@ _NAME = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^./]+)\.([^/]*)", re.S)
 
 @SOURCES.add_built_in
 def webdataset(tars: Paths, *, audio_field: str | None = None, text_field: str | None = None) -> Pipeline:
-    """Tars in which adjacent members with one key are a sample, such as `a.flac` with `a.txt` or `a.json`.
+    """Read WebDataset tars, in which adjacent members with one key are a sample.
 
-    `audio_field` is an extension. `text_field` is one too, or a key of the JSON. Both are found if left at None.
+    The key runs to the first dot of the base name. The rest, in lower case, is the member's field. Many writers start
+    their keys afresh in each tar, so the id is `<tar>/<key>`, and the key alone is `fields["__key__"]`.
+
+    | Member | Becomes |
+    |---|---|
+    | The one with an audio ending, or `audio_field` | `source` |
+    | `txt`, or `text_field` | `text`, without a BOM or closing line ends |
+    | `json` | Columns, among which the text is looked for next |
+    | `text`, `transcript`, `cls`, `language` and the like | Columns too, as strings |
+    | Any other, such as `npy` | A field with `.read()` |
+
+    Audio without text is delivered, and noted in the report. In a damaged tar, the sample at the damage is lost whole.
+    A folder whose numbering shows that tars are missing is read, with a warning. Each tar is indexed when it is first
+    read. One that is streamed from a URL or a command is in memory, and is not indexed.
+
+    `corpus` lists the audio endings, the usual columns and the other rules that the layouts share. It takes tars for
+    WebDataset only if the first has audio that shares its key with another member.
+
+    Args:
+        tars: Tars, or a folder with one split, as a path, a URL, a pattern or a list of them. `::` may separate
+            patterns.
+        audio_field: The extension of the audio, such as `"flac"`. If None, it is found.
+        text_field: The extension of the text, or its key in the JSON. If None, it is found.
+
+    Examples:
+        ```py
+        ad.webdataset("train-{000000..000127}.tar", text_field="sentence")
+        ```
     """
     given = expand_distinct(tars.split("::") if isinstance(tars, str) else tars)
     paths = tuple(tar for path in given for tar in (_tars_in(path) if os.path.isdir(path) else [path]))

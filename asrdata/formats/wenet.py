@@ -34,7 +34,25 @@ from asrdata.storage.table import read_text
 
 @SOURCES.add_built_in
 def wenet(path: Paths) -> Pipeline:
-    """One or more lists, whose lines are either the places of tars, or JSON with `key`, `wav` and `txt`."""
+    """Read WeNet's `data.list`, of shards or of raw files.
+
+    A sample's id is its key. The list is read when `wenet` is called, before any option is set.
+
+    - In a list of shards, each line is the place of a tar. It is read as `webdataset` reads it, but a key runs to the
+      last dot, text is stripped, and audio without text is an error.
+    - In a raw list, each line is JSON with `key`, `wav` and `txt`. `start` and `end` round down to a sample, as in
+      WeNet.
+
+    `corpus` lists the rules that the layouts share, among them those for relative paths and commands.
+
+    Args:
+        path: Lists of one kind, as a path, a URL, a pattern or a list of them. Chain the two kinds with `+`.
+
+    Examples:
+        ```py
+        ad.wenet("data/train/data.list")
+        ```
+    """
     lists = expand_distinct(path)
     require_files("list", lists)
     if len(kinds := set(map(_is_raw, lists))) > 1:

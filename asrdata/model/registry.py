@@ -48,18 +48,55 @@ STAGES, SOURCES = Registry("stage"), Registry("source")
 
 
 def register_stage(stage: Factory, name: str | None = None) -> Factory:
-    """Let recipes use a stage, by default under its own name in snake case. Works as a decorator.
+    """Let recipes use a stage of your own. It also works as a decorator.
 
-    A generator function gets the recipe's arguments after the samples. A class or another function is
-    called with them and returns the stage. A function of one sample can be the `fn` of `filter` or `map`.
+    A recipe never imports code. Register the stage before you load the recipe, or give a command its module with
+    `--import`. The built-in names of the first release are refused. Your name wins over any built-in name that is added
+    later, so an upgrade does not change your recipe.
+
+    Args:
+        stage: A generator function gets the recipe's arguments after the samples. A class, or a function that returns
+            a stage, is called with them. A function of one sample can be the `fn` of `filter` or `map`.
+        name: Its name in recipes. If None, it is its own name in snake case.
+
+    Returns:
+        `stage` itself.
+
+    Examples:
+        ```py
+        @ad.register_stage  # in a recipe, - add_suffix: {suffix: "."}
+        def add_suffix(samples, suffix):
+            for sample in samples:
+                yield sample.replace(text=sample.text + suffix)
+
+
+        @ad.register_stage  # in a recipe, - filter: has_text
+        def has_text(sample):
+            return bool(sample.text)
+        ```
     """
     return STAGES.add_users(stage, name)
 
 
 def register_source(source: Factory, name: str | None = None) -> Factory:
-    """Let recipes use a `Source` class, by default under its own name in snake case. Works as a decorator.
+    """Let recipes and `corpus` use a source of your own. It also works as a decorator.
 
-    `corpus` then also asks its `recognise`, after those of the built-in layouts.
+    The class gets the recipe's arguments. Those called `root`, `path`, `paths`, `manifest`, `tars`, `table`, `csvs`,
+    `words`, `alphabet` or `sentencepiece` are paths, and a relative one starts at the recipe's folder. Others arrive as
+    they are written. `corpus` calls the class's `recognise`. Importing, and names that are taken, work as in
+    `register_stage`.
+
+    Args:
+        source: A subclass of `Source`.
+        name: Its name in recipes. If None, it is its own name in snake case.
+
+    Returns:
+        `source` itself.
+
+    Examples:
+        ```py
+        ad.register_source(Cues)  # in a recipe, source: {cues: {root: calls}}
+        ```
     """
     return SOURCES.add_users(source, name)
 

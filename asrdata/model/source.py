@@ -28,22 +28,64 @@ NO_TEXT = "row without text"
 
 
 class Source:
-    """A corpus in a layout of your own. Subclass it as a frozen dataclass, and give an instance to `Pipeline`.
+    """The base class for a corpus in a layout of your own.
 
-    A saved state knows a source by the name of its class, or by its class attribute `stored_name` if it has one.
+    Subclass it as a frozen dataclass, write `shards` and `read`, and give an instance to `Pipeline`. It then works as a
+    built-in layout does: on any number of ranks, with resuming and the report, and with `Shuffle(reach="corpus")`,
+    `mix`, `AttachLines`, `check`, `pack` and `cached`. `asrdata.testing.check_source` tests it.
+
+    **What is stored.**
+
+    - A saved state depends on the class's name, and on the shards' relative names and sizes. It does not depend on the
+      arguments, so the corpus may move. To rename the class, give it the old name as its attribute `stored_name`.
+    - Durations that were read from headers are stored, and depend on the audio files.
+    - Under `Shuffle(reach="corpus")` the rows are stored too. That index is built again after a change to the shards'
+      files, the arguments or the code of `read`. Another file that `read` opens is not watched: make its folder the
+      shard, or delete the index after an edit.
+
+    Without that shuffle, `read` runs in every pass, so an edit shows in the next one.
     """
 
     def shards(self) -> Iterable[str | os.PathLike[str] | Shard]:
-        """The corpus's files, in a fixed order. Each is read whole, so it should hold at most about 20,000 rows."""
+        """List the corpus's shards, in a fixed order.
+
+        `Pipeline` calls it once, so make a new pipeline after adding files. A shard is read whole, so keep it to about
+        20,000 rows.
+
+        Returns:
+            Files, folders, URLs, or any other names that `read` understands. To pass more to `read`, such as a range
+            of lines, list instances of a frozen dataclass that subclasses `Shard`.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs the method shards(self)")
 
     def read(self, shard: Any) -> Iterable[Any]:
-        """Yield the rows of a `Shard`, the same on every call: a `Sample` for each, or a `DataError` for a bad one."""
+        """Yield one `Sample` or `DataError` for each row of a shard, the same on every call.
+
+        Give each sample its own id, and leave the audio to `Decode`: set `source` to a path or a URL. A missing
+        `duration` is read from the audio's header. `source` may be bytes too. A worker then holds a whole window's
+        audio, so lower the option `window_rows`. `Shuffle(reach="corpus")` refuses such samples.
+
+        **Yield** `DataError(message, line=..., reason=...)` for a bad row. The pipeline raises it with the shard and
+        the line in front. Under `on_error="skip"` it counts one row under `reason`, and goes on.
+
+        An error that you **raise** ends the shard. Under `on_error="skip"` the rows before it are delivered. The others
+        cannot be counted, so the report notes that the rest of the shard is lost. It is one error for `max_error_rate`.
+
+        Args:
+            shard: A `Shard` whose `path` is what `shards` listed, or your own `Shard` if you listed one.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs the method read(self, shard)")
 
     @classmethod
     def recognise(cls, path: Path) -> Source | None:
-        """The corpus in that file or folder, or None if it has another layout. `corpus` asks registered sources."""
+        """Return a source for the corpus at a path, or None if the path has another layout.
+
+        It is optional. `corpus`, and the commands that take a path, call it on each class that was given to
+        `register_source`. It is asked after the built-in layouts, in the order that `corpus` describes.
+
+        Args:
+            path: A local file or folder.
+        """
         return None
 
 

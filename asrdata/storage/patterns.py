@@ -32,11 +32,27 @@ _LETTERS = re.compile(r"[A-Za-z]\.\.[A-Za-z](?:\.\.-?[0-9]{1,30})?")
 
 
 def expand_shards(pattern: Paths) -> list[str]:
-    """The paths that a pattern, or a list of patterns, stands for.
+    """List the paths that a pattern, or a list of patterns, stands for.
 
-    `{0..3}` and `{a,b}` expand as in Bash, and `(`, `[`, `<` and `_OP_` may stand for `{`, likewise the
-    closers. Brackets around anything else are part of the path, as is all of a file or leading folder that
-    exists as written. `*`, `?` and `**` are globs, sorted, except in a command or an HTTP URL.
+    The functions that read corpora expand their paths in this way, so call it to see what they will read.
+
+    | Pattern | Result |
+    |---|---|
+    | `a_{0..2}`, `a__OP_0..2_CL_`, `a_(0..2)`, `a_[0..2]`, `a_<0..2>` | `a_0 a_1 a_2` |
+    | `a_{08..10}`, `a_{0..10..5}`, `{x,y}/a` | As in Bash |
+    | `a_*.tar`, `a_?.tar`, `**/a.tar` | The matching files, sorted, with 9 before 10. No match is an error |
+    | `data (copy)/a.tar` | Itself: brackets expand only around a range or a list |
+
+    A file or leading folder that exists as written is never expanded. `*` and `?` are plain characters in a command or
+    an HTTP URL. A corpus refuses a file that is listed twice: to repeat data, chain it with `+`.
+
+    Args:
+        pattern: A string, a `Path`, or a list of them. A string may also be a URL or a command.
+
+    Examples:
+        ```python
+        assert ad.expand_shards("audio_{0..1}.tar") == ["audio_0.tar", "audio_1.tar"]
+        ```
     """
     paths: list[str] = []
     for text in _flatten(pattern):

@@ -27,9 +27,91 @@ _FIELD = re.compile(r"(?!cuts\.)[^.]+(.*)\.jsonl(\.gz)?")
 
 @SOURCES.add_built_in
 def lhotse_cuts(path: Paths) -> Pipeline:
-    """Manifests of cuts whose recordings are files, URLs or, with `allow_pipes`, commands.
+    """Read Lhotse's cuts, or its recordings with their supervisions.
 
-    A local manifest of supervisions or of recordings is joined to the other beside it, for a sample a supervision.
+    A sample is a cut, with its id and all of its audio. A recording may be a file, a URL or, with the option
+    `allow_pipes`, a command. `corpus` lists the rules that the layouts share.
+
+    These are refused by name: cuts that have only features, `memory` sources, and a `MultiCut` that is not all of one
+    source. A cut of one of a file's channels has `fields["_channel"]`, which `Decode` takes instead of their mean.
+
+    Args:
+        path: Manifests in `.jsonl`, `.jsonl.gz` or `.json`, as a path, a URL, a pattern or a list of them. A `.json`
+            array is read whole, and may have up to 1 GiB.
+
+    Examples:
+        ```py
+        ad.lhotse_cuts("cuts_train.jsonl.gz")
+        ad.lhotse_cuts("manifests/*_supervisions_train*")
+        ```
+
+    **Recordings and supervisions.** What `lhotse prepare` writes needs no cuts. Each supervision is then a sample, with
+    its own id, span and channel. Give either manifest, if its name holds `recordings` or `supervisions`. `corpus` takes
+    either one too, or their folder if that has one split and no cuts.
+
+    The two must lie in one local folder, with names that differ only in that word. If the folder has just one manifest
+    of recordings, any name will do. They need not be sorted. A supervision without its recording is an error, and a
+    recording without a supervision is noted in the report.
+
+    **Text and fields.** The texts of several supervisions are joined by spaces, in order of time. The language, speaker
+    and gender count if all supervisions agree. The supervisions are also in `fields["supervisions"]`, unless one spans
+    the cut and has no alignment. `custom` goes to `fields`, and `_skipme` there is obeyed.
+
+    A supervision with no `text` takes the first of its `custom.texts`. In Libriheavy that is the book's text, with case
+    and punctuation, and `fields["texts"][1]` is a recogniser's.
+
+    `trim_to_supervisions` and `cut_into_windows` leave supervisions that run beyond their cut. The report notes both of
+    these cases:
+
+    - One that lies mostly outside, while another with text lies mostly inside, is a neighbour's. It adds nothing to the
+      text, and stays in `fields["supervisions"]`.
+    - Any other that passes an edge by more than 20 ms gives its whole text.
+
+    **Segments and words.** Each supervision is one of the sample's `segments`, clipped to the cut. Its alignment under
+    `word` or `words` gives the segment's words. Empty items are silence, and so are `sil`, `sp`, `<eps>` and the like
+    unless the text has them. A neighbour's segment keeps its speaker, and of its text only the aligned words that lie
+    in the cut. A long cut's text, segments and large fields stay in the stored index until they are used.
+
+    Lhotse times words from the start of the recording, so the cut's `start` is subtracted. But Shar and `save_audios`
+    set that to 0 and leave the words alone. The first of these rules that applies places the words:
+
+    1. If only one shift puts them inside their supervisions, as when they fill one from edge to edge, it is used.
+    2. If most supervisions hold their words, within 0.1 s, the words count from the recording's start. In Shar, the
+       cut's id must also be that of its recording, or that and `-N`.
+    3. If they are too early for the recording's clock, and fit in only one way, they count from the cut's start or
+       from their supervision's.
+    4. Otherwise they are left out, and the report notes "words with an unclear clock left out".
+
+    One shift cannot be seen: that of a part which was saved as if it were a whole recording, and whose words still fit.
+    So keep the manifest of the uncut recordings, and cut with `CutWindows` or `SplitSegments`.
+
+    **Mixed and padded cuts.** `MixedCut` and `PaddingCut` are read, also nested, with muted tracks and with any SNR
+    reference. The audio equals that of Lhotse's `load_audio` to float rounding, unless a track has a change of speed or
+    rate. `Decode` takes its channel and sample rate from the finished mix.
+
+    The text, fields and segments come from the audible tracks. Where several have a custom field, the first one's
+    counts. The sample has no `source`, and `pack` stores the mixed audio. Every window of a mix decodes all of its
+    tracks, since the gains depend on them. Transforms of the mix itself, and tracks at different rates, are refused.
+
+    **Transforms.** `Decode` applies the `Speed`, `Volume` and `Resample` that `perturb_speed`, `perturb_volume` and
+    `resample` store in a recording. A clip has the length and rate of Lhotse's `load_audio`. Its values differ
+    slightly: the resampler is soxr, and rounding may move a segment by about a sample. Other transforms, such as
+    `Tempo` and reverberation, are refused by name.
+
+    `offset`, `duration` and `sample_rate` describe the transformed audio, while `source` is the file as it is. `check`
+    examines the transformed audio. `pack` stores it, with a note for each clip that is then too loud for its file.
+
+    **Custom recordings and arrays.** `AttachAudio` and `AttachArray` load a cut's custom field by its name.
+
+    - A `Recording` gives the cut's span of it, or with `NAME_unaligned` all of it. Its transforms and
+      `NAME_channel_selector` apply. With `aligned=True` it must be as long as the cut or the cut's recording.
+    - An `Array` is loaded whole. In a `MixedCut`, nothing else can be attached.
+    - A `TemporalArray` gives the cut's frames, counted from the array's `start`, with time as the first axis.
+      `frame_shift` gives the default `frame_rate`.
+
+    An array may be stored as `numpy_files`, `lilcom_files`, `lilcom_chunky`, `numpy_hdf5` or `lilcom_hdf5`. The last
+    four need the `lilcom` or `hdf5` extra, or both. From `numpy_files` and `lilcom_chunky`, only the needed frames are
+    read.
     """
     listings = dict.fromkeys(map(_listing, expand_distinct(path)))  # a pattern may match both files of a pair
     return loose(listings).then(SkipMarked())
@@ -37,7 +119,28 @@ def lhotse_cuts(path: Paths) -> Pipeline:
 
 @SOURCES.add_built_in
 def lhotse_shar(path: Paths, tars: Paths | None = None) -> Pipeline:
-    """Shar folders, or their `cuts.*.jsonl.gz`. Each `recording.*.tar` is beside its cuts, unless `tars` lists them."""
+    """Read Lhotse's Shar, whose cuts have their audio in tars.
+
+    Cuts become samples as in `lhotse_cuts`, except that a mixed cut is refused. The cuts have the durations, so no
+    header is read for them. The texts, segments and fields of a whole shard are held in memory, compacted.
+
+    Each `recording.*.tar` is found beside its cuts, also in a URL or a command. In a local folder, a tar without its
+    cuts is an error, and so is the reverse. Further fields in JSON Lines are joined if they lie beside local cuts.
+
+    A field's tar, such as `target_recording.000000.tar`, lies beside the recordings or the cuts. It is opened only if
+    `AttachAudio` or `AttachArray` names the field, and then puts its unread member into `fields["_NAME_member"]`. A
+    cut's `features` are never read.
+
+    Args:
+        path: Shar folders, or their `cuts.*.jsonl.gz`, as a path, a URL, a pattern or a list of them.
+        tars: The `recording.*.tar`, in the order of the cuts, if they are not beside them.
+
+    Examples:
+        ```py
+        shar = ad.lhotse_shar("shar")
+        shar.then(ad.AttachAudio("target_recording", aligned=True), ad.AttachArray("codes"), ad.Decode())
+        ```
+    """
     cuts = [file for each in expand_distinct(path) for file in _cut_files(each)]
     recordings = list(map(_recordings, cuts)) if tars is None else expand_distinct(tars)
     if tars is None and all(is_local(tar) and not os.path.exists(tar) for tar in recordings):

@@ -38,9 +38,23 @@ _TAR = re.compile(r"audio_([0-9]+)\.tar")
 
 @dataclass(frozen=True)
 class JoinManifest(JoinStage, in_recipes=True):
-    """One sample per manifest row, with its tar member as `source`: in tar order, then in manifest order.
+    """Give one sample for each row of NeMo manifests, with its tar member as `source`.
 
-    A row with no member is an error. A member with no row is counted, or with `strict=True` is an error.
+    It follows `OpenTar`. `nemo_tarred` is short for these stages, and describes how rows find their members. Rows
+    marked `_skipme` are left for `SkipMarked`.
+
+    Args:
+        manifest: One manifest for each tar or one for all, as a path, a URL, a pattern or a list of them.
+        text_field: The key of the transcript.
+        lang_field: The key of the language.
+        strict: Whether a member with no row is an error. Otherwise it is noted in the report.
+
+    Examples:
+        ```python
+        members = ad.shards("audio_{0..3}.tar").then(ad.OpenTar())
+        clips = members.then(ad.JoinManifest("sharded_manifests/manifest_{0..3}.json"), ad.SkipMarked())
+        print(next(iter(clips)).text)
+        ```
     """
 
     manifest: Paths = field(metadata=FILES)

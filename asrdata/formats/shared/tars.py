@@ -157,7 +157,11 @@ class TarMembers(Wrapper):
 
 @dataclass(frozen=True)
 class OpenTar(Stage, in_recipes=True):
-    """One sample per file in each tar, in the tar's order. Of a tar that can seek, only the headers are read."""
+    """Give one sample for each file in each tar, in the tar's order.
+
+    It follows `shards`. Tars may be ustar, GNU or pax. Directories, `._` members and a leading `./` are ignored, and
+    hard links are followed. Of a tar that can seek, only the headers are read.
+    """
 
     scope = Scope.READ
 

@@ -31,7 +31,17 @@ from asrdata.storage.index import Index
 class JoinTable(JoinStage, TableFormat, in_recipes=True):
     """Give each tar member the text of the row that names it, and the duration in its header.
 
-    Members without a row, rows without a member and repeated names are counted, not errors.
+    It follows `OpenTar`. `tar_table` is short for these stages. It describes how rows find their members, and how an
+    argument that is left at None is found.
+
+    Args:
+        table: The one TSV or CSV.
+        name_column: The column that names the members, as a heading or a number from 0.
+        text_column: The column of transcripts.
+        duration_column: A column of seconds. With one, the audio's headers are not read.
+        header: Whether there is a row of headings.
+        separator: The character between cells.
+        encoding: The table's text encoding.
     """
 
     table: str | os.PathLike[str] = field(metadata=FILES)
