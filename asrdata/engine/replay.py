@@ -16,9 +16,10 @@ from asrdata.engine.resume.state import from_state
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
+from asrdata.model.conversation import own_clips
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.draws import noting_draws
-from asrdata.stages.edits import clips_of
+from asrdata.stages.edits import clips_of, combination_of
 from asrdata.validation import check_integer
 
 
@@ -82,7 +83,7 @@ def find(definition: Definition, epoch: int, topology: Topology, sample_id: str)
     hint = "A filter may leave it out, or a stage rename it"
     for window in _windows(definition, epoch, topology):
         for sample in (each for batch in window.batches for each in batch):
-            for name in (name for each in (sample, *clips_of(sample)) for name in _names(each)):
+            for name in (name for each in (sample, *_combined(sample)) for name in _names(each)):
                 if name == sample_id:
                     return _loaded(definition, sample, window, sample_id)
                 if name.startswith(f"{sample_id}@"):
@@ -97,6 +98,10 @@ def _loaded(definition: Definition, sample: Sample, window: Window, name: str) -
     if not loaded:
         raise ConfigError(f"{name!r} is left out by {', '.join(account.report.filtered)}")
     return loaded[0]
+
+
+def _combined(sample: Sample) -> list[Sample]:
+    return [each for clip in own_clips([sample]) if combination_of(clip) for each in clips_of(clip)]
 
 
 def _names(sample: Sample) -> tuple[str, ...]:

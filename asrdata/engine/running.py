@@ -13,6 +13,7 @@ from asrdata.errors import ConfigError, DataError, StorageError
 from asrdata.model.account import Account
 from asrdata.model.component import Trait
 from asrdata.model.context import Context
+from asrdata.model.conversation import with_made_turns
 from asrdata.model.report import Report
 from asrdata.model.sample import Origin, Sample, Shard, detached
 from asrdata.model.source import Fault
@@ -65,6 +66,7 @@ def _run_reader(stage: Stage, shard: Shard, context: Context) -> list[Any]:
 
 def _run_counted(stage: Stage, samples: list[Sample], context: Context) -> list[Sample]:
     """A generator dies with its error. So the bad samples are found one by one, and it runs again without them."""
+    samples = list(map(with_made_turns, samples))
     origins = {sample.id: sample.origin for sample in samples}
     try:
         made, trial = _attempt(stage, samples, context)

@@ -57,6 +57,8 @@ class Trait(enum.Flag):
     """It makes batches by their durations."""
     PACKS = enum.auto()
     """It puts several samples in one row of a batch."""
+    LABELS = enum.auto()
+    """It fills `labels`."""
     RUNS_MODEL = enum.auto()
     STACKS_CONTEXT = enum.auto()
     IGNORES_CONTEXT = enum.auto()

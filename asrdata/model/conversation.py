@@ -90,6 +90,11 @@ def with_clips(turns: Iterable[Turn], clips: Iterable[Sample]) -> tuple[Turn, ..
     return tuple(Turn(t.role, tuple(next(left) if isinstance(p, Sample) else p for p in t.parts)) for t in turns)
 
 
+def with_made_turns(sample: Sample) -> Sample:
+    """For a user's code, whose changes to the clips of lazy turns would be lost."""
+    return sample.replace(turns=tuple(sample.turns)) if type(getattr(sample, "turns", ())) is LazyTurns else sample
+
+
 def on_each_clip(apply: Callable[[Sample], Sample | None], sample: Sample) -> Sample | None:
     """A conversation whose clips have been through `apply`, or None if that has filtered one out."""
     turns, clips, passes = tuple(sample.turns), [], sample.origin.pass_number if sample.origin else 0

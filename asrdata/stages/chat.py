@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import re
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ import torch
 from msgspec import Meta
 
 from asrdata.errors import ConfigError, DataError, listing
-from asrdata.model.batch import NO_LOSS
+from asrdata.model.batch import NO_LOSS, Batch
 from asrdata.model.compact import held_fields
 from asrdata.model.component import FILES, Trait
 from asrdata.model.context import current
@@ -47,6 +48,7 @@ from asrdata.validation import Text
 MOST_AUDIO_TOKENS = 10_000_000
 """For one clip."""
 
+_PLACEHOLDER = re.compile(r"<\|?(audio|sound|speech)\w*\|?>", re.IGNORECASE)
 _Prompt = str | Sequence[str]
 _Pieces = list[tuple[str, str | None]]
 """Each text, with the name that follows it."""
@@ -58,7 +60,8 @@ class AsConversation(SampleStage, in_recipes=True):
 
     In a prompt, `{audio}` is the clip, `{text}` its text, `{language}` its language, and any other `{name}` a field. A
     row that lacks one is a bad row. `{{` and `}}` are braces, and a brace in a row's text stays text. Of a list of
-    prompts, one is drawn for each row in each epoch. The conversation keeps the row's id, text and fields.
+    prompts, one is drawn for each row in each epoch. The conversation keeps the row's id, text and fields,
+    but its turns no longer follow those: correct or normalise a text before this stage.
 
     Args:
         user: The prompt for the user's turn, or a list of them.
@@ -80,7 +83,9 @@ class AsConversation(SampleStage, in_recipes=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._prompts  # noqa: B018  # a wrong one fails here
+        pieces = [piece for choices in self._prompts.values() for prompt in choices for piece in prompt]
+        if all(name != "audio" for _, name in pieces) and any(_PLACEHOLDER.search(text) for text, _ in pieces):
+            raise ConfigError("no prompt holds the clip: write {audio} for it, in place of the audio token")
 
     @functools.cached_property
     def _prompts(self) -> dict[str, list[_Pieces]]:
@@ -150,9 +155,11 @@ class ChatTemplate(CountsIds, in_recipes=True):
     - `tokens` are those of `apply_chat_template` on these strings. But a special token inside a text stays text, as do
       the audio token and any other added token with which the template frames a turn.
     - `labels` are not shifted. They are the tokens of the assistant's turns with the token that ends each, and -100
-      elsewhere, padding included. The template needs no `{% generation %}` markers.
+      elsewhere, padding included. The template needs no `{% generation %}` markers. The audio tokens of an assistant's
+      turn are labels too, as is a token that spans the end of the turn's header and the start of its text.
     - `Decode` pads or trims each clip to exactly the length of its tokens, rounded down to a sample. So the audio
-      matches them even if a stated duration is wrong. Stages that change the length go before this one.
+      matches them even if a stated duration is wrong. Stages that change the length or the turns go before this one.
+      Features or codes that exist before it are not padded, so a clip's last token then covers fewer frames.
 
     A template whose assistant turns cannot be found is a `ConfigError`. If that holds for one row only, or the template
     raises on it, the row is bad with the reason `does not fit the chat template`. Other reasons are `unknown role`,
@@ -205,7 +212,22 @@ class ChatTemplate(CountsIds, in_recipes=True):
                 f"{later.label} changes the durations that {self.label} has counted tokens for: "
                 f"move {later.label} before {self.label}"
             )
+        if Trait.LABELS in later.traits:
+            raise ConfigError(f"{later.label} would replace the labels of {self.label}: use one of them")
         return self
+
+    def check_batch(self, batch: Batch, samples: list[Sample]) -> None:
+        """A later stage may have put other tokens in all the places for audio, but not in some."""
+        if self.audio_token is None or batch.tokens is None:
+            return
+        found = int((batch.tokens == self._chat.audio_id).sum())
+        seconds = [clip.duration for sample in samples for clip in clips_in(sample.turns)]
+        if found not in (0, wanted := sum(self._audio_tokens(Outline(0, seconds)))):
+            raise ConfigError(
+                f"a batch has {found:,} audio tokens, but its clips need {wanted:,}. Either a stage after {self.label} "
+                f"changes tokens or clips, or the padding is also {self._chat.audio_id}, the id of "
+                f'{self.audio_token!r}: then set .options(pad_values={{"tokens": ANOTHER_ID}})'
+            )
 
     def apply(self, sample: Sample) -> Sample:
         sample, outline = self._outlined(sample)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.component import Scope
+from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage
@@ -22,6 +22,7 @@ class CountsIds(SampleStage):
     It is then planned: it gives `PlannedIds`, from counts that are stored, and a batch's owner makes the tensors.
     """
 
+    traits = Trait.LABELS
     _is_planned = False
 
     @property

@@ -11,6 +11,7 @@ from asrdata.errors import ConfigError
 from asrdata.model.compact import CompactSample, CompactValue, call_and_compact, held_fields
 from asrdata.model.component import Trait
 from asrdata.model.context import current
+from asrdata.model.conversation import with_made_turns
 from asrdata.model.registry import name_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import SampleStage, Stage, has_needs_audio
@@ -97,6 +98,7 @@ class Map(_CallsFunction, in_recipes=True):
         return super().traits | Trait.ONE_TO_ONE
 
     def apply(self, sample: Sample) -> Sample:
+        sample = with_made_turns(sample)
         result = call_and_compact(self.fn, sample) if type(sample) is CompactSample else self.fn(sample)
         if not isinstance(result, Sample):
             raise ConfigError(f"the function of {self.label} must return a Sample, not {type(result).__name__}")
@@ -159,6 +161,8 @@ class FilterTextRate(SampleStage, in_recipes=True):
             check_number("max_per_second", self.max_per_second, least=self.min_per_second or 0)
 
     def apply(self, sample: Sample) -> Sample | None:
+        if _has_only_turns(sample):
+            return sample
         sample, seconds = with_duration(sample)
         rate = round(len(sample.text or "") / seconds, 8) if seconds else math.inf
         fastest = math.inf if self.max_per_second is None else self.max_per_second
@@ -175,7 +179,12 @@ class FilterEmptyText(SampleStage, in_recipes=True):
     traits = Trait.FILTERS
 
     def apply(self, sample: Sample) -> Sample | None:
-        return sample if sample.text and not sample.text.isspace() else None
+        return sample if (sample.text and not sample.text.isspace()) or _has_only_turns(sample) else None
+
+
+def _has_only_turns(sample: Sample) -> bool:
+    """Whether it is a conversation that was read as one, and so has no text of its own to judge."""
+    return sample.text is None and bool(sample.turns)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class EncodeText(CountsIds, in_recipes=True):
     tokenizer: Any = field(default=None, kw_only=True, metadata=FILES)
     allow_unknown: Flag = field(default=False, kw_only=True)
 
-    traits = Trait.IGNORES_CONTEXT
+    traits = Trait.IGNORES_CONTEXT | Trait.LABELS
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -69,7 +69,8 @@ class PackTokens(CountsTokens, in_recipes=True):
     """Pack whole samples side by side into rows of exactly `length` tokens.
 
     It takes conversations after `ChatTemplate`, or stored codes as `BatchByTokens` does. The batch's `boundaries` say
-    where the samples lie in each row. If one fails to load under `on_error="skip"`, the others arrive whole.
+    where the samples lie in each row, and its `ids` list them row by row. If one fails to load under
+    `on_error="skip"`, the others arrive whole.
 
     Of a window's conversations the longest go in first, and the rows come in random order. `labels` are packed too, and
     `position_ids` count from 0 in each conversation and again in the padding. A conversation's first label is -100, so
@@ -78,8 +79,8 @@ class PackTokens(CountsTokens, in_recipes=True):
     Args:
         length: The tokens in a row.
         sequences: The most rows in a batch.
-        too_long: Longer codes are split between frames, and each piece gets its own framing. Any other longer sample
-            is a bad row. With "filter", both are filtered.
+        too_long: Longer codes are split between frames, and each piece keeps the text and fields, and gets its own
+            framing. Any other longer sample is a bad row. With "filter", both are filtered.
     """
 
     length: Count

@@ -46,7 +46,8 @@ class ControlTokens:
         if audio_token and self._backend.encode(f"a{audio_token * 3}a").ids.count(self.audio_id) != 3:
             raise ConfigError(
                 f"the audio token {audio_token!r} must be one token wherever it stands. Add it with "
-                f"tokenizer.add_tokens([{audio_token!r}], special_tokens=True), or take a special token that is unused"
+                f"tokenizer.add_tokens([{audio_token!r}], special_tokens=True), and for a recipe, give the folder that "
+                "tokenizer.save_pretrained then writes. Or take a special token that is unused and is not the padding"
             )
         if audio_token and audio_token in frame:
             raise ConfigError(f"the chat template itself writes {audio_token!r}: take another audio token")

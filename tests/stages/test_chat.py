@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 import pickle
 from unittest import mock
@@ -269,3 +270,51 @@ def test_jobs_check_conversations_or_refuse_them(tmp_path):
     ):
         with pytest.raises(ad.ConfigError, match="cannot hold conversations"):
             job()
+
+
+def spoken(*stages):
+    rows = ad.Pipeline([clip(str(seconds), seconds, text="hi") for seconds in (0.3, 1)])
+    return rows.then(ad.AsConversation(), *stages)
+
+
+def test_a_prompt_with_the_audio_token_in_place_of_the_clip_is_refused():
+    with pytest.raises(ad.ConfigError, match=r"write \{audio\}"):
+        ad.AsConversation("Transcribe: <audio>")
+
+
+def test_a_second_stage_of_labels_is_refused():
+    with pytest.raises(ad.ConfigError, match="EncodeText would replace the labels of ChatTemplate"):
+        spoken(chat_template(make_tokenizer()), ad.EncodeText())
+
+
+@pytest.mark.parametrize("batching", [ad.BatchByTokens(1000), ad.PackTokens(1000)])
+def test_audio_tokens_that_do_not_match_the_clips_are_refused(batching):
+    template = chat_template(make_tokenizer())
+    with pytest.raises(ad.ConfigError, match="the padding is also"):
+        list(spoken(template, batching, ad.Decode()).options(pad_values={"tokens": template.audio_token_id}))
+
+    def lose_one(sample):
+        tokens = sample.tokens.clone()
+        tokens[int((tokens == template.audio_token_id).nonzero()[0])] = 1
+        return sample.replace(tokens=tokens)
+
+    with pytest.raises(ad.ConfigError, match="changes tokens or clips"):
+        list(spoken(template, batching, ad.Decode(), ad.Map(lose_one)))
+
+
+def test_a_text_that_comes_too_late_for_the_turns_is_refused(tmp_path):
+    (path := tmp_path / "texts.jsonl").write_text('{"id": "1", "text": "corrected"}')
+    with pytest.raises(ad.ConfigError, match="before AsConversation"):
+        list(spoken(ad.AttachFields(path, missing="keep")))
+
+
+def test_a_map_may_change_a_clip_in_place_and_filters_of_text_pass_conversations(tmp_path):
+    def mark(sample):
+        sample.turns[0].parts[0].fields["seen"] = True
+        return sample
+
+    part = {"type": "audio", "audio": "a.wav", "duration": 1}
+    row = {"messages": [{"role": "user", "content": [part]}, {"role": "assistant", "content": "yes"}]}
+    (path := tmp_path / "chat.jsonl").write_text(f"{json.dumps(row)}\n" * 9)
+    samples = ad.conversations(path).then(ad.Map(mark), ad.FilterEmptyText(), ad.FilterTextRate(1, 2))
+    assert [sample.turns[0].parts[0].fields for sample in samples] == [{"seen": True}] * 9

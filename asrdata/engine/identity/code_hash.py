@@ -64,6 +64,12 @@ def code_hash(value: object, module: str | None = None, depth: int = 0, names: N
                 yield from list(code_hash(_frozen(setting()), module, depth + 1, names))
 
 
+def collections_of(function: object) -> list[str]:
+    """The bare lists and sets that a function refers to, which `code_hash` leaves out."""
+    parts = _referents(function) if isinstance(function, types.FunctionType) else []
+    return [describe(_frozen(part)) for part in parts if isinstance(part, list | set)]
+
+
 def values_of(value: object, depth: int = 0) -> list[object]:
     """All that an argument holds, lists included. It is for one that does not change while it is used."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -40,13 +40,19 @@ class Fingerprint(NamedTuple):
             what = "sizes" if self.data.split()[:3] == old.data.split()[:3] else "names or number"
             changes.append(f"the data changed, in the {what} of its files (was {old.data}, is {self.data})")
         if self.stages != old.stages:
-            before, after = ({t.rpartition(" #")[2]: t.rpartition(" #")[0] for t in f.stages} for f in (old, self))
+            before, after = ({t.rpartition(" #")[2]: _readable(t) for t in f.stages} for f in (old, self))
             gone, new = (
                 [text for key, text in a.items() if key not in b] for a, b in ((before, after), (after, before))
             )
             detail = [f"{word} {', '.join(texts)}" for word, texts in (("had", gone), ("now have", new)) if texts]
             changes.append(f"the stages {' and '.join(detail) or 'changed in order or number'}")
         return changes
+
+
+def _readable(stage: str) -> str:
+    """Without its hash and the inner form of a mix, and with a sign if it was cut short."""
+    text = stage.rpartition(" #")[0].partition(" Mixture(")[0]
+    return f"{text}..." if text.count("(") > text.count(")") else text
 
 
 def fingerprint(parts: Sequence[Part], endless: bool, characters: int = _STAGE_CHARACTERS) -> Fingerprint:

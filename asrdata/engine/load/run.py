@@ -47,6 +47,9 @@ class Delivery(NamedTuple):
 
 def check_runnable(definition: Definition, start: Position, topology: Topology) -> None:
     options = definition.options()
+    with options.in_force():
+        for link in (link for corpus in definition.corpora for link in corpus.links):
+            link.stage.sought_ids  # noqa: B018  # read before workers start, so that they and the state have the same
     if options.even and topology.world_size > 1 and not definition.batched and options.on_error == "skip":
         raise _needs_batching('on_error="skip"')
     if start.lanes > 1 and definition.needs_one_lane(topology):
@@ -147,7 +150,8 @@ class Run:
         if saved:
             raise ConfigError(
                 "the batches at the saved position are not those that were saved: the data has changed, "
-                "or what a stage's function does. To go on with another function, set .options(allow_changes=True)"
+                "or what a stage's function does. To go on with another function, set .options(allow_changes=True). "
+                "If that is set, also give the function another name"
             )
 
     def _load(self, planned: Planned, planner: Planner) -> list[Any]:
@@ -191,6 +195,8 @@ class Run:
             return [self._collate_fn(samples)]
         with self._share.account.timed("collating"):
             batch = batching.stage.collate(samples, self._options.pad_values)
+            for link in window.part.links:
+                link.stage.check_batch(batch, samples)
         batch.position = position
         return [batch]
 

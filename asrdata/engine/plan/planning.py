@@ -16,7 +16,7 @@ from asrdata.engine.definition import Definition
 from asrdata.engine.plan.mixing import Draw, Setting
 from asrdata.engine.plan.opening import open_reader
 from asrdata.engine.plan.reading import ShardRef, ShardsAhead, read_window, shard_order
-from asrdata.engine.plan.tracing import OpenShard, Trace, combines, trace, without_used_pieces
+from asrdata.engine.plan.tracing import OpenShard, Trace, trace, without_used_pieces
 from asrdata.engine.resume.position import Bookmark, Cursor, Position
 from asrdata.engine.resume.used import Used
 from asrdata.engine.running import run_links
@@ -64,8 +64,8 @@ class Window:
         return sum(map(len, self.batches))
 
     def trace(self) -> Trace:
-        links = itertools.chain(self.part.links, *(corpus.links for corpus in self.part.corpora))
-        return trace(self.bookmark, self.before, self.shards, self.batches, may_be_combined=combines(links))
+        links = [*self.part.plan, *(link for corpus in self.part.corpora for link in corpus.links)]
+        return trace(self.bookmark, self.before, self.shards, self.batches, links)
 
     def batch(self, number: int) -> list[Any] | None:
         """The batch that has this number in the lane, if it is one of this window's."""

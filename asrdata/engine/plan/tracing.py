@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,11 +22,13 @@ from asrdata.engine.resume.position import Bookmark
 from asrdata.engine.resume.used import ShardUse, Used, piece_name
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
+from asrdata.model.conversation import clips_in
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.stages.edits import combination_of
 
 _NEVER = np.iinfo(np.uint32).max
+_WINDOW = re.compile(r"(@\d+)*")
 _origin, _id = operator.attrgetter("origin"), operator.attrgetter("id")
 
 
@@ -72,13 +75,13 @@ class OpenShard:
 
 @dataclass(frozen=True)
 class _DropUsedPieces(Stage):
-    names: dict[int, set[str]]
-    """By the address of their row's origin."""
+    names: dict[int, tuple[str, set[str]]]
+    """Each row's id and the names of its used pieces, by the address of its origin."""
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         for sample in items:
-            names = self.names.get(id(sample.origin))
-            if names and piece_name(sample.id) in names and len(_clips(sample)) == 1:
+            row, names = self.names.get(id(sample.origin), ("", None))
+            if names and piece_name(sample.id, row) in names and len(_clips(sample)) == 1:
                 current().report.added -= 1
             else:
                 yield sample
@@ -87,7 +90,7 @@ class _DropUsedPieces(Stage):
 def without_used_pieces(links: Links, shards: Iterable[OpenShard], *, are_last: bool) -> Links:
     """The links, with a stage that drops those pieces before any are combined or batched."""
     names = {
-        id(shard.origins[row]): shard.carried.piece_names(row)
+        id(shard.origins[row]): (shard.ids[row], shard.carried.piece_names(row))
         for shard in shards
         if shard.carried
         for row in shard.carried.pieces
@@ -142,11 +145,12 @@ class Trace(msgspec.Struct):
 
 
 def trace(
-    bookmark: Bookmark, before: Used, shards: Sequence[OpenShard], batches: list[list[Any]], *, may_be_combined: bool
+    bookmark: Bookmark, before: Used, shards: Sequence[OpenShard], batches: list[list[Any]], links: Sequence[Link]
 ) -> Trace:
+    """`links` are all that have planned the window."""
     sizes = np.fromiter(map(len, batches), np.uint32, len(batches))
     samples = list(itertools.chain.from_iterable(batches))
-    planned = Pieces.of(samples if samples and isinstance(samples[0], Sample) else [], may_be_combined=may_be_combined)
+    planned = Pieces.of(samples if samples and isinstance(samples[0], Sample) else [], may_be_combined=combines(links))
     parts = [(planned, np.arange(1, len(batches) + 1).repeat(sizes)[planned.owners])]
     for shard in shards:
         if (pieces := shard.in_turn) is not None:  # what earlier windows have drawn, and later ones will
@@ -162,13 +166,21 @@ def trace(
     counts, finished = np.bincount(rows[is_known], minlength=total + 1), np.zeros(total, np.uint32)
     np.maximum.at(finished, rows[is_known], after[is_known])
     finished[counts[:total] == 0] = _NEVER
-    split = np.flatnonzero((counts[rows] > 1) & (after != _NEVER)).tolist()
+    row_ids, split = list(itertools.chain.from_iterable(shard.ids for shard in shards)), counts[rows] > 1
+    split = np.flatnonzero(split & is_known & (after != _NEVER))
+    split = split[np.argsort(after[split], kind="stable")].tolist()  # so that of two with one name, the later counts
+    named = {(int(rows[n]), piece_name(ids[n], row_ids[rows[n]])): int(after[n]) for n in split}
+    is_exact = bool(is_known.all()) and len(planned.ids) >= len(samples) and len(named) == len(split)
+    if is_exact and not counts[:total].all() and any(Trait.UNCOUNTED in link.stage.traits for link in links):
+        # Rows have vanished. If a user's stage has also renamed a whole row, it may have joined them to that.
+        whole = np.flatnonzero(counts[rows] == 1).tolist()
+        is_exact = all(_WINDOW.fullmatch(piece_name(ids[n], row_ids[rows[n]])) for n in whole)
     return Trace(
         bookmark,
-        msgspec.structs.replace(before, is_exact=bool(is_known.all()) and len(planned.ids) >= len(samples)),
+        msgspec.structs.replace(before, is_exact=is_exact),
         [(shard.member, shard.place, len(shard.ids)) for shard in shards],
         finished.tobytes(),
-        [(int(rows[each]), piece_name(ids[each]), int(after[each])) for each in split],
+        [(row, name, used_after) for (row, name), used_after in named.items()],
         sizes.tobytes(),
     )
 
@@ -198,7 +210,8 @@ def _addresses(origins: Iterable[object]) -> NDArray[np.int64]:
 
 def _clips(sample: Sample) -> list[Sample]:
     """The samples that stages have combined into this one. A mix that a corpus states is one row."""
-    combination = combination_of(sample)
+    clip = next((c for c in clips_in(sample.turns) if c.origin is sample.origin), sample) if sample.turns else sample
+    combination = combination_of(clip)
     if combination is None or not combination.clips or combination.clips[0].origin is not sample.origin:
         return [sample]
-    return [clip for each in combination.clips for clip in _clips(each)]
+    return [part for each in combination.clips for part in _clips(each)]

@@ -56,10 +56,16 @@ def describe_changes(saved: Saved, definition: Definition) -> list[str]:
     if not any(now[name].has_other_data(saved.frames[name]) for name in now.keys() & was) and ("" in now) == (
         "" in was
     ):
-        changes = definition.fingerprint._replace(data=saved.fingerprint.data).changes_since(saved.fingerprint)
+        others = tuple(f" in {name!r}" for name in now.keys() ^ was)
+        new, old = (_without(each.stages, others) for each in (definition.fingerprint, saved.fingerprint))
+        changes = Fingerprint("", new).changes_since(Fingerprint("", old))
     for words, names in ("has the new", now.keys() - was), ("no longer has the", was - now.keys()):
         changes += [f"the mix {words} member(s) {listing(sorted(names - {''}))}"] if names - {""} else []
     return changes or ["the files that a stage reads have changed"]
+
+
+def _without(stages: tuple[str, ...], endings: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text for text in stages if not text.rpartition(" #")[0].endswith(endings))
 
 
 def obstacles(saved: Saved, definition: Definition) -> list[str]:
@@ -78,10 +84,19 @@ def obstacles(saved: Saved, definition: Definition) -> list[str]:
             f"it does not know the lane(s) {listing(sorted(lost))} of other ranks. It does if it is saved with a "
             "process group, or with allow_changes set"
         )
-    is_other_splitter = not set(saved.splitters) <= set(possible_splitters(definition))
-    if is_other_splitter and any(Used.decode(each).has_pieces for each in saved.used.values()):
-        found.append("the stage that has split some of its rows has changed")
+    if any(Used.decode(each).has_pieces for each in saved.used.values()) and _has_other_splitters(saved, definition):
+        found.append(
+            "a stage has split some of its rows, and a function of yours that could alter the pieces has changed "
+            "(a Filter may change, and so may any stage after Decode)"
+        )
     return found
+
+
+def _has_other_splitters(saved: Saved, definition: Definition) -> bool:
+    was = (saved.frames or {}).keys() - saved.position.parked.keys()
+    kept = was & {corpus.name or "" for corpus in definition.corpora}
+    other = set(saved.splitters) ^ set(possible_splitters(definition))
+    return any(each.partition(" ")[2] in kept for each in other)
 
 
 def _frame_changes(saved: Saved, definition: Definition) -> Iterator[str]:
@@ -90,7 +105,8 @@ def _frame_changes(saved: Saved, definition: Definition) -> Iterator[str]:
         yield "its corpora have been given names, or have lost them"
     for name in sorted(now.keys() & was.keys()):
         where = f"in the member {name!r}, " if name else ""
-        yield from (where + change for change in now[name].changes_since(was[name]))
+        if changes := now[name].changes_since(was[name]):
+            yield f"what makes, orders or cuts the rows must stay as it was, but {where}{' and '.join(changes)}"
 
 
 def _changes_since_1(saved: Saved, definition: Definition) -> Iterator[str]:
@@ -135,8 +151,8 @@ def carried_on(saved: Saved, definition: Definition, changes: list[str]) -> tupl
     if position.batches and (
         saved.frames is None or not all(Used.decode(each).is_exact for each in saved.used.values())
     ):
-        cause = "A stage gave samples new ids and no origin" if saved.frames else "The state has version 1"
-        message = f"{cause}, so it does not say which rows are used. Those of its open window(s) may come twice."
+        cause = "A stage of yours has renamed, joined or copied samples" if saved.frames else "The state has version 1"
+        message = f"{cause}, so it is not known which rows are used. Those of its open window(s) may come twice."
         logger.warning("%s", message)
         warnings.warn(message, stacklevel=4)
     now = frames(definition)

@@ -12,8 +12,9 @@ from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, Part
 from asrdata.engine.definition import Definition
+from asrdata.engine.identity.code_hash import code_hash
 from asrdata.engine.identity.describe import describe
-from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint
+from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint, short_hash
 from asrdata.model.component import Scope, Trait
 from asrdata.model.stage import Stage
 from asrdata.randomness import keyed
@@ -67,13 +68,15 @@ def splits_combined(corpus: Corpus) -> bool:
 
 
 def possible_splitters(definition: Definition) -> list[str]:
-    """Hashes of the planned stages that may split rows without saying so, if no stage says that it does."""
-    stages = [
-        link.stage
-        for part in definition.parts
-        for links in (part.plan, *(c.links for c in part.corpora))
-        for link in links
-    ]
-    if any(Trait.SPLITS in stage.traits for stage in stages):
-        return []
-    return [f"{keyed(describe(stage)) % 16**8:x}" for stage in stages if stage.traits & (Trait.UNCOUNTED | Trait.PACKS)]
+    """A hash and the member's name for each planned stage that may make or rename pieces of rows without saying so."""
+    found = []
+    for part in definition.parts:
+        for corpus in part.corpora:
+            stages = [link.stage for link in (*corpus.links, *part.plan)]
+            unsaid = Trait.UNCOUNTED | (Trait.NONE if any(Trait.SPLITS in s.traits for s in stages) else Trait.PACKS)
+            for stage in stages:
+                is_map = any(stage.callables) and Trait.FILTERS not in stage.traits and stage.scope is not Scope.BATCH
+                if is_map or stage.traits & unsaid:
+                    code = [list(code_hash(fn)) for fn in stage.callables if fn]
+                    found.append(f"{short_hash((describe(stage), code))} {corpus.name or ''}")
+    return sorted(set(found))

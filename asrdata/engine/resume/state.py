@@ -27,7 +27,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from asrdata.engine.definition import Definition
-from asrdata.engine.identity.code_hash import code_hash
+from asrdata.engine.identity.code_hash import code_hash, collections_of
 from asrdata.engine.identity.fingerprint import Fingerprint, short_hash
 from asrdata.engine.options import MAX_LANES
 from asrdata.engine.plan.planning import Planner
@@ -84,7 +84,7 @@ def to_state(position: Position, definition: Definition, used: Mapping[int, byte
         used={str(lane): encoded for lane, encoded in sorted(used.items())},
         frames={name: (frame.data, list(frame.stages)) for name, frame in _frames(definition).items()},
         parked={name: (frame.data, list(frame.stages)) for name, frame in position.parked.items()},
-        splitters=possible_splitters(definition),
+        splitters=_splitters(definition),
         code=_code(definition) if position.lanes > 1 else "",
     )
     return dict(msgspec.json.decode(msgspec.json.encode(state)))
@@ -165,7 +165,7 @@ def _once(fn: Callable[[Definition], _T]) -> Callable[[Definition], _T]:
     return lambda definition: known[definition] if definition in known else known.setdefault(definition, fn(definition))
 
 
-_frames = _once(frames)
+_frames, _splitters = _once(frames), _once(possible_splitters)
 
 
 @_once
@@ -173,7 +173,7 @@ def _code(definition: Definition) -> str:
     """A hash of the functions that planning calls."""
     chains = (links for part in definition.parts for links in (part.plan, *(corpus.links for corpus in part.corpora)))
     functions = [fn for links in chains for link in links for fn in link.stage.callables if fn]
-    return short_hash([list(code_hash(fn)) for fn in functions]) if functions else ""
+    return short_hash([(list(code_hash(fn)), collections_of(fn)) for fn in functions]) if functions else ""
 
 
 def _after_correction(position: Position, definition: Definition, may_restart: bool) -> Position:

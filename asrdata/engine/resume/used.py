@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from asrdata.errors import ConfigError
 
 MAX_BYTES = 256 << 20
-_NUMBERS = re.compile(r"(?:@\d+)+$")
 _SMALL_NUMBER = re.compile(r"@(?:0|[1-9]\d{0,3})")
 
 
@@ -57,7 +56,7 @@ class Used(msgspec.Struct, array_like=True, omit_defaults=True):
     drawn: dict[str, int] = {}
     """How many samples each mix, and each that is nested in it, has drawn."""
     is_exact: bool = True
-    """False if a stage has hidden which row some sample came from. Such a row counts as unused."""
+    """False if a stage has hidden which rows or pieces some sample came from. Such a row counts as unused."""
 
     @classmethod
     def decode(cls, encoded: bytes) -> Used:
@@ -96,9 +95,9 @@ class Used(msgspec.Struct, array_like=True, omit_defaults=True):
         return Used(members, {name: count for name, count in self.drawn.items() if name not in drawn})
 
 
-def piece_name(sample_id: str) -> str:
-    """What tells a piece from the others of its row: the numbers that the built-in stages append, or else its id."""
-    return found[0] if (found := _NUMBERS.search(sample_id := str(sample_id))) else sample_id
+def piece_name(sample_id: str, row_id: str) -> str:
+    """What tells a piece from the others of its row: what stages have appended to the row's id, or else its own."""
+    return str(sample_id).removeprefix(str(row_id))
 
 
 def _packed_names(names: set[str]) -> bytes | list[str]:

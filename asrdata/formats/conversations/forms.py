@@ -21,9 +21,12 @@ LISTED_AUDIO = "audios", *_NEMO_AUDIO, "audio", "speech", "audio_filepath"
 """The keys under which a row names the audio for its placeholders."""
 _NOT_CARRIED = "images", "image", "videos", "video", "tools", "functions", "tool_calls", "function_call"
 _NOT_IN_A_MESSAGE = frozenset((*_NOT_CARRIED, "audio", "audios", "reasoning_content", "thinking"))
+_TRAINS = "weight", "loss", "loss_mask", "loss_scale", "train", "training", "trainable"
+"""Keys of a message that, when 0 or false, ask that it is not learned."""
 _SOURCE_KEYS = "audio", "audio_url", "input_audio", "bytes", "data", "path", "url", "value"
-_ROW_KEYS = *TURN_KEYS, *LISTED_AUDIO, *_NOT_CARRIED, "id", "system", "text", "language", "lang", "custom"
-_INNER_KEYS = *_NOT_CARRIED, *_SOURCE_KEYS, "role", "from", "content", "type", "text", "weight"
+_SPAN = "offset", "duration"
+_ROW_KEYS = *TURN_KEYS, *LISTED_AUDIO, *_NOT_CARRIED, "id", "system", "text", "language", "lang", "custom", "offset"
+_INNER_KEYS = *_NOT_CARRIED, *_SOURCE_KEYS, "role", "from", "content", "type", "text", *_TRAINS, *_SPAN
 _ROLES = {role: role for role in ROLES} | {"developer": "system", "human": "user", "observation": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")
 _TEXT_TYPES, _AUDIO_TYPES = ("text", "input_text", "output_text"), ("audio", "audio_url", "input_audio")
@@ -75,6 +78,11 @@ def parse(row: dict[str, Any], placeholders: Sequence[str] | None) -> Conversati
             raise _not_carried(f"its {key!r}")
     messages = _messages(fields)
     _put_listed_audio(fields, messages, placeholders)
+    for message in messages:
+        _take_span(dict(message.entry), _clips([message]), "a message")
+    _take_span(fields, _clips(messages), "it")
+    if str(fields.get("mask")).lower() in ("assistant", "gpt"):
+        raise _not_carried(f"a 'mask' of {fields['mask']!r}")
     script: Script = []
     for role, parts, entry in messages:
         texts = [part if isinstance(part, str) else None for part in parts if part != ""]
@@ -87,6 +95,18 @@ def parse(row: dict[str, Any], placeholders: Sequence[str] | None) -> Conversati
     return Conversation(
         as_text("id", fields.pop("id", None)) or None, script, _clips(messages), language or None, fields
     )
+
+
+def _take_span(entry: dict[str, Any], clips: list[Clip], noun: str) -> None:
+    """Move the `offset` and `duration` of a row or a message to its clip, unless that has an offset of its own."""
+    if entry.get("offset") is None or all(clip.offset is not None for clip in clips):
+        return
+    if len(clips) > 1:
+        message = f"{noun} has one offset for {len(clips)} clips: give each audio part its own offset and duration"
+        raise DataError(message, reason="unclear segment")
+    clips[0].offset = as_seconds("offset", entry.pop("offset"))
+    if (duration := entry.pop("duration", None)) is not None:
+        clips[0].duration = as_seconds("duration", duration) or None
 
 
 def audio_names(row: dict[str, Any]) -> list[str]:
@@ -123,7 +143,8 @@ def _message(entry: dict[str, Any]) -> _Message:
     for key, value in entry.items():
         if value and key in _NOT_IN_A_MESSAGE:
             raise _not_carried(f"the {key!r} of a message")
-        if value == 0 and (key == "weight" or (key == "loss" and role == "assistant")):
+        is_masked = value == 0 if key in _TRAINS else key == "mask" and value == 1
+        if is_masked and (role == "assistant" or key == "weight"):
             raise _not_carried(f"a message whose {key!r} is {value!r}")
     if "from" in entry and entry.get("type"):
         return _Message(role, [_part({key: value for key, value in entry.items() if key != "from"})], entry)
@@ -160,7 +181,7 @@ def _clip(part: dict[str, Any]) -> Clip:
         if _is_placeholder(clip):
             raise malformed(f"its audio has no path, URL or data, only {listing(source)}")
         return clip
-    offset, duration = (as_seconds(name, rest.pop(name)) if name in rest else None for name in ("offset", "duration"))
+    offset, duration = (as_seconds(name, rest.pop(name)) if name in rest else None for name in _SPAN)
     clip = Clip("", None, offset, duration or None, as_text("a clip's text", rest.pop("text", None)), rest)
     if isinstance(source, bytes):
         clip.content = source
@@ -228,7 +249,7 @@ def _usual_placeholders(key: str, messages: list[_Message]) -> tuple[str, ...]:
 def _split(message: _Message, pattern: re.Pattern[str], strip: bool) -> list[str | Clip]:
     """The message's parts, with an empty clip for each placeholder in its texts."""
     parts: list[str | Clip] = []
-    span = {key: message.entry.get(key) for key in ("offset", "duration")}
+    span = {key: message.entry.get(key) for key in _SPAN}
     for part in message.parts:
         if isinstance(part, Clip) or len(texts := pattern.split(part)) == 1:
             parts.append(part)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from asrdata.errors import ConfigError, DataError
+from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.fields.lists import given_ids, names_files, read_ids
 from asrdata.formats.fields.tables import list_files, read_entries
 from asrdata.model.compact import LARGE_BYTES, CompactSample, compact, compact_values, held_fields, with_fields
@@ -22,8 +22,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.source import Survey
 from asrdata.model.stage import Stage
 from asrdata.storage.ids import NO_FIELDS, VERSION, Entry, HeldIds, Ids, Oddities, StoredIds, store_ids
-from asrdata.storage.index import open_index
-from asrdata.storage.settings import settings
+from asrdata.storage.index import cheap_versions, open_index
 from asrdata.storage.table import check_encoding
 from asrdata.validation import Text
 
@@ -40,6 +39,8 @@ class _ById(Stage):
     encoding: Text = field(default="utf-8", kw_only=True, metadata=FILES)
     _files: tuple[str, ...] = field(default=(), init=False, repr=False, metadata=FILES)
     """As they were when the stage was made, so that all workers have the same."""
+    _opened: list[tuple[Ids, object]] = field(default_factory=list, init=False, repr=False, compare=False)
+    """Its ids and their files' versions, from its first use on, so that an edit does not disturb a running job."""
     _cuts: int = field(default=0, init=False, repr=False, metadata=FILES)
     """How many earlier stages cut rows up. Each adds `@` and a number to an id."""
 
@@ -49,15 +50,13 @@ class _ById(Stage):
 
     @property
     def sought_ids(self) -> Ids:
-        """The files are looked at once in an iteration."""
-        key, seen, files = ("ids", VERSION, self.label, self._reading), settings().seen, self._files
-        if (key, files) not in seen:
-            oddities = Oddities()
+        if not self._opened:
+            files, versions, oddities = self._files, cheap_versions(self._files), Oddities()
+            key = "ids", VERSION, self.label, self._reading, versions  # so that no job replaces another's index
             build = functools.partial(store_ids, self._entries(oddities), oddities)
             watched, others = (files, ()) if len(files) <= _FEW_URLS else ((), files)
-            seen[key, files] = StoredIds(open_index(key, watched, others, build))
-        ids: Ids = seen[key, files]
-        return ids
+            self._opened.append((StoredIds(open_index(key, watched, others, build)), versions))
+        return self._opened[0][0]
 
     @property
     def identity(self) -> str:
@@ -83,6 +82,15 @@ class _ById(Stage):
     def prepare(self, survey: Survey) -> None:
         """Build the index, so that a bad file fails now."""
         self.sought_ids  # noqa: B018
+        if self._opened and not self._is_current():
+            message = f"{listing(self._files)} has changed since {self.label} read it: make the stage again to use that"
+            warnings.warn(message, stacklevel=2)
+
+    def _is_current(self) -> bool:
+        try:
+            return cheap_versions(self._files) == self._opened[0][1]
+        except DataError:
+            return False
 
     def _look_up(self, samples: list[Sample]) -> Iterator[tuple[bool, list[Any]]]:
         """Yield what is stored for each sample under each kind of name that it has, from the most exact kind on.
@@ -94,7 +102,7 @@ class _ById(Stage):
         corpora = [sample.origin and sample.origin.corpus for sample in samples] if colons else []
         for cuts in range(self._cuts + 1):
             if cuts:
-                names = [name.rpartition("@")[0] for name in names]
+                names = list(map(_cut_from, names, samples))
             if any(corpora):
                 yield cuts > 0, ids.find([f"{a}:{b}" if a else "" for a, b in zip(corpora, names, strict=True)])
             if colons < size or any(":" in name for name in names):
@@ -165,8 +173,9 @@ class AttachFields(_ById, in_recipes=True):
     | A date in Parquet | Text, unless it has a time zone |
 
     A malformed row is always an error, with its file and line. The files are listed when the stage is made, so make it
-    after the writers have finished. They become an index on disk, which is rebuilt when they change. A saved state
-    knows them by their content, so they may move.
+    after the writers have finished. At its first use they become an index on disk. A later edit does not disturb a
+    running job, and counts once the stage is made again. A saved state knows the files by their content, so they may
+    move.
 
     **CSV.** Headings become lower case, with `_` for spaces. A column of numbers gives `int` or `float`, and one of
     `true` and `false` gives `bool`; there `NA`, `n/a`, `null`, `None` and `-` are empty. Any other cell makes its whole
@@ -263,6 +272,8 @@ class AttachFields(_ById, in_recipes=True):
         changes = None
         if "text" in more or "language" in more:
             changes = {name: value for name in _ATTRIBUTES if (value := more.pop(name, None)) is not None}
+            if "text" in changes and sample.turns:
+                raise ConfigError(f"{self.path} has a text, which changes no turn: attach it before AsConversation")
         if not own.keys().isdisjoint(more):
             for name in [name for name in more if name in own]:
                 if more[name] is None:
@@ -285,6 +296,14 @@ class AttachFields(_ById, in_recipes=True):
         example = f" (it has ids such as {some})" if some else ""
         advice = 'If a job was writing it, let that finish. If rows may be absent, set missing="filter" or "keep"'
         return DataError(f"{self.path} has nothing for the id {sample.id!r}{example}. {advice}", reason=MISSING)
+
+
+def _cut_from(name: str, sample: Sample) -> str:
+    """The name before its last cut, or "". The id of a row that is a segment ends in an `@` and a span of its own."""
+    earlier, _, ending = name.rpartition("@")
+    offset = sample._edits.whole[0] if sample._edits else sample.offset
+    is_span = "+" in ending or (offset and offset == sample.offset and ending == f"{offset:.12g}")
+    return "" if is_span else earlier
 
 
 def _merged(exact: Any, general: Any) -> Any:

@@ -69,8 +69,8 @@ def edits_of(sample: Sample) -> Edits:
         return edits
     if edits and sample.audio is None and not all(isinstance(step, Cut | Transform) for step in edits.steps):
         raise ConfigError(
-            f"a stage changed the offset or duration of {place(sample)} after SpeedPerturb, PadAudio or JoinClips "
-            "had planned with them: move that stage before those, or use Truncate"
+            f"a stage changed the offset or duration of {place(sample)} after SpeedPerturb, PadAudio, JoinClips or "
+            "ChatTemplate had planned with them: move that stage before those, or use Truncate"
         )
     transform = transform_of(sample)
     return Edits(span, (transform,) if transform else (), span)

@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import random
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,8 @@ RESHAPING = {
     "windows": (ad.CutWindows(3, min_seconds=0),),
     "nested windows": (ad.CutWindows(4, min_seconds=0), ad.CutWindows(1.5, min_seconds=0)),
     "own splitter": (halves,),
+    "own splitter, then windows": (halves, ad.CutWindows(2, min_seconds=0)),
+    "joins as conversations": (ad.JoinClips(10), ad.AsConversation("{audio}", "yes")),
     "joins": (ad.JoinClips(10),),
     "windows, then joins": (ad.CutWindows(3, min_seconds=0), ad.JoinClips(5)),
 }
@@ -194,6 +197,7 @@ def test_the_log_and_the_refusal_name_the_change(caplog):
         loaders(changed, 1, 1, state)
     with caplog.at_level(logging.WARNING, "asrdata"):
         loaders(changed.options(allow_changes=True), 1, 1, state)
+    assert "Mixture" not in caplog.text
     for told in (
         "BatchBySize(n=4)",
         "BatchBySize(n=2)",
@@ -215,6 +219,7 @@ def test_the_log_and_the_refusal_name_the_change(caplog):
         (batched(), batched(4, ad.JoinClips(9)), "now have JoinClips"),
         (batched(4, ad.CutWindows(3)), batched(4, ad.CutWindows(2)), "CutWindows"),
         (batched(4, ad.CutWindows(3)), batched(4, ad.SpeedPerturb(), ad.CutWindows(3)), "SpeedPerturb"),
+        (batched(4, ad.CutWindows(3)), batched(4, ad.Map(str), ad.CutWindows(3)), "could alter the pieces"),
         (batched(4, halves), batched(), "has split some of its rows"),
         (*(batched(n, ad.JoinClips(20), ad.CutWindows(3)) for n in (3, 4)), "belongs to no one row"),
         (*(ad.mix([corpus("a"), corpus("b")], [1, n]).then(ad.BatchBySize(4)) for n in (1, 0)), "the data changed"),
@@ -256,7 +261,7 @@ def test_a_state_of_version_1_repeats_its_open_window_and_says_so(is_mix):
 def test_a_stage_that_hides_its_rows_repeats_them_and_says_so():
     hide = ad.Map(lambda sample: ad.Sample(sample.id.upper()))
     seen, state = saved(batched(4, hide))
-    with pytest.warns(UserWarning, match="new ids and no origin"):
+    with pytest.warns(UserWarning, match="renamed, joined or copied"):
         rest = take(loaders(batched(3, hide, allow_changes=True), 1, 1, state))
     assert len(ids(rest)) == len(set(ids(seen + rest))) == 53
 
@@ -283,3 +288,47 @@ def test_the_state_grows_by_about_a_bit_a_row():
 def test_a_damaged_record_is_refused(damage):
     with pytest.raises(ad.ConfigError, match="damaged"):
         loaders(batched(3, allow_changes=True), 1, 1, saved(batched())[1] | damage)
+
+
+def pairs(samples):
+    samples = iter(samples)
+    return (a.replace(id=f"{a.id}+{b.id}") for a, b in zip(samples, samples, strict=False))
+
+
+def twice(samples):
+    return (sample for sample in samples for _ in range(2))
+
+
+@pytest.mark.parametrize("stage", [pairs, twice])
+def test_joins_and_copies_of_ones_own_lose_nothing_and_are_told(stage):
+    def pipeline(size):
+        return corpus("a").then(stage, ad.Shuffle(), ad.BatchBySize(size)).options(allow_changes=True)
+
+    seen, state = saved(pipeline(4))
+    with pytest.warns(UserWarning, match="may come twice"):
+        rest = take(loaders(pipeline(3), 1, 1, state))
+    assert Counter(pieces(seen + rest)) >= Counter(pieces(pipeline(4)))
+
+
+def test_a_set_that_a_filter_reads_may_change_on_several_lanes():
+    def pipeline(bad):
+        return batched(4, ad.Filter(lambda sample: sample.id not in bad), lanes=2, allow_changes=True)
+
+    seen, state = saved(pipeline(set()))
+    everything = {sample.id for sample in corpus("a")}
+    bad = set(sorted(everything - set(ids(seen)))[::3])
+    assert sorted(ids(seen + take(loaders(pipeline(bad), 1, 1, state)))) == sorted(everything - bad)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_editing_a_list_does_not_disturb_the_run_that_reads_it(tmp_path, workers):
+    (path := tmp_path / "bad.txt").write_text("a1\n")
+    loader = ad.Loader(batched(4, ad.Exclude(path), lanes=2), workers)
+    seen = list(itertools.islice(loader, 2))
+    late = sorted({sample.id for sample in corpus("a")} - {"a1", *ids(seen)})[::4]
+    path.write_text("\n".join(["a1", *late]))
+    state = loader.state_dict()
+    rest = take(loaders(batched(4, ad.Exclude(path), lanes=2, allow_changes=True), 1, 1, state))
+    assert len(ids(seen + rest)) == len(set(ids(seen + rest)) - set(late)) == 52 - len(late)
+    with warnings.catch_warnings(record=True):
+        assert len(set(ids(seen + list(loader)))) == 52

@@ -35,6 +35,23 @@ def test_an_audio_part(tmp_path, part):
     assert_heard(pipeline, "a.wav")
 
 
+SPAN = {"offset": 0.125, "duration": 0.25}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        asking("<audio>", audio_filepath="b.wav", **SPAN),
+        asking(audio("b.wav"), **SPAN),
+        {"messages": [{"role": "user", "content": [audio("b.wav")], **SPAN}, ANSWER]},
+    ],
+)
+def test_the_span_of_a_row_or_a_message_is_its_clips(tmp_path, row):
+    (sample,) = ad.conversations(written(tmp_path, json.dumps(row))).then(ad.Decode())
+    (clip,) = clips_in(sample.turns)
+    assert (clip.offset, len(clip.audio), sample.fields) == (0.125, RATE // 4, {})
+
+
 FORMS = {
     "text alone": ({"text": "yes"}, [YES]),
     "roles": (
@@ -81,7 +98,7 @@ def test_the_forms_are_told_apart_row_by_row(tmp_path):
     assert dict(zip(FORMS, map(said, samples), strict=True)) == {name: turns for name, (_, turns) in FORMS.items()}
     for sample, stored in zip(samples, outlines, strict=True):
         seconds = tuple(clip.duration for clip in clips_in(sample.turns))
-        assert stored == (digest_of(script_of(sample.turns)), seconds)
+        assert (stored.digest, stored.seconds) == (digest_of(script_of(sample.turns)), seconds)
         assert (sample.duration, sample.text) == (sum(seconds), None)
 
 
@@ -118,6 +135,10 @@ UNSUPPORTED, MISMATCH, MALFORMED = "unsupported content", "audio does not match 
         (asking("<image>", images=["a.png"]), UNSUPPORTED, "'images'"),
         ({"messages": [{"role": "assistant", "content": None, "tool_calls": [{}]}]}, UNSUPPORTED, "'tool_calls'"),
         ({"messages": [ANSWER | {"weight": 0}]}, UNSUPPORTED, "'weight' is 0"),
+        ({"messages": [ANSWER | {"train": False}]}, UNSUPPORTED, "'train' is False"),
+        ({"messages": [ANSWER | {"mask": True}]}, UNSUPPORTED, "'mask' is True"),
+        ({"messages": [ANSWER], "mask": "Assistant"}, UNSUPPORTED, "'mask' of 'Assistant'"),
+        (asking(audio("a.wav"), audio("b.wav"), offset=0.1), "unclear segment", "one offset for 2 clips"),
         ({"messages": [ANSWER | {"audio": "a.wav"}]}, UNSUPPORTED, "'audio' of a message"),
         (asking("what?", audios=["a.wav"]), MISMATCH, "1 clip.*0 placeholder"),
         (asking("<audio><audio>", audios=["a.wav"]), MISMATCH, "1 clip.*2 placeholder"),

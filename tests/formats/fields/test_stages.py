@@ -206,3 +206,9 @@ def test_recipes(corpus, tmp_path):
     stages = [{"attach_fields": {"path": "f.csv", "missing": "filter"}}, {"exclude": "x.txt"}]
     recipe = {"source": {"corpus": str(corpus.folder)}, "stages": [*stages, {"exclude": [corpus.names[1]]}]}
     assert ids(ad.from_yaml(file(tmp_path, "r.yaml", json.dumps(recipe)))) == [corpus.names[2]]
+
+
+@pytest.mark.parametrize("name", ["x.wav@1+0.4", "x.wav@1"])
+def test_a_row_that_is_a_segment_is_no_window_of_the_whole_file(name):
+    rows = ad.Pipeline([ad.Sample("x.wav", duration=3), ad.Sample(name, offset=1, duration=0.4)])
+    assert [sample.id for sample in rows.then(ad.CutWindows(1), ad.Exclude(["x.wav"]))] == [name]
