@@ -33,6 +33,8 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_source: false
+            # Griffe does not see the arguments of a msgspec Struct. tests/test_reference.py compares the real ones.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list
 
 nav:

@@ -15,7 +15,7 @@ from asrdata.text import labels
 from tests.test_reference import ENTRIES, named, own_docstring
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "recipes/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language, text):
@@ -75,4 +75,4 @@ def test_links(page):
     ],
 )
 def test_a_stated_limit_is_the_enforced_one(what, limit):
-    assert re.search(rf"^\| {what}.* \| {limit} \|$", (ROOT / "docs/errors.md").read_text(), re.M)
+    assert re.search(rf"^\| {what}.* \| {limit} \|$", (ROOT / "docs/reference/errors.md").read_text(), re.M)

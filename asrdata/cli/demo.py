@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -13,8 +14,24 @@ RECIPE = Path(__file__).with_name("demo_corpus") / "recipe.yaml"
 _TIMED_EPOCHS = 20
 
 
-def demo(workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 2) -> None:
+def demo(
+    workers: Annotated[int, typer.Option(min=0, help="DataLoader workers.")] = 2,
+    copy: Annotated[
+        Path | None, typer.Option(help="Only copy the corpus to this new folder, for the tutorial.")
+    ] = None,
+) -> None:
     """Turn a small NeMo tarred corpus, shipped in the package, into batches of features."""
+    if copy is None:
+        _run(workers)
+        return
+    try:
+        shutil.copytree(RECIPE.parent, copy, copy_function=shutil.copyfile)
+    except OSError as error:
+        raise typer.BadParameter(f"cannot make the folder {copy}: {error.strerror}", param_hint="--copy") from None
+    show(f"Copied the demo corpus to {copy}")
+
+
+def _run(workers: int) -> None:
     from torch.utils.data import DataLoader
 
     from asrdata.cli.meter import Meter

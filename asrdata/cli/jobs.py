@@ -91,7 +91,10 @@ def cache(
     ray: RayAddress = None,
     modules: Modules = None,
 ) -> None:
-    """Compute a recipe's features and labels into an HDF5 cache, unless that is current."""
+    """Compute a recipe's features and labels into an HDF5 cache, unless that is current.
+
+    By default it starts at most 16 processes.
+    """
     from asrdata.jobs.cache import update_cache
     from asrdata.jobs.workers import Workers
     from asrdata.recipe import read_recipe

@@ -1,4 +1,4 @@
-"""The table of guarantees in docs/distributed.md: one test for each of its rows, on each of its columns."""
+"""The table of guarantees in docs/how-it-works.md: one test for each of its rows, on each of its columns."""
 
 import gzip
 import itertools

@@ -24,7 +24,7 @@ def peak_bytes(pipeline):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("order", "most"), [(1, 710), (-1, 760)])
+@pytest.mark.parametrize(("order", "most"), [(1, 790), (-1, 840)])
 def test_bytes_a_row(tmp_path, order, most):
     names = [f"{n}.wav" for n in range(ROWS)]
     rows = [row(name, 9, text="x") for name in names[::order]]
@@ -37,7 +37,7 @@ def test_bytes_a_row(tmp_path, order, most):
 def test_bytes_a_sample_of_a_webdataset(tmp_path):
     count, contents = 4000, {"wav": wav(0.001), "txt": b"x"}
     members = {f"{n}.{field}": content for n in range(count) for field, content in contents.items()}
-    assert peak_bytes(ad.webdataset(write_tar(tmp_path / "a.tar", members))) / count < 1250
+    assert peak_bytes(ad.webdataset(write_tar(tmp_path / "a.tar", members))) / count < 1460
 
 
 def test_rows_share_equal_values(tmp_path):

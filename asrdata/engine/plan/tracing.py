@@ -166,9 +166,9 @@ def trace(
     counts, finished = np.bincount(rows[is_known], minlength=total + 1), np.zeros(total, np.uint32)
     np.maximum.at(finished, rows[is_known], after[is_known])
     finished[counts[:total] == 0] = _NEVER
-    row_ids, split = list(itertools.chain.from_iterable(shard.ids for shard in shards)), counts[rows] > 1
-    split = np.flatnonzero(split & is_known & (after != _NEVER))
-    split = split[np.argsort(after[split], kind="stable")].tolist()  # so that of two with one name, the later counts
+    row_ids = list(itertools.chain.from_iterable(shard.ids for shard in shards))
+    places = np.flatnonzero((counts[rows] > 1) & is_known & (after != _NEVER))
+    split = places[np.argsort(after[places], kind="stable")].tolist()  # so that of two with one name, the later counts
     named = {(int(rows[n]), piece_name(ids[n], row_ids[rows[n]])): int(after[n]) for n in split}
     is_exact = bool(is_known.all()) and len(planned.ids) >= len(samples) and len(named) == len(split)
     if is_exact and not counts[:total].all() and any(Trait.UNCOUNTED in link.stage.traits for link in links):

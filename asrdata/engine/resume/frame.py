@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections import defaultdict
 
 from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, Part
 from asrdata.engine.definition import Definition
 from asrdata.engine.identity.code_hash import code_hash
-from asrdata.engine.identity.describe import describe
 from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint, short_hash
 from asrdata.model.component import Scope, Trait
 from asrdata.model.stage import Stage
@@ -68,8 +68,8 @@ def splits_combined(corpus: Corpus) -> bool:
 
 
 def possible_splitters(definition: Definition) -> list[str]:
-    """A hash and the member's name for each planned stage that may make or rename pieces of rows without saying so."""
-    found = []
+    """For each member's name, a hash of its planned stages that may make or rename pieces without saying so."""
+    found = defaultdict[str, set[str]](set)
     for part in definition.parts:
         for corpus in part.corpora:
             stages = [link.stage for link in (*corpus.links, *part.plan)]
@@ -77,6 +77,5 @@ def possible_splitters(definition: Definition) -> list[str]:
             for stage in stages:
                 is_map = any(stage.callables) and Trait.FILTERS not in stage.traits and stage.scope is not Scope.BATCH
                 if is_map or stage.traits & unsaid:
-                    code = [list(code_hash(fn)) for fn in stage.callables if fn]
-                    found.append(f"{short_hash((describe(stage), code))} {corpus.name or ''}")
-    return sorted(set(found))
+                    found[corpus.name or ""].add(short_hash(list(code_hash(stage))))
+    return [f"{short_hash(sorted(hashes))} {name}" for name, hashes in sorted(found.items())]

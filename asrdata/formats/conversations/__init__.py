@@ -76,7 +76,8 @@ def conversations(
     **Parts.** A text part has the type `text`, `input_text` or `output_text`. An audio part has the type `audio`,
     `audio_url` or `input_audio`, and its audio under one of those keys, `path` or `url`. The audio is a path, a URL, a
     `data:` URI, or an object with `path`, `url`, `data` in base64, or `bytes` in Parquet. The part may have `offset`
-    and `duration` in seconds, and the clip's `text`. Its other keys become the clip's `fields`.
+    and `duration` in seconds, and the clip's `text`. Its other keys become the clip's `fields`. A message or a row
+    with one clip may hold its `offset` and `duration` instead.
 
     **Placeholders.** A row may list its audio apart. It then marks each clip's place with a placeholder in the text, or
     with an audio part that names nothing.
@@ -102,7 +103,8 @@ def conversations(
 
     - `unknown role`: a role that is not in the table above.
     - `unsupported content`: images, video, `tools`, tool calls, or a part of another type. Also a message with `audio`,
-      `reasoning_content`, `thinking`, `"weight": 0` or `"loss": false`.
+      `reasoning_content`, `thinking`, or a flag against learning it, such as `"weight": 0` or `"train": false`.
+    - `unclear segment`: one `offset` for several clips.
     - `audio does not match placeholders`: the row lists more clips than it has placeholders, or fewer.
     - `malformed row`: no messages, an empty `text`, a message without a role or content, or audio that is not base64.
 

@@ -41,7 +41,7 @@ class JoinManifest(JoinStage, in_recipes=True):
     """Give one sample for each row of NeMo manifests, with its tar member as `source`.
 
     It follows `OpenTar`. `nemo_tarred` is short for these stages, and describes how rows find their members. Rows
-    marked `_skipme` are left for `SkipMarked`.
+    marked `_skipme` are left for `SkipMarked`. To add fields to rows that exist, use `Map` or `AttachLines`.
 
     Args:
         manifest: One manifest for each tar or one for all, as a path, a URL, a pattern or a list of them.

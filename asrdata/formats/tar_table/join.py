@@ -32,7 +32,7 @@ class JoinTable(JoinStage, TableFormat, in_recipes=True):
     """Give each tar member the text of the row that names it, and the duration in its header.
 
     It follows `OpenTar`. `tar_table` is short for these stages. It describes how rows find their members, and how an
-    argument that is left at None is found.
+    argument that is left at None is found. It is refused after a corpus that already has rows.
 
     Args:
         table: The one TSV or CSV.

@@ -175,4 +175,5 @@ def test_the_state_is_small_whatever_the_corpus():
     _, state = interrupted(
         ad.mix(corpora).then(*stages, ad.Shuffle(), ad.BatchBySize(500)).options(window_rows=5000), [(1, 1, 25)]
     )
-    assert len(json.dumps(state)) < 2000
+    assert len(json.dumps(state | {"used": {}})) < 2500
+    assert len(json.dumps(state["used"])) < 5000 / 6 + 60 * 30  # a bit a row in base 64, and each corpus's place

@@ -86,7 +86,7 @@ def test_other_weights_and_arguments_of_own_stages_are_noticed():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"batches": -1}, "damaged"),
         ({"lanes": "1"}, "damaged"),
         ({"windows": ["0 99 0 0 0 0"]}, "damaged"),

@@ -211,7 +211,7 @@ def test_a_state_follows_moved_files_and_refuses_changed_ones(tmp_path):
     state, moved = first.state_dict(), loader(shutil.copytree(tmp_path / "here", tmp_path / "there"))
     moved.load_state_dict(state)
     assert [batch.ids for batch in moved] == [["b.wav"]]
-    with pytest.raises(ad.ConfigError, match="sizes"):  # noqa: PT012
+    with pytest.raises(ad.ConfigError, match="files that a stage reads have changed"):  # noqa: PT012
         (changed := loader(write(tmp_path / "there", {"b.srt": srt("longer")}))).load_state_dict(state)
         list(changed)
 
