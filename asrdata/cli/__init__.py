@@ -7,6 +7,7 @@ from asrdata.cli.demo import demo
 from asrdata.cli.jobs import cache, export, index, pack, stats
 from asrdata.cli.replay import replay
 from asrdata.cli.run import run
+from asrdata.cli.show import show
 from asrdata.cli.terminal import reporting_errors
 
 app = typer.Typer(
@@ -15,5 +16,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in demo, check, run, replay, index, pack, cache, stats, export:
+for command in demo, show, check, run, replay, index, pack, cache, stats, export:
     app.command()(reporting_errors()(command))

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from asrdata.cli.arguments import AllowPipes, Modules, PathOrRecipe, RayAddress, Variables, WorkerCount, open_source
+from asrdata.cli.pages import write_page
 from asrdata.cli.terminal import err, show
 from asrdata.text.printable import one_line
 
@@ -52,7 +53,7 @@ def check(
     from asrdata.jobs.check import open_check
     from asrdata.jobs.check.examples import collect_examples
     from asrdata.jobs.check.marking import plan_copies, write_copy
-    from asrdata.jobs.check.outputs import check_targets, writing
+    from asrdata.jobs.check.outputs import check_targets
     from asrdata.jobs.check.page import render_page
     from asrdata.jobs.check.result import LISTED, LISTED_AS_TEXT, summary
     from asrdata.jobs.check.rules import Rules
@@ -73,10 +74,8 @@ def check(
                 show(summary(result, LISTED_AS_TEXT if listed is None else listed))
             for copy in copies:
                 write_copy(opened, copy)
+            if write_manifest:
+                err.print(one_line(f"wrote {write_manifest}"))
             if html:
-                page = render_page(result, collect_examples(opened, result), source)
-                with writing(html) as file:
-                    file.write(page.encode())
-            for target in filter(None, (write_manifest, html)):
-                err.print(one_line(f"wrote {target}"))
+                write_page(html, render_page(result, collect_examples(opened, result), source))
     raise typer.Exit(1 if result.faults else 0)

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from asrdata.cli.arguments import Modules, Recipe, Variables, prepare_recipe
-from asrdata.cli.terminal import err, show
+from asrdata.cli.pages import write_page
+from asrdata.cli.terminal import show
 from asrdata.errors import ConfigError
 from asrdata.text.printable import one_line
 
@@ -27,10 +28,12 @@ def replay(
 ) -> None:
     """Show one step's batch: its rows, their origins, and what each augmentation drew."""
     from asrdata.engine import replayed
-    from asrdata.jobs.check.outputs import check_targets, writing
-    from asrdata.jobs.replay import as_text, read_state, summary
+    from asrdata.jobs.check.outputs import check_targets
+    from asrdata.jobs.replay import read_state, summary
+    from asrdata.jobs.replay.entries import rows_of
     from asrdata.jobs.replay.page import render_page
     from asrdata.recipe import from_yaml
+    from asrdata.text.pages.entry import as_text
 
     if rank >= world_size:
         raise ConfigError(f"--rank {rank} needs the run's --world-size, which is above it")
@@ -43,9 +46,6 @@ def replay(
         check_targets([html] if html else [], pipeline, source)
     result = replayed(pipeline, step, rank, world_size, workers, saved)
     title = f"step {step:,}{f' after {state.name}' if state else ''}, rank {rank} of {world_size}"
-    show(f"{one_line(title)}\n{summary(result)}\n\n{as_text(result)}")
+    show(f"{one_line(title)}\n{summary(result)}\n\n{as_text(rows_of(result.samples))}")
     if html:
-        page = render_page(result, title, recipe)
-        with writing(html) as file:
-            file.write(page.encode())
-        err.print(one_line(f"wrote {html}"))
+        write_page(html, render_page(result, title, recipe))

@@ -1,7 +1,8 @@
 """The only code that knows ranks, workers, epochs or resuming.
 
 `pipeline` and `loader` are the public faces, and `definition` is what a pipeline is: its chain and its options.
-`passes` and `inspection` are what jobs may ask of one. To follow a batch, start at `load.run`, which goes through:
+`passes`, `inspection` and `glimpse` are what jobs may ask of one, and `view` shows it. To follow a batch, start at
+`load.run`, which goes through:
 
 plan.reading    a source's shards to windows of samples; `mixing` does the same for a mix
 plan.planning   windows to numbered batches, the same in every worker; `sync.agreement` checks that they are
@@ -12,6 +13,7 @@ resume.changes  from that state to a position of another pipeline, by the rows t
 """
 
 from asrdata.engine.chain import Link, Links
+from asrdata.engine.glimpse import Glimpse
 from asrdata.engine.inspection import Inspection, inspections, planned_batches
 from asrdata.engine.loader import Loader
 from asrdata.engine.missing_text import note_missing_text
@@ -28,6 +30,7 @@ from asrdata.engine.sync.agreement import disagreement
 
 __all__ = [
     "CorpusShuffle",
+    "Glimpse",
     "Inspection",
     "Link",
     "Links",

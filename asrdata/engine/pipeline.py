@@ -23,6 +23,7 @@ from asrdata.engine.sources import as_source
 from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.sync.shared_value import SharedValue
 from asrdata.engine.topology import Ranks, Topology, ranks_for_workers
+from asrdata.engine.view import pipeline_view
 from asrdata.errors import ConfigError
 from asrdata.model.report import Report
 from asrdata.model.sample import Sample
@@ -248,7 +249,8 @@ class Pipeline(IterableDataset[Any]):
     def find(self, id: str) -> Sample:
         """Return the sample with an id, as the stages leave it in the current epoch.
 
-        It plans until it meets the sample, so an id that is absent costs a pass over the metadata.
+        It plans until it meets the sample, so an id that is absent costs a pass over the metadata. In a mix it gives
+        the sample of the first pass, and later passes draw other augmentations.
 
         Args:
             id: The sample's id, or in a named mix also `corpus:id`. The id of a joined clip gives all that it is in.
@@ -275,6 +277,9 @@ class Pipeline(IterableDataset[Any]):
                 own = [f"{'mix' if part.mixture else 'chain'} of {len(part.corpora)} corpora"]
             chains.append(" > ".join(own + [link.key for link in part.links]))
         return f"Pipeline({' + '.join(chains)}{', endless' if self._definition.endless else ''})"
+
+    def _repr_html_(self) -> str:
+        return pipeline_view(self._definition)
 
     def __getstate__(self) -> dict[str, Any]:
         """The rank goes along, as a spawned worker has no process group."""

@@ -17,16 +17,16 @@ from torch.utils.data import get_worker_info
 
 from asrdata.audio.wav import Unconverted
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.conversation import own_clips
+from asrdata.model.conversation import own_clips, script_of
 from asrdata.model.sample import Origin, Sample, place
 from asrdata.model.segments import Segment, decode_segments, encode_segments
 from asrdata.model.shared_memory import SMALL_BYTES, allocate
-from asrdata.model.tensors import TENSORS, ExtraArray, type_holding
+from asrdata.model.tensors import TENSORS, ExtraArray, ExtraAudio, type_holding
+from asrdata.model.unpadding import OF_CLIPS, Makeup, sample_at
 from asrdata.validation import check_choice, check_number
 
 _Part = torch.Tensor | Unconverted
 _NESTED = "extras", "extra_lengths"
-_OF_CLIPS = "audio", "features", "codes"
 NO_LOSS = -100
 """The label that torch's cross entropy ignores."""
 
@@ -115,9 +115,23 @@ class Batch:
     extra_lengths: dict[str, torch.Tensor] = field(default_factory=dict)
     audio_rows: torch.Tensor | None = None
     position_ids: torch.Tensor | None = None
+    _makeup: Makeup = field(default=Makeup(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __getitem__(self, index: int) -> Sample:
+        """Return that sample without its padding. A negative index counts from the end.
+
+        There is no `__iter__` on purpose: trainers would take the batch for a collection, and look into its samples.
+        """
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"batch[i] takes the number of a sample, not {index!r:.80}; as_dict() gives the attributes")
+        if not -len(self) <= (number := operator.index(index)) < len(self):
+            raise IndexError(f"the batch has {len(self)} sample(s), so there is no batch[{number}]")
+        return sample_at(self, number % len(self))
+
+    __contains__ = None  # or `"labels" in batch` would quietly compare with each sample
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
         """Return a batch with all the tensors on a device, lengths and extras included.
@@ -141,7 +155,7 @@ class Batch:
 
         Segments and extras are included only if there are any. No tensor is copied.
         """
-        unused = (() if any(self.segments) else ("segments",)) + (() if self.extras else _NESTED)
+        unused = "_makeup", *(() if any(self.segments) else ("segments",)), *(() if self.extras else _NESTED)
         return {name: value for name, value in vars(self).items() if value is not None and name not in unused}
 
     def as_nemo(self) -> tuple[torch.Tensor | None, ...]:
@@ -159,6 +173,11 @@ class Batch:
         shapes = [f", {name}={tuple(t.shape)}" for name, t in self._tensors().items() if name in TENSORS]
         shapes += [f", extras[{name!r}]={tuple(tensor.shape)}" for name, tensor in self.extras.items()]
         return f"Batch({len(self)} samples{''.join(shapes)}{', filler' if self.is_filler else ''})"
+
+    def _repr_html_(self) -> str:
+        from asrdata.model.views import batch_view
+
+        return batch_view(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
         """From a worker, small tensors go as arrays: each shared tensor costs a round trip between the processes."""
@@ -227,6 +246,7 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         segments=[tuple(clip.segments) for clip in clips],
         sample_rate=_common_rate(clips) if clips else None,
         is_filler=samples[0].is_filler,
+        _makeup=_makeup_of(samples if are_conversations else (), clips),
     )
     if are_conversations:
         pad_values = {**pad_values, "labels": NO_LOSS}
@@ -234,7 +254,7 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
         batch.audio_rows = torch.tensor(rows) if rows else None
         _add_extras(batch, samples, pad_values)
     for name, (lengths_name, axis, _) in TENSORS.items():
-        holders = clips if name in _OF_CLIPS else samples
+        holders = clips if name in OF_CLIPS else samples
         values = list(map(operator.attrgetter(name), holders))
         if not set(map(type, values)) <= {NoneType}:
             tensor, lengths = _padded(holders, values, name, axis, pad_values.get(name, 0))
@@ -244,6 +264,16 @@ def collate(samples: Iterable[Sample], pad_values: Mapping[str, float] | None = 
     for name in pad_values if clips else ():
         check_choice("padded tensor", name, [*TENSORS, *batch.extras, *(extra.name for extra in clips[0]._attached)])
     return batch
+
+
+def _makeup_of(conversations: Sequence[Sample], clips: Sequence[Sample]) -> Makeup:
+    attached = clips[0]._attached if clips else ()
+    of_clips = clips[0].extras if clips else {}
+    return Makeup(
+        waveforms=tuple(extra.name for extra in attached if isinstance(extra, ExtraAudio)),
+        scripts=[script_of(each.turns) for each in conversations],
+        conversation_extras=tuple(name for each in conversations[:1] for name in each.extras if name not in of_clips),
+    )
 
 
 def _add_extras(batch: Batch, samples: Sequence[Sample], pad_values: Mapping[str, float]) -> None:

@@ -77,6 +77,11 @@ class Report:
         values = [Counter(value) if isinstance(value, dict) else value for value in values]
         return cls(*values, by_corpus=deepcopy(counts.get("by_corpus", {})))
 
+    def _repr_html_(self) -> str:
+        from asrdata.model.views import report_view
+
+        return report_view(self)
+
     def __str__(self) -> str:
         lines = [f"{self.rows:,} rows: {self.delivered:,} samples delivered"]
         for kind, counts in ("filtered", self.filtered), ("skipped", self.skipped), ("noted", self.notes):

@@ -212,6 +212,11 @@ class Sample:
             copy.__post_init__()
         return copy
 
+    def _repr_html_(self) -> str:
+        from asrdata.model.views import sample_view
+
+        return sample_view(self)
+
     def _own_fields(self) -> dict[str, Any]:
         """A copy of `fields`. Compact ones stay so in the sample itself."""
         return dict(self.fields)

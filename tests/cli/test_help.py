@@ -12,7 +12,7 @@ from asrdata.cli.demo import RECIPE
 from asrdata.jobs.check.result import LISTED, LISTED_AS_TEXT
 from asrdata.jobs.check.rules import Rules
 
-COMMANDS = ["", "demo", "check", "run", "replay", "index", "pack", "cache", "stats", "export"]
+COMMANDS = ["", "demo", "show", "check", "run", "replay", "index", "pack", "cache", "stats", "export"]
 HEAVY = {"torch", "torchaudio", "torchdata", "numba", "numpy", "soundfile", "fsspec", "requests", "jinja2", "yaml"}
 SCRIPT = "import sys; from asrdata.cli import app; sys.exit(app())"
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from asrdata.engine import Replayed
 from asrdata.errors import ConfigError
-from asrdata.jobs.replay.entries import Entry, rows_of
-from asrdata.text.printable import one_line
 
 _MOST_STATE_BYTES = 1 << 28
 _WHAT_STATE_TAKES = "--state takes the loader's state_dict(), written with json.dump"
@@ -33,16 +30,3 @@ def read_state(path: Path) -> dict[str, Any]:
 def summary(step: Replayed) -> str:
     seconds = sum(sample.duration or 0 for sample in step.samples)
     return f"epoch {step.epoch}, seed {step.seed}: {len(step.samples):,} row(s), {seconds:,.2f} s"
-
-
-def as_text(step: Replayed) -> str:
-    """The rows for a terminal, with an empty line between them."""
-    return "\n\n".join("\n".join(line for entry in row for line in _lines(entry)) for row in rows_of(step.samples))
-
-
-def _lines(entry: Entry) -> Iterator[str]:
-    indent = "  " * entry.depth
-    yield indent + one_line(entry.label) + ("" if entry.seconds is None else f", {entry.seconds:.2f} s")
-    for name, text in ("origin", entry.place), ("text", entry.text), *entry.facts:
-        if text:
-            yield f"{indent}  {one_line(name):<12} {one_line(text)}"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 from asrdata.audio.transform import Transform
+from asrdata.model.entries import own_entry, turn_entries, waveform_entries
 from asrdata.model.sample import Sample
 from asrdata.model.segments import SAME_SECONDS
 from asrdata.model.tensors import ExtraAudio
@@ -13,23 +13,7 @@ from asrdata.stages.augment.draws import draws_of
 from asrdata.stages.edits import combination_of
 from asrdata.stages.edits.combinations import MUTED, Combination, Join
 from asrdata.stages.edits.steps import Edit, Speed
-
-Fact = tuple[str, str]
-
-
-class Entry(NamedTuple):
-    """A sample, or a part of one: a turn, a clip or a further waveform."""
-
-    depth: int
-    """0 for a sample, and for a part one more than for what it is a part of."""
-    label: str
-    text: str | None = None
-    language: str | None = None
-    seconds: float | None = None
-    place: str = ""
-    facts: Sequence[Fact] = ()
-    audio: Any = None
-    sample_rate: int | None = None
+from asrdata.text.pages.entry import Entry, Fact
 
 
 def rows_of(samples: Sequence[Sample]) -> list[list[Entry]]:
@@ -38,32 +22,17 @@ def rows_of(samples: Sequence[Sample]) -> list[list[Entry]]:
 
 
 def _entries(sample: Sample, role: str, depth: int) -> Iterator[Entry]:
-    facts = [*_edits(sample), *draws_of(sample)]
-    if sample.is_filler:
-        facts.insert(0, ("filler", "a repeat, sent only to keep the ranks in step"))
-    tensors = sample._tensors()
-    audio = tensors.pop("audio", None)  # not listed, since the batch may be without it
-    if tensors := tensors | sample.extras:
-        facts.append(("tensors", ", ".join(f"{name} {tuple(each.shape)}" for name, each in tensors.items())))
-    label, place = f"{role}: {sample.id}", str(sample.origin or "")
-    yield Entry(depth, label, sample.text, sample.language, sample.duration, place, facts, audio, sample.sample_rate)
+    yield own_entry(sample, role, depth, [*_edits(sample), *draws_of(sample)])
     yield from _parts(sample, depth + 1)
 
 
 def _parts(sample: Sample, depth: int) -> Iterator[Entry]:
-    for turn in sample.turns:
-        for part in turn.parts:
-            if isinstance(part, Sample):
-                yield from _entries(part, turn.role, depth)
-            else:
-                yield Entry(depth, turn.role, part, sample.language)
+    yield from turn_entries(sample, depth, _entries)
     if combination := combination_of(sample):
         for number, clip in enumerate(combination.clips):
             yield from _entries(clip, _placement(combination, number), depth)
-    for extra in sample._attached:
-        if isinstance(extra, ExtraAudio) and (audio := sample.extras.get(extra.name)) is not None:
-            seconds = audio.shape[-1] / sample.sample_rate if sample.sample_rate else None
-            yield _extra(sample, extra, depth)._replace(seconds=seconds, audio=audio, sample_rate=sample.sample_rate)
+    for extra, own in waveform_entries(sample, depth):
+        yield _extra(sample, extra, depth)._replace(seconds=own.seconds, audio=own.audio, sample_rate=own.sample_rate)
 
 
 def _extra(sample: Sample, extra: ExtraAudio, depth: int) -> Entry:

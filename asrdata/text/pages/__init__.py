@@ -1,6 +1,7 @@
-"""HTML pages that load nothing and run nothing.
+"""HTML that loads nothing and runs nothing: whole pages, and views for a notebook.
 
-A page's template extends `base.html`, which has the style, and shows each clip with the macro in `clip.html`.
+A page's template extends `base.html`, and `view.html` is the template of all views. They share `style.css`, and the
+macros in `clip.html` and `parts.html`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,11 @@ _LANGUAGE_TAG = re.compile(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{2,8})*")
 
 
 def render(template: Path, filters: dict[str, Any] | None = None, **values: Any) -> str:
-    """Fill in a template. Every value is shown as text, never as markup."""
+    return compiled(template, filters).render(values)
+
+
+def compiled(template: Path, filters: dict[str, Any] | None = None) -> jinja2.Template:
+    """A template that shows every value as text, never as markup."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
@@ -28,8 +33,9 @@ def render(template: Path, filters: dict[str, Any] | None = None, **values: Any)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"base64": _base64, "number": "{:,}".format, "tag": _language_tag, **(filters or {})}
-    return environment.get_template(template.name).render(values)
+    environment.filters |= {"base64": _base64, "cut": _cut, "number": "{:,}".format, "tag": _language_tag}
+    environment.filters |= filters or {}
+    return environment.get_template(template.name)
 
 
 def _shown(value: object) -> object:
@@ -39,6 +45,12 @@ def _shown(value: object) -> object:
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _cut(value: object, most: int) -> str:
+    """As plain text, even if it claims to be markup."""
+    text = "".join(str(value))
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def _language_tag(language: str | None, text: str) -> str:

@@ -1,56 +1,81 @@
-"""A clip as a page shows it: a FLAC file to play, and a picture of its spectrogram."""
+"""A clip as a page shows it: a FLAC file to play, and pictures."""
 
 from __future__ import annotations
 
 import io
-import struct
-import zlib
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
 from asrdata.audio.decode import resample, select_channel, to_frames
 from asrdata.audio.recording import Floats
+from asrdata.text.pages.entry import Entry
+from asrdata.text.pages.pictures import Picture, heat_map, spectrogram, timeline, waveform
 
-_RATE, _WINDOW, _MOST_COLUMNS = 16_000, 256, 720
-_FLOOR_DB, _CEILING_DB = -90, -15
-_COLOURS = (8, 8, 32), (60, 22, 104), (160, 46, 122), (238, 100, 88), (253, 186, 120), (252, 250, 200)
+_RATE = 16_000
+_EXCERPT_SECONDS = 30
 
 
 class Preview(NamedTuple):
     flac: bytes
-    png: bytes
+    """Empty if there is nothing to play."""
+    pictures: Sequence[Picture]
     most_seconds: float
     """A longer clip is cut off there."""
 
+    @property
+    def size(self) -> int:
+        return len(self.flac) + sum(len(each.png) for each in self.pictures)
+
 
 def preview(audio: Floats, rate: int, most_seconds: float) -> Preview:
-    """Make the preview of `(T,)` or `(T, C)` samples, in mono at 16 kHz and within full scale."""
-    excerpt = np.nan_to_num(audio[: to_frames(most_seconds, rate)], posinf=1, neginf=-1)
-    mono = np.clip(resample(select_channel(excerpt, None) if excerpt.ndim > 1 else excerpt, rate, _RATE), -1, 1)
+    """Make the player and the spectrogram of `(T,)` or `(T, C)` samples."""
+    mono = _playable(audio[: to_frames(most_seconds, rate)], rate)
+    return Preview(_flac(mono), [spectrogram(mono)], most_seconds)
+
+
+def with_spectrogram(entry: Entry) -> Preview | None:
+    mono = _excerpt(entry)
+    return None if mono is None else Preview(_flac(mono), [spectrogram(mono)], _EXCERPT_SECONDS)
+
+
+def with_tensors(entry: Entry) -> Preview | None:
+    """Make the player, and pictures of the waveform, the features and the segments that share one axis of time."""
+    mono, pictures = _excerpt(entry), []
+    seconds = entry.seconds or max((each.end for each in entry.speech), default=0)
+    most_seconds = math.inf
+    if mono is not None:
+        pictures.append(waveform(mono))
+        seconds, most_seconds = entry.audio.shape[-1] / entry.sample_rate, _EXCERPT_SECONDS
+    if entry.features is not None and entry.features.ndim and entry.features.numel():
+        frames = math.ceil(len(entry.features) * (most_seconds / seconds if seconds > most_seconds else 1))
+        pictures.append(heat_map(_as_array(entry.features[:frames]).reshape(frames, -1)))
+    if entry.speech:
+        pictures.append(timeline(entry.speech, min(seconds, most_seconds)))
+    return Preview(b"" if mono is None else _flac(mono), pictures, most_seconds) if pictures else None
+
+
+def _excerpt(entry: Entry) -> Floats | None:
+    audio, rate = entry.audio, entry.sample_rate
+    if audio is None or not rate or not audio.numel() or audio.shape[-1] * _RATE < rate:  # not one sample to play
+        return None
+    return _playable(_as_array(audio[..., : to_frames(_EXCERPT_SECONDS, rate)]).T, rate)
+
+
+def _as_array(tensor: Any) -> Floats:
+    array: Floats = tensor.float().numpy(force=True)
+    return array
+
+
+def _playable(audio: Floats, rate: int) -> Floats:
+    """In mono at 16 kHz, and within full scale."""
+    finite = np.nan_to_num(audio, posinf=1, neginf=-1)
+    return np.clip(resample(select_channel(finite, None) if finite.ndim > 1 else finite, rate, _RATE), -1, 1)
+
+
+def _flac(mono: Floats) -> bytes:
     soundfile.write(flac := io.BytesIO(), mono, _RATE, format="FLAC")
-    return Preview(flac.getvalue(), _png(_spectrogram(mono)), most_seconds)
-
-
-def _spectrogram(audio: Floats) -> NDArray[np.uint8]:
-    """A spectrogram with the highest frequency on top, on one scale for all clips so that a quiet one looks dark."""
-    window, hop = np.hanning(_WINDOW), max(-(-len(audio) // _MOST_COLUMNS), _WINDOW // 8)
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(audio, _WINDOW // 2), _WINDOW)[::hop]
-    magnitudes = np.abs(np.fft.rfft(frames * window)) * 2 / window.sum()
-    decibels = 20 * np.log10(magnitudes + 1e-9)
-    return np.asarray(np.interp(decibels.T[::-1], (_FLOOR_DB, _CEILING_DB), (0, 255)), np.uint8)
-
-
-def _png(levels: NDArray[np.uint8]) -> bytes:
-    stops = np.linspace(0, 255, len(_COLOURS))
-    palette = np.stack([np.interp(range(256), stops, channel) for channel in zip(*_COLOURS, strict=True)], 1)
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBBBB", *levels.shape[::-1], 8, 3, 0, 0, 0),  # 8 bits, with a palette
-        b"PLTE" + palette.astype(np.uint8).tobytes(),
-        b"IDAT" + zlib.compress(np.pad(levels, ((0, 0), (1, 0))).tobytes()),  # a row starts with its filter, 0
-        b"IEND",
-    )
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return flac.getvalue()
