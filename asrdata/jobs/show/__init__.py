@@ -37,6 +37,10 @@ def samples_as_text(samples: Sequence[Sample]) -> str:
 
 def _shortened(entry: Entry) -> Entry:
     """The transcript of a long recording would fill the terminal."""
-    if not entry.text or (rest := len(entry.text) - _MOST_CHARACTERS) <= 0:
-        return entry
-    return entry._replace(text=f"{entry.text[:_MOST_CHARACTERS]}... and {rest:,} more characters")
+    facts = [(name, _start_of(text)) for name, text in entry.facts]
+    return entry._replace(text=entry.text and _start_of(entry.text), facts=facts)
+
+
+def _start_of(text: str) -> str:
+    rest = len(text) - _MOST_CHARACTERS
+    return f"{text[:_MOST_CHARACTERS]}... and {rest:,} more characters" if rest > 0 else text
