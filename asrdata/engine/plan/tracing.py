@@ -10,7 +10,7 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -58,8 +58,9 @@ class OpenShard:
     place: int
     carried: ShardUse | None
     """What an earlier pipeline has used of it."""
-    origins: list[Any] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)
+    origins: Any = ()
+    ids: Any = ()
+    """Those of its rows, in arrays, into which the garbage collector does not look."""
     in_turn: Pieces | None = None
     """In a mix: its samples in the order in which they are drawn."""
     drawn: range = range(0)
@@ -69,7 +70,7 @@ class OpenShard:
         """Note the shard's rows, and return those that are still to be planned."""
         if not rows or not isinstance(rows[0], Sample):
             return rows
-        self.origins, self.ids = list(map(_origin, rows)), list(map(_id, rows))
+        self.origins, self.ids = (np.fromiter(map(get, rows), object, len(rows)) for get in (_origin, _id))
         return list(itertools.compress(rows, ~self.carried.row_flags(len(rows)))) if self.carried else rows
 
 
@@ -166,7 +167,7 @@ def trace(
     counts, finished = np.bincount(rows[is_known], minlength=total + 1), np.zeros(total, np.uint32)
     np.maximum.at(finished, rows[is_known], after[is_known])
     finished[counts[:total] == 0] = _NEVER
-    row_ids = list(itertools.chain.from_iterable(shard.ids for shard in shards))
+    row_ids = np.concatenate([np.empty(0, object), *(shard.ids for shard in shards)])
     places = np.flatnonzero((counts[rows] > 1) & is_known & (after != _NEVER))
     split = places[np.argsort(after[places], kind="stable")].tolist()  # so that of two with one name, the later counts
     named = {(int(rows[n]), piece_name(ids[n], row_ids[rows[n]])): int(after[n]) for n in split}
