@@ -58,31 +58,36 @@ def run_rank(command, notes, last_step):
     sys.stdout.flush()
 
 
-def main(runs):
-    import lightning  # noqa: F401
+def on_two_ranks(function, *arguments, is_killed):
     import pytest
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher import LaunchConfig, elastic_launch
-    from transformers import Trainer  # noqa: F401
 
     from tests.servers import free_ports
 
+    config = LaunchConfig(
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=2,
+        run_id="test",
+        rdzv_backend="static",
+        rdzv_endpoint=f"127.0.0.1:{free_ports(1)[0]}",
+        rdzv_configs={"rank": 0},
+        local_addr="127.0.0.1",
+        max_restarts=0,
+        start_method="fork",
+    )
+    with pytest.raises(ChildFailedError, match="SIGKILL") if is_killed else contextlib.nullcontext():
+        elastic_launch(config, function)(*arguments)
+
+
+def main(runs):
+    import lightning  # noqa: F401
+    from transformers import Trainer  # noqa: F401
+
     for command, notes, last_step in runs:
         os.makedirs(notes)
-        config = LaunchConfig(
-            min_nodes=1,
-            max_nodes=1,
-            nproc_per_node=2,
-            run_id="test",
-            rdzv_backend="static",
-            rdzv_endpoint=f"127.0.0.1:{free_ports(1)[0]}",
-            rdzv_configs={"rank": 0},
-            local_addr="127.0.0.1",
-            max_restarts=0,
-            start_method="fork",
-        )
-        with pytest.raises(ChildFailedError, match="SIGKILL") if last_step else contextlib.nullcontext():
-            elastic_launch(config, run_rank)(command, notes, last_step)
+        on_two_ranks(run_rank, command, notes, last_step, is_killed=last_step)
 
 
 if __name__ == "__main__":

@@ -3,20 +3,16 @@
 Loading takes longer than the steps, so it is done once, and every rank of every run is forked from that state.
 """
 
-import contextlib
 import json
 import os
 import signal
 import sys
 from pathlib import Path
 
-import pytest
 import torch
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher import LaunchConfig, elastic_launch
 
 from recipes.speech_lm import train
-from tests.servers import free_ports
+from tests.recipes.launch import on_two_ranks
 
 
 def run_rank(arguments, notes, last_step):
@@ -54,20 +50,7 @@ def main(arguments, runs):
     train.load = lambda args: loaded
     for checkpoints, notes, last_step in runs:
         os.makedirs(notes)
-        config = LaunchConfig(
-            min_nodes=1,
-            max_nodes=1,
-            nproc_per_node=2,
-            run_id="test",
-            rdzv_backend="static",
-            rdzv_endpoint=f"127.0.0.1:{free_ports(1)[0]}",
-            rdzv_configs={"rank": 0},
-            local_addr="127.0.0.1",
-            max_restarts=0,
-            start_method="fork",
-        )
-        with pytest.raises(ChildFailedError, match="SIGKILL") if last_step else contextlib.nullcontext():
-            elastic_launch(config, run_rank)([*arguments, checkpoints], notes, last_step)
+        on_two_ranks(run_rank, [*arguments, checkpoints], notes, last_step, is_killed=last_step)
 
 
 if __name__ == "__main__":
