@@ -7,6 +7,9 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY = 10_000
+"""New objects."""
+
 
 @contextmanager
 def without_collection() -> Iterator[None]:
@@ -16,6 +19,8 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY:
+                gc.collect(1)  # one look takes them to the oldest generation, where the collector would need two
             gc.enable()
 
 
