@@ -98,7 +98,9 @@ def _choose_table(folder: str, split: str | None) -> str:
         raise ConfigError(f"{folder} has no table such as train.tsv: name a locale's folder, which holds clips/")
     if split is None and len(splits) > 1:
         example = call("common_voice", folder, split="train" if "train" in splits else max(splits))
-        raise ConfigError(f"{folder} has the splits {', '.join(splits)}: choose one, as in {example}")
+        raise ConfigError(
+            f"{folder} has the splits {', '.join(splits)}: choose one, as in {example}, or name its .tsv file"
+        )
     check_choice("split", split := next(iter(splits)) if split is None else split, splits)
     return os.path.join(folder, splits[split].name)
 

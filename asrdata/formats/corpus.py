@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.engine import Pipeline
-from asrdata.errors import ConfigError, DataError, listing
+from asrdata.errors import ConfigError, DataError, listing, without_queries
 from asrdata.formats import (
     audiofolder,
     common_voice,
@@ -169,6 +169,11 @@ def corpus(path: str | os.PathLike[str]) -> Pipeline:
 def identify(path: str | os.PathLike[str]) -> tuple[str, Pipeline]:
     """The description of the layout that `corpus` finds, and its pipeline."""
     check_path("path", path)
+    if "://" in os.fspath(path):
+        raise ConfigError(
+            f"corpus takes one local file or folder, not {without_queries(os.fspath(path))}. For a URL, name its "
+            "layout in Python or in a recipe, as in ad.webdataset(url) or ad.nemo_tarred(manifest, tars)"
+        )
     path = Path(path).expanduser()
     if not path.exists():
         raise ConfigError(f"{path} does not exist. corpus takes one local file or folder")

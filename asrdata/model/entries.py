@@ -75,7 +75,7 @@ def _about_audio(sample: Sample) -> Iterator[Fact]:
         rate = f"at {sample.sample_rate:,} Hz" if sample.sample_rate else "with no sample_rate, so it cannot be played"
         yield "audio", f"{tuple(audio.shape)} {rate}"
     elif is_undecoded(sample):
-        yield "audio", "not decoded: add Decode() to the pipeline"
+        yield "audio", "not read yet; the stage Decode reads it"
     if sample.offset is not None:
         yield "offset", f"{sample.offset:.3f} s"
     yield "language", str(sample.language or "")

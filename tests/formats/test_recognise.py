@@ -107,3 +107,8 @@ def test_recordings_alone_are_refused_by_name(tmp_path):
     write_manifest(tmp_path / "recordings.jsonl", [cut("c", 0.1, "x", "a.wav")["recording"]])
     with pytest.raises(ad.ConfigError, match="recordings, but no supervisions"):
         ad.corpus(tmp_path)
+
+
+def test_a_url_is_told_to_name_its_layout():
+    with pytest.raises(ad.ConfigError, match=r"not http://127.0.0.1:1/a.tar\?\.\.\..*ad.webdataset\(url\)"):
+        ad.corpus("http://127.0.0.1:1/a.tar?signature=secret")

@@ -192,7 +192,7 @@ def test_what_cannot_be_shown_gives_a_note():
 
 def test_showing_reads_and_changes_nothing():
     undecoded = ad.Sample("a", source=wav(0.1))
-    assert "add Decode()" in undecoded._repr_html_()
+    assert "the stage Decode reads it" in undecoded._repr_html_()
     LazySample.of(undecoded, lambda: pytest.fail("it was loaded"))._repr_html_()
     encoded = compact(ad.Sample("a", fields={"words": list(range(1000))}))
     assert "[0, 1, 2" in encoded._repr_html_()

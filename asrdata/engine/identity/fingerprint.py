@@ -60,8 +60,14 @@ def fingerprint(parts: Sequence[Part], endless: bool, characters: int = _STAGE_C
     if len(stages) > _MOST_STAGES:
         stages[_MOST_STAGES - 1 :] = [f"and more: {stages[_MOST_STAGES - 1 :]}"]
     shown = characters // max(len(stages), 1)
-    short = (f"{text.encode('ascii', 'replace').decode()[:shown]} #{short_hash(text)}" for text in stages)
-    return Fingerprint(_data(parts), tuple(short))
+    return Fingerprint(_data(parts), tuple(f"{_shortened(text, shown)} #{short_hash(text)}" for text in stages))
+
+
+def _shortened(stage: str, characters: int) -> str:
+    """The weights of a named mix get more room, since they are what changes most often."""
+    if stage.startswith("mix(weights={"):
+        stage, characters = stage.partition(" Mixture(")[0], _STAGE_CHARACTERS
+    return stage.encode("ascii", "replace").decode()[:characters]
 
 
 def _data(parts: Sequence[Part]) -> str:
@@ -101,7 +107,8 @@ def _stages(part: Part) -> list[str]:
             for text in each
         ]
     if mixture := part.mixture:
-        weights = dict(zip(mixture.names, mixture.weights, strict=True)) if mixture.names else mixture.weights
+        by_name = {name: round(weight, 4) for name, weight in zip(mixture.names, mixture.weights, strict=False)}
+        weights = by_name or mixture.weights
         texts.append(f"mix(weights={'a schedule' if mixture.schedule else describe(weights)}) {describe(mixture)}")
     return texts + list(map(describe, named(link.stage for link in part.links)))
 

@@ -201,7 +201,7 @@ def test_the_log_and_the_refusal_name_the_change(caplog):
     for told in (
         "BatchBySize(n=4)",
         "BatchBySize(n=2)",
-        "'a': 0.75",
+        "mix(weights={'a': 0.75, 'b': 0.25})",
         "new member(s) 'c'",
         "no longer has the member(s) 'b'",
     ):
