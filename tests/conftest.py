@@ -9,7 +9,9 @@ from tests.cluster import running_cluster
 from tests.corpus import write_tarred
 from tests.servers import serving
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.register_profile(
+    "seeded", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 

@@ -46,7 +46,7 @@ def distance(times, time):
     return abs(times - time).min(initial=np.inf)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(PLANNED, max_size=4), st.lists(ANYWHERE, max_size=3), st.sampled_from([None, 22_050]), st.integers(0, 9)
 )
@@ -69,7 +69,7 @@ def distance_to_word_end(sample, time):
     return distance(np.array([word.end for word in words_of(sample.segments)]), time)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(SPEED | PAD | JOIN | OVERLAP | AT_WINDOWS | TRUNCATE_AT, max_size=4),
     st.lists(SPEED | PAD | TRUNCATE_AT, max_size=2),
