@@ -70,6 +70,7 @@ def splits_combined(corpus: Corpus) -> bool:
 def possible_splitters(definition: Definition) -> list[str]:
     """For each member's name, a hash of its planned stages that may make or rename pieces without saying so."""
     found = defaultdict[str, set[str]](set)
+    hash_of: dict[int, str] = {}  # by address, since the members of a mix share the stages that follow it
     for part in definition.parts:
         for corpus in part.corpora:
             stages = [link.stage for link in (*corpus.links, *part.plan)]
@@ -77,5 +78,7 @@ def possible_splitters(definition: Definition) -> list[str]:
             for stage in stages:
                 is_map = any(stage.callables) and Trait.FILTERS not in stage.traits and stage.scope is not Scope.BATCH
                 if is_map or stage.traits & unsaid:
-                    found[corpus.name or ""].add(short_hash(list(code_hash(stage))))
+                    if id(stage) not in hash_of:
+                        hash_of[id(stage)] = short_hash(list(code_hash(stage)))
+                    found[corpus.name or ""].add(hash_of[id(stage)])
     return [f"{short_hash(sorted(hashes))} {name}" for name, hashes in sorted(found.items())]
