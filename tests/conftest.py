@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.cluster import running_cluster
 from tests.corpus import write_tarred
+from tests.jobs.check.browser import chromium
 from tests.servers import serving
 
 settings.register_profile(
@@ -14,6 +15,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The memory that one large shard takes."""
 
 import tarfile
-import tracemalloc
 import zlib
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import asrdata as ad
 from asrdata.engine.plan.planning import _digest
 from tests.corpus import one_shard, row, wav, write_manifest, write_tar
+from tests.memory import peak_to_first
 
 ROWS = 20_000
 
@@ -16,12 +16,7 @@ ROWS = 20_000
 def peak_bytes(pipeline):
     """Of planning the first batch, once the indexes are there."""
     next(iter(pipeline := pipeline.then(ad.Shuffle(), ad.BatchByDuration(200))))
-    tracemalloc.start()
-    try:
-        next(iter(pipeline))
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_to_first(pipeline)
 
 
 @pytest.mark.parametrize(("order", "most"), [(1, 790), (-1, 840)])

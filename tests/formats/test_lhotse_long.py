@@ -1,11 +1,11 @@
 """Long cuts wait in the index, and not in memory."""
 
 import json
-import tracemalloc
 
 import asrdata as ad
 from tests.corpus import write_manifest
 from tests.layouts import cut, skipping
+from tests.memory import peak_to_first
 
 WORDS = [f"word-{number:01000}" for number in range(40)]
 
@@ -45,15 +45,7 @@ def test_a_long_row_that_cannot_be_stored(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_words_of_a_block(tmp_path):
-    def peak(pipeline):
-        tracemalloc.start()
-        try:
-            next(iter(pipeline))
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
     list(corpus(tmp_path, 1))
     few, many = corpus(tmp_path, 30), corpus(tmp_path, 90)
     for _ in "building the index", "reading it":
-        assert peak(many) - peak(few) < 60 * len(" ".join(WORDS)) / 3
+        assert peak_to_first(many) - peak_to_first(few) < 60 * len(" ".join(WORDS)) / 3

@@ -16,19 +16,12 @@ import asrdata as ad
 from asrdata.model.compact import CompactSample, compact
 from asrdata.model.sample import LazySample
 from tests.corpus import RATE, wav, write_tarred
-from tests.jobs.check.browser import chromium
 
 MARKUP = '"></style><script>document.title="run"</script><img src=x.png>{{ 1 }}&amp;$x$'
 NOTEBOOK = """<!DOCTYPE html><meta charset="utf-8"><body style="{theme}">
 <div id="own"><p class="faint label">a</p><dl><dt>b</dt><dd>c</dd></dl><figure class="card"></figure><audio></audio>
 <table class="listing"><tr><th>d</th><td>e</td></tr></table></div>{cell}"""
 STYLES = "[...document.querySelectorAll('html, body, #own *')].map(getComputedStyle).map(s => [...s].map(n => s[n]))"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

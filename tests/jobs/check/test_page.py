@@ -10,7 +10,6 @@ from PIL import Image
 from asrdata.jobs.check.figures import Figures
 from asrdata.jobs.check.page import histogram
 from tests.corpus import RATE, encode, row, wav, write_manifest
-from tests.jobs.check.browser import chromium
 from tests.jobs.check.faulty import FAULTS, run, write_faulty
 
 MARKUP = '"><script>document.title="run"</script><img src=x.png>{{ 1 }}&amp;'
@@ -28,12 +27,6 @@ def write_page(folder):
     rows = [{"audio_filepath": f"{n}.wav", "text": text, "lang": lang} for n, (lang, text) in enumerate(TEXTS.items())]
     run(write_manifest(folder / "m.json", [*rows, row(MARKUP), MARKUP]), "--html", folder / "page.html", status=1)
     return folder / "page.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture
