@@ -13,7 +13,7 @@ import asrdata as ad
 from asrdata.cli import app
 from tests.corpus import row, wav, write_manifest
 from tests.formats.conversations.rows import asking, audio, written
-from tests.jobs.check.test_page import MARKUP, browser, page  # noqa: F401
+from tests.jobs.check.test_page import MARKUP, page  # noqa: F401
 
 NEMO = {"nemo": "m.json"}
 BATCH = {"batch_by_size": 2}
