@@ -38,7 +38,10 @@ class Frames(NamedTuple):
 
 def to_frames(seconds: float, sample_rate: int) -> int:
     """Lhotse's rounding: to 8 decimals, which absorbs float error, and then halves upward."""
-    return math.floor(round(seconds * sample_rate, 8) + 0.5)
+    exact = seconds * sample_rate
+    if 0.4999 < exact % 1 < 0.5:  # `round` is slow, and matters only here
+        exact = round(exact, 8)
+    return math.floor(exact + 0.5)
 
 
 def open_recording(blob: Blob, *, whole: bool = False) -> Recording:

@@ -32,7 +32,7 @@ def note_missing_text(samples: Sequence[Sample], kind: str | None, account: Acco
 
     `kind` is the note's name, or None where rows need no text.
     """
-    if kind is None or not (empty := [sample for sample in samples if not held_text(sample)]):
+    if kind is None or not (empty := list(itertools.filterfalse(held_text, samples))):
         return
     if len(empty) < len(samples):
         empty = [sample for sample in empty if sample.text is None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from asrdata.errors import ConfigError, DataError
-from asrdata.model.lazy import Deferred, LazySequence
+from asrdata.model.lazy import LazySequence
 from asrdata.model.sample import Origin, Sample, Turn, place
 
 ROLES = "system", "user", "assistant", "tool"
@@ -20,31 +21,38 @@ Script = list[tuple[str, list[str | None]]]
 """A conversation's roles and texts, with None for each clip."""
 
 
-class Outline(msgspec.Struct, array_like=True, gc=False):
-    """All that planning needs to know of some turns."""
+class _StructAndSequence(msgspec.StructMeta, ABCMeta):
+    pass
+
+
+class LazyTurns(msgspec.Struct, LazySequence[Turn], metaclass=_StructAndSequence, eq=False, gc=False):
+    """Turns, at least one, that are made when they are read. A subclass adds the fields that its `load` needs.
+
+    It holds all that planning needs to know of them, in one object that the garbage collector passes over.
+    """
 
     digest: int
     """Of their script."""
     seconds: Sequence[float | None]
     """The duration of each clip."""
 
-
-class LazyTurns(LazySequence[Turn]):
-    """Turns, at least one, that are made when they are read."""
-
-    __slots__ = ("outline",)
-
-    def __init__(self, outline: Outline, call: Callable[..., Iterable[Turn]], *arguments: Any) -> None:
-        self.outline, self.load = outline, Deferred(call, arguments)
+    __eq__, __repr__, __reduce__ = LazySequence.__eq__, LazySequence.__repr__, LazySequence.__reduce__
 
     def __bool__(self) -> bool:
         return True
 
 
-def outline_of(turns: Sequence[Turn]) -> Outline:
-    if type(turns) is LazyTurns:
-        return turns.outline
-    return Outline(digest_of(script_of(turns)), [clip.duration for clip in clips_in(turns)])
+class _GivenTurns(LazyTurns):
+    turns: Sequence[Turn]
+
+    def load(self) -> Sequence[Turn]:
+        return self.turns
+
+
+def as_lazy(turns: Sequence[Turn]) -> LazyTurns:
+    if isinstance(turns, LazyTurns):
+        return turns
+    return _GivenTurns(digest_of(script_of(turns)), [clip.duration for clip in clips_in(turns)], turns)
 
 
 def script_of(turns: Iterable[Turn]) -> Script:
@@ -92,7 +100,8 @@ def with_clips(turns: Iterable[Turn], clips: Iterable[Sample]) -> tuple[Turn, ..
 
 def with_made_turns(sample: Sample) -> Sample:
     """For a user's code, whose changes to the clips of lazy turns would be lost."""
-    return sample.replace(turns=tuple(sample.turns)) if type(getattr(sample, "turns", ())) is LazyTurns else sample
+    turns = getattr(sample, "turns", ())
+    return sample.replace(turns=tuple(turns)) if turns and isinstance(turns, LazyTurns) else sample
 
 
 def on_each_clip(apply: Callable[[Sample], Sample | None], sample: Sample) -> Sample | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -24,12 +25,13 @@ class Deferred(msgspec.Struct, Generic[_T], eq=False, gc=False):
 
 
 class LazySequence(Sequence[_T]):
-    """The items that `call(*arguments)` gives whenever they are read."""
+    """Items that are made whenever they are read."""
 
-    __slots__ = ("load",)
+    __slots__ = ()
 
-    def __init__(self, call: Callable[..., Iterable[_T]], *arguments: Any) -> None:
-        self.load: Deferred[Iterable[Any]] = Deferred(call, arguments)
+    @abstractmethod
+    def load(self) -> Iterable[_T]:
+        """Make the items."""
 
     def __iter__(self) -> Iterator[_T]:
         return iter(_loaded(self.load))
@@ -63,7 +65,7 @@ class PlannedIds(msgspec.Struct, eq=False, gc=False):
     """
 
     _length: int
-    _load: Deferred[list[torch.Tensor]]
+    _load: Callable[[], list[torch.Tensor]]
     _place: int = 0
 
     def __len__(self) -> int:

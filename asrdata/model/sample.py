@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -205,7 +204,7 @@ class Sample:
             assert sample.replace(text=sample.text.lower()).text == "hello"
             ```
         """
-        copy = Sample(*_values(self))
+        copy = _copy(self)
         for name, value in changes.items():
             setattr(copy, name, value)
         if "source" in changes:
@@ -227,7 +226,36 @@ class Sample:
 
 
 _NAMES = tuple(each.name for each in dataclasses.fields(Sample))
-_values = operator.attrgetter(*_NAMES)
+
+
+def _copy(sample: Sample) -> Sample:
+    """Most stages copy every row. Written out, that takes a third of the time of any loop over the names."""
+    copy = object.__new__(Sample)
+    copy.id = sample.id
+    copy.text = sample.text
+    copy.language = sample.language
+    copy.offset = sample.offset
+    copy.duration = sample.duration
+    copy.sample_rate = sample.sample_rate
+    copy.fields = sample.fields
+    copy.origin = sample.origin
+    copy.source = sample.source
+    copy.audio = sample.audio
+    copy.features = sample.features
+    copy.labels = sample.labels
+    copy.codes = sample.codes
+    copy.tokens = sample.tokens
+    copy.is_filler = sample.is_filler
+    copy.segments = sample.segments
+    copy.extras = sample.extras
+    copy.turns = sample.turns
+    copy._edits = sample._edits
+    copy._attached = sample._attached
+    copy._corpus = sample._corpus
+    copy._context = sample._context
+    copy._shape = sample._shape
+    copy.__post_init__()
+    return copy
 
 
 class LazySample(Sample):
@@ -256,7 +284,7 @@ class LazySample(Sample):
         return copy
 
     def loaded(self) -> Sample:
-        return Sample(*_values(self))
+        return _copy(self)
 
     @classmethod
     def _from(cls, values: dict[str, Any]) -> LazySample:
@@ -284,7 +312,11 @@ def place(sample: Sample) -> str:
 
 def detached(sample: Sample) -> Sample:
     """A copy that a stage may change, `fields` and `extras` included, without touching the original."""
-    copy = sample.replace(fields=sample._own_fields())
+    if type(sample) is Sample:
+        copy = _copy(sample)
+        copy.fields = dict(sample.fields)
+    else:
+        copy = sample.replace(fields=sample._own_fields())
     copy.extras = dict(sample.extras)
     if sample.turns:
         copy.turns = tuple(Turn(turn.role, tuple(map(_detached_part, turn.parts))) for turn in sample.turns)

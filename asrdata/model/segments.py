@@ -10,14 +10,14 @@ import bisect
 import itertools
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from asrdata.errors import DataError
-from asrdata.model.lazy import LazySequence
+from asrdata.model.lazy import Deferred, LazySequence
 
 SAME_SECONDS = 1e-6
 """Times that differ by less are equal."""
@@ -83,7 +83,15 @@ _decode = msgspec.msgpack.Decoder(tuple[Segment, ...]).decode
 
 
 class LazySegments(LazySequence[Segment]):
-    __slots__ = ()
+    """The segments that `call(*arguments)` gives."""
+
+    __slots__ = ("made_by",)
+
+    def __init__(self, call: Callable[..., Iterable[Segment]], *arguments: Any) -> None:
+        self.made_by = Deferred(call, arguments)
+
+    def load(self) -> Iterable[Segment]:
+        return self.made_by()
 
     def between(self, start: float, end: float) -> Iterable[Segment]:
         """At least those that meet that stretch, in order. Stored ones load no more than they must."""

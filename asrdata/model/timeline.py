@@ -75,7 +75,7 @@ class MovedSegments(LazySegments):
         super().__init__(TimeMap.segments, time_map, segments)
 
     def between(self, start: float, end: float) -> Iterable[Segment]:
-        time_map, segments = self.load.args
+        time_map, segments = self.made_by.args
         first, last = (time_map.start + (time - time_map.at) / time_map.scale for time in (start, end))
         moved: Iterable[Segment] = () if first > time_map.end else time_map.segments(between(segments, first, last))
         return moved

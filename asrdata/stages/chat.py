@@ -23,19 +23,18 @@ from asrdata.model.component import FILES, Trait
 from asrdata.model.context import current
 from asrdata.model.conversation import (
     LazyTurns,
-    Outline,
     Script,
+    as_lazy,
     check_is_clip,
     check_roles,
     clips_in,
     digest_of_encoded,
     encode_texts,
-    outline_of,
     script_of,
     turns_of,
     with_clips,
 )
-from asrdata.model.lazy import Deferred, PlannedIds
+from asrdata.model.lazy import PlannedIds
 from asrdata.model.sample import Sample, Turn, place
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.stages.counting import CountsIds
@@ -111,12 +110,16 @@ class AsConversation(SampleStage, in_recipes=True):
             script.append((role, [*parts, text] if text else parts))
         fields, encoded = sample._own_fields(), encode_texts(script)
         result = Sample(sample.id, sample.text, sample.language, None, sum(seconds, 0.0), None, fields, sample.origin)
-        result.turns = LazyTurns(Outline(digest_of_encoded(encoded), seconds), _turns_around, encoded, sample)
+        result.turns = _TurnsAround(digest_of_encoded(encoded), seconds, encoded, sample)
         return result
 
 
-def _turns_around(script: bytes, clip: Sample) -> Iterator[Turn]:
-    return turns_of(msgspec.msgpack.decode(script), itertools.repeat(clip))
+class _TurnsAround(LazyTurns):
+    script: bytes
+    clip: Sample
+
+    def load(self) -> Iterator[Turn]:
+        return turns_of(msgspec.msgpack.decode(self.script), itertools.repeat(self.clip))
 
 
 def _parsed(role: str, prompts: object) -> list[_Pieces]:
@@ -137,7 +140,7 @@ def _parsed(role: str, prompts: object) -> list[_Pieces]:
 
 def _value(sample: Sample, name: str) -> str:
     own = getattr(sample, name) if name in ("text", "language") else None
-    if isinstance(value := held_fields(sample).get(name) if own is None else own, str | int | float):
+    if isinstance(value := held_fields(sample).get(name) if own is None else own, (str, int, float)):
         return str(value)
     if value is not None:
         raise DataError(
@@ -222,7 +225,7 @@ class ChatTemplate(CountsIds, in_recipes=True):
             return
         found = int((batch.tokens == self._chat.audio_id).sum())
         seconds = [clip.duration for sample in samples for clip in clips_in(sample.turns)]
-        if found not in (0, wanted := sum(self._audio_tokens(Outline(0, seconds)))):
+        if found not in (0, wanted := sum(map(self._audio_tokens, seconds))):
             raise ConfigError(
                 f"a batch has {found:,} audio tokens, but its clips need {wanted:,}. Either a stage after {self.label} "
                 f"changes tokens or clips, or the padding is also {self._chat.audio_id}, the id of "
@@ -230,86 +233,91 @@ class ChatTemplate(CountsIds, in_recipes=True):
             )
 
     def apply(self, sample: Sample) -> Sample:
-        sample, outline = self._outlined(sample)
-        counts = self._audio_tokens(outline)
-        tokens, labels = self._tensors(sample.turns, counts)
-        fitted = self._fitted(sample, outline, counts)
-        fitted.tokens, fitted.labels, fitted.turns = tokens, labels, tuple(fitted.turns)
-        return fitted
+        sample = self._measured(sample)
+        fitted = self._fitted(as_lazy(sample.turns))
+        tokens, labels = self._tensors(fitted.given)
+        duration = sum(fitted.seconds) or sample.duration
+        return sample.replace(turns=tuple(fitted), duration=duration, tokens=tokens, labels=labels)
 
     def planned(self, samples: list[Sample]) -> Iterator[Sample]:
-        outlined = self.passing(self._outlined, samples)
-        digests = [outline.digest for _, outline in outlined]
-        lengths = self.counts(self._chat.store_name, digests, lambda number: self._length(outlined[number][0]))
-        for (sample, outline), length in zip(outlined, lengths, strict=True):
+        samples = self.passing(self._measured, samples)
+        turns: list[Any] = [sample.turns for sample in samples]
+        digests = [each.digest for each in turns]
+        lengths = self.counts(self._chat.store_name, digests, lambda number: self._length(turns[number]))
+        for sample, given, length in zip(samples, turns, lengths, strict=True):
             try:
-                counts = self._audio_tokens(outline)
-                length = (length or self._length(sample)) + sum(counts) - len(counts)
+                fitted = self._fitted(given, length or self._length(given))
             except DataError as error:
                 current().fail(error, sample)
                 continue
-            load = Deferred(self._tensors, (sample.turns, counts, length))
-            planned = self._fitted(sample, outline, counts)
-            planned.tokens, planned.labels = PlannedIds(length, load), PlannedIds(length, load, 1)  # type: ignore[assignment]
+            planned, load = sample.replace(), fitted.planned_tensors
+            planned.turns, planned.duration = fitted, sum(fitted.seconds) or sample.duration
+            planned.tokens, planned.labels = PlannedIds(fitted.length, load), PlannedIds(fitted.length, load, 1)  # type: ignore[assignment]
             yield planned
 
-    def _outlined(self, sample: Sample) -> tuple[Sample, Outline]:
-        if type(turns := sample.turns) is LazyTurns and None not in turns.outline.seconds:
-            return sample, turns.outline
-        if not turns:
+    def _measured(self, sample: Sample) -> Sample:
+        """The sample with lazy turns that know the duration of each clip."""
+        if not sample.turns:
             raise ConfigError(f"{self.label} takes conversations, and {place(sample)} is none: add AsConversation")
-        if None in (outline := outline_of(sample.turns)).seconds:
+        if None in (turns := as_lazy(sample.turns)).seconds:
             sample = with_duration(sample.replace(duration=None))[0]
-            outline = outline_of(sample.turns)
-        return sample, outline
+            turns = as_lazy(sample.turns)
+        return sample if turns is sample.turns else sample.replace(turns=turns)
 
-    def _audio_tokens(self, outline: Outline) -> list[int]:
-        """How many stand for each clip."""
-        if not outline.seconds:
-            return []
+    def _fitted(self, given: LazyTurns, length: int = 0) -> _FittedTurns:
+        """A plan gives `length`: the number of tokens, with one for each clip."""
+        fitted = []
+        for seconds in given.seconds:
+            count = self._audio_tokens(seconds)
+            fitted.append(count / (self.tokens_per_second or 1))
+            length += count - 1
+        return _FittedTurns(given.digest, tuple(fitted), given, self, length)
+
+    def _audio_tokens(self, seconds: float | None) -> int:
+        """How many stand for a clip of that duration."""
         if not (rate := self.tokens_per_second):
             raise ConfigError(f"the conversations have clips, so {self.label} needs audio_token and tokens_per_second")
-        counts = []
-        for seconds in outline.seconds:
-            if not seconds or not 0 < seconds * rate <= MOST_AUDIO_TOKENS:
-                raise DataError(f"a clip lasts {seconds} s, which gives no count of tokens", reason="malformed row")
-            counts.append(math.ceil(seconds * rate - 1e-9) or 1)
-        return counts
+        if not seconds or not 0 < seconds * rate <= MOST_AUDIO_TOKENS:
+            raise DataError(f"a clip lasts {seconds} s, which gives no count of tokens", reason="malformed row")
+        return math.ceil(seconds * rate - 1e-9) or 1
 
-    def _fitted(self, sample: Sample, outline: Outline, counts: list[int]) -> Sample:
-        """A copy in which each clip is as long as its tokens."""
-        fitted = sample.replace()
-        if counts and (rate := self.tokens_per_second):
-            seconds = [count / rate for count in counts]
-            fitted.turns = LazyTurns(Outline(outline.digest, seconds), _fit, sample.turns, seconds)
-            fitted.duration = sum(seconds)
-        return fitted
-
-    def _length(self, sample: Sample) -> int:
+    def _length(self, turns: Iterable[Turn]) -> int:
         """With one token for each clip."""
-        return len(self._encoded(sample.turns).ids)
+        return len(self._encoded(turns).ids)
 
     def _encoded(self, turns: Iterable[Turn]) -> Encoded:
         script = script_of(turns)
         check_roles([role for role, _ in script])
         return self._chat.encode(script)
 
-    def _tensors(self, turns: Iterable[Turn], counts: list[int], length: int | None = None) -> list[torch.Tensor]:
-        """The tokens and the labels, which must be `length` long if they were planned."""
+    def _tensors(self, turns: LazyTurns) -> list[torch.Tensor]:
+        """The tokens and the labels."""
         ids, said = self._encoded(turns)
         tokens = np.array(ids, np.int64)
         labels, copies = np.full_like(tokens, NO_LOSS), np.ones_like(tokens)
         for start, end in said:
             labels[start:end] = tokens[start:end]
-        copies[tokens == self._chat.audio_id] = counts
-        if length is not None:
-            self.check_count(int(copies.sum()), length)
+        copies[tokens == self._chat.audio_id] = list(map(self._audio_tokens, turns.seconds))
         return [torch.from_numpy(each.repeat(copies)) for each in (tokens, labels)]
 
 
-def _fit(turns: Sequence[Turn], seconds: list[float]) -> tuple[Turn, ...]:
-    turns = tuple(turns)
-    return with_clips(turns, map(_fit_clip, clips_in(turns), seconds))
+class _FittedTurns(LazyTurns):
+    """Turns in which each clip is as long as its tokens."""
+
+    seconds: tuple[float, ...]
+    given: LazyTurns
+    template: ChatTemplate
+    length: int
+    """The planned number of tokens."""
+
+    def load(self) -> tuple[Turn, ...]:
+        turns = tuple(self.given)
+        return with_clips(turns, map(_fit_clip, clips_in(turns), self.seconds))
+
+    def planned_tensors(self) -> list[torch.Tensor]:
+        tensors = self.template._tensors(self.given)
+        self.template.check_count(len(tensors[0]), self.length)
+        return tensors
 
 
 def _fit_clip(clip: Sample, seconds: float) -> Sample:

@@ -136,6 +136,11 @@ class Decode(SampleStage, in_recipes=True):
         """Let `collate` convert 16-bit WAV straight into the batch, which saves a third of the time."""
         return replace(self, _into_batch=True)
 
+    @functools.cached_property
+    def _in_full(self) -> Decode:
+        """The same without `before_collate`, for clips that are worked on further."""
+        return replace(self, _into_batch=False)
+
     def check_after(self, earlier: Component) -> None:
         if Trait.CHANGES_SOUND in earlier.traits:
             raise ConfigError(
@@ -222,7 +227,7 @@ class Decode(SampleStage, in_recipes=True):
 
     def _combined(self, sample: Sample, combination: Combination) -> Sample:
         """Decode the clips, combine them anew, and make the sample's edits on the result."""
-        decode, clips = replace(self, _into_batch=False).apply, list[Sample]()
+        decode, clips = self._in_full.apply, list[Sample]()
         stated_rate = combination.sample_rate if isinstance(combination, Mix) else None
         for clip in combination.clips:
             try:
@@ -232,7 +237,8 @@ class Decode(SampleStage, in_recipes=True):
                     error.args = (f"{combination.verb} with {place(clip)}: {error}",)
                 raise
         first, combination = next(iter(combination.clips), sample), combination._replace(clips=tuple(clips))
-        made = combined(Sample(sample.id, origin=sample.origin), combination).replace(segments=UNTIMED)
+        made = combined(Sample(sample.id, origin=sample.origin), combination)
+        made.segments = UNTIMED  # `settled` works them out
         if not clips:
             add_sound(made, combination, stated_rate or self.sample_rate or sample.sample_rate or 0)
         if stated_rate or not clips:
@@ -248,9 +254,8 @@ class Decode(SampleStage, in_recipes=True):
             table = {extra.name: extra for extra in made._attached}
             result._attached = tuple(own if own.source else table.get(own.name, own) for own in sample._attached)
             result.extras = sample.extras | made.extras
-            result.fields = sample.fields | (
-                dissoc(clips[0].fields, *first.fields) if clips else {}
-            )  # of its references
+            of_references = dissoc(clips[0].fields, *first.fields) if clips else {}
+            result.fields = sample.fields | of_references
             self._load_extras(result, Clip(0, seconds))
         return result
 

@@ -210,8 +210,8 @@ def is_marked(fields: Mapping[str, Any]) -> bool:
     """Whether `_skipme` is set, by Python's truthiness, at the top or under `custom`."""
     if fields.get("_skipme"):
         return True
-    if (custom := fields.get("custom")) is None:
+    if "custom" not in fields:
         return False
-    if isinstance(custom, CompactValue):
+    if isinstance(custom := fields["custom"], CompactValue):
         custom = custom.value()
     return isinstance(custom, dict) and bool(custom.get("_skipme"))

@@ -57,8 +57,7 @@ class BytesBlob(Blob):
         return memoryview(self.data)[start : start + size]
 
 
-@dataclass(slots=True)
-class FileBlob(Blob):
+class FileBlob(Blob, msgspec.Struct, gc=False):
     """A whole file, or the one at `fallback` if there is none at `path`. Nothing is looked at until used."""
 
     path: str

@@ -236,7 +236,7 @@ def is_other_hdf5(path: Path) -> bool:
 
 def _watched(path: str) -> WatchedFile:
     try:
-        return WatchedFile(path, os.stat(path))
+        return WatchedFile.of(path, os.stat(path))
     except OSError as error:
         raise StorageError(f"cannot read {path!r}: {error.strerror}") from error
 

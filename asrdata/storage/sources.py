@@ -33,8 +33,8 @@ def locate(folder: str, name: str, where: object) -> str:
     """A path from a row. `folder` is what `beside` gives for its file."""
     if name[0] in "/~":
         return os.path.expanduser(name)
-    check_allowed(name, where)
     if not is_local(name):
+        check_allowed(name, where)
         return name
     return folder + (quote(name, errors="surrogateescape") if folder.startswith("http") and is_http(folder) else name)
 

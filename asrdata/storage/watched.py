@@ -21,19 +21,26 @@ from asrdata.storage.settings import settings
 _SAMPLE_BYTES = 4096
 
 
-class WatchedFile(FileBlob):
-    """A file of which every read fails, once it is no longer as `found` describes it.
+class WatchedFile(FileBlob, kw_only=True):
+    """A file of which every read fails, once it is no longer as it was found.
 
     A copy can have the same size and date, and then only the inode's time shows it. But that time also moves with a
     change of permissions, owner or links. So when it alone moves, the inode's number and three samples decide.
     """
 
-    __slots__ = ("_changed", "_samples", "_stamp")
+    _stamp: tuple[int, int, int]
+    _changed: int
+    _samples: int | None = None
 
-    def __init__(self, path: str, found: os.stat_result) -> None:
-        super().__init__(path)
-        self._stamp, self._changed = (found.st_size, found.st_mtime_ns, found.st_ino), found.st_ctime_ns
-        self._samples: int | None = None
+    @classmethod
+    def of(cls, path: str, found: os.stat_result) -> WatchedFile:
+        return cls(path, _stamp=(found.st_size, found.st_mtime_ns, found.st_ino), _changed=found.st_ctime_ns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WatchedFile) and other.path == self.path
+
+    def __repr__(self) -> str:
+        return f"WatchedFile(path={self.path!r}, fallback=None)"
 
     @property
     def size(self) -> int:
@@ -78,7 +85,7 @@ def watch(locations: Iterable[str]) -> None:
         if path not in seen and is_local(path):
             with suppress(OSError, ValueError):  # reading reports a file that is missing from the start
                 if stat.S_ISREG((found := os.stat(path)).st_mode):
-                    seen[path] = WatchedFile(path, found)
+                    seen[path] = WatchedFile.of(path, found)
 
 
 def local_file(path: str) -> FileBlob:

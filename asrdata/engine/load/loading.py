@@ -44,16 +44,17 @@ class LoadStored(SampleStage):
         return (on_each_clip(self.apply, sample) or sample) if sample.turns else sample
 
 
-def _needs_loading(sample: Any) -> bool:
-    if not isinstance(sample, Sample):
-        return False
-    return isinstance(sample, LazySample) or bool(sample.turns) or isinstance(sample.labels, PlannedIds)
+def _needs_loading(samples: list[Sample]) -> bool:
+    if LazySample in map(type, samples):
+        return True
+    return any(sample.turns or isinstance(sample.labels, PlannedIds) for sample in samples)
 
 
 def load(samples: list[Any], window: Window, account: Account, *, collated: bool = False) -> list[Any]:
     """Run the load stages on copies of the samples. The plan stays as it was, since a filler may be taken from it."""
     copies = [detached(sample) if isinstance(sample, Sample) else sample for sample in samples]
-    stored = (Link(LoadStored(), "loading"),) if any(map(_needs_loading, copies)) else ()
+    are_samples = bool(copies) and isinstance(copies[0], Sample)  # or else they are shards
+    stored = (Link(LoadStored(), "loading"),) if are_samples and _needs_loading(copies) else ()
     links = [*stored, *window.part.load]
     if collated and links:
         links[-1] = Link(links[-1].stage.before_collate(), links[-1].key)

@@ -8,7 +8,7 @@ import msgspec
 
 from asrdata.audio.transform import Transform
 from asrdata.model.compact import compact
-from asrdata.model.conversation import LazyTurns, Outline, outline_of
+from asrdata.model.conversation import LazyTurns, as_lazy
 from asrdata.model.sample import Edits, LazySample, Origin, Sample, Turn
 from asrdata.model.segments import UNTIMED, Untimed, encode_segments, unpacked
 from asrdata.stages.edits.combinations import Combination, Join, Mix, combined
@@ -54,7 +54,8 @@ def to_record(sample: Sample, home: Home) -> tuple[Any, ...]:
         rare["segments"] = encode_segments(tuple(sample.segments))
     if sample.turns:
         turns = [(turn.role, [_part(part, home) for part in turn.parts]) for turn in sample.turns]
-        rare["turns"] = outline_of(sample.turns), msgspec.msgpack.encode(turns)
+        lazy = as_lazy(sample.turns)
+        rare["turns"] = (lazy.digest, lazy.seconds), msgspec.msgpack.encode(turns)
     values = sample.id, sample.text, sample.language, sample.offset, sample.duration, sample.sample_rate, fields
     return values, origin.member, origin.line, origin.row, part, address, None if own == home else own, rare or None
 
@@ -90,7 +91,8 @@ def _complete(sample: Sample, rare: dict[str, Any], home: Home) -> None:
             sample.offset, sample.duration = span
         sample._edits = Edits(tuple(whole), steps, tuple(result))
     if "turns" in rare:
-        sample.turns = LazyTurns(Outline(*rare["turns"][0]), _turns, rare["turns"][1], home, settings())
+        (digest, seconds), encoded = rare["turns"]
+        sample.turns = _RecordedTurns(digest, seconds, encoded, home, settings())
     sample.segments = unpacked(rare["segments"]) if "segments" in rare else UNTIMED
 
 
@@ -98,13 +100,18 @@ def _part(part: str | Sample, home: Home) -> object:
     return to_record(part, home) if isinstance(part, Sample) else part
 
 
-def _turns(encoded: bytes, home: Home, made_under: StorageSettings) -> list[Turn]:
-    """Their clips get the pipeline's settings, though they may be read after it has delivered them."""
-    with made_under.in_force():
-        return [
-            Turn(role, tuple(part if isinstance(part, str) else from_record(part, home) for part in parts))
-            for role, parts in msgspec.msgpack.decode(encoded)
-        ]
+class _RecordedTurns(LazyTurns):
+    encoded: bytes
+    home: Home
+    made_under: StorageSettings
+    """The pipeline's settings, which the clips get even if they are read after it has delivered them."""
+
+    def load(self) -> list[Turn]:
+        with self.made_under.in_force():
+            return [
+                Turn(role, tuple(part if isinstance(part, str) else from_record(part, self.home) for part in parts))
+                for role, parts in msgspec.msgpack.decode(self.encoded)
+            ]
 
 
 def _address(attachment: Attachment) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ from asrdata.formats.conversations.index import MARKED, GoodRow, LeftOut, locati
 from asrdata.formats.conversations.repeats import open_repeats, repeats_in
 from asrdata.formats.shared.rows import numbered
 from asrdata.model.compact import CompactValue, compact
-from asrdata.model.conversation import LazyTurns, Outline, Script, turns_of
+from asrdata.model.conversation import LazyTurns, Script, turns_of
 from asrdata.model.sample import Origin, Sample, Turn
 from asrdata.model.source import Counted, Fault, Remark, Survey
 from asrdata.storage.addresses import StoredBytes
@@ -86,8 +86,7 @@ class SampleMaker:
         manifest = self.manifest
         name, origin = row.id or f"{manifest.name}:{row.line}", Origin(self.tar, None, manifest.path, row.line, number)
         sample = Sample(name, None, row.language, None, row.duration, None, row.fields, origin)
-        outline = Outline(row.digest, row.seconds)
-        sample.turns = LazyTurns(outline, _turns, self, row.turns, row.seconds, name, origin, members)
+        sample.turns = _IndexedTurns(row.digest, row.seconds, self, row.turns, name, origin, members)
         if row.large is None:
             return sample
         for key, block in row.large.items():
@@ -106,19 +105,18 @@ class SampleMaker:
         return FileBlob(location) if is_local(location) else RemoteFile(location, self.settings)
 
 
-def _turns(
-    maker: SampleMaker,
-    encoded: bytes | int,
-    seconds: Sequence[float | None],
-    name: str,
-    origin: Origin,
-    members: Sequence[Blob | None],
-) -> Iterator[Turn]:
-    script, clips = maker.manifest.decoded(encoded)
-    samples = []
-    for number, (clip, duration, member) in enumerate(itertools.zip_longest(clips, seconds, members), 1):
-        own, source = msgspec.structs.replace(origin, member=clip.name or None), member or maker.source(clip)
-        samples.append(
-            Sample(f"{name}/{number}", clip.text, None, clip.offset, duration, None, clip.fields, own, source)
-        )
-    return turns_of(script, samples)
+class _IndexedTurns(LazyTurns):
+    maker: SampleMaker
+    encoded: bytes | int
+    name: str
+    origin: Origin
+    members: Sequence[Blob | None]
+
+    def load(self) -> Iterator[Turn]:
+        script, clips = self.maker.manifest.decoded(self.encoded)
+        samples = []
+        for number, (clip, duration, member) in enumerate(itertools.zip_longest(clips, self.seconds, self.members), 1):
+            name, origin = f"{self.name}/{number}", msgspec.structs.replace(self.origin, member=clip.name or None)
+            source = member or self.maker.source(clip)
+            samples.append(Sample(name, clip.text, None, clip.offset, duration, None, clip.fields, origin, source))
+        return turns_of(script, samples)

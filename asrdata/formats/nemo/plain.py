@@ -97,4 +97,4 @@ def _is_array(manifest: str) -> bool:
 
 def _audio_file(location: str, as_written: str) -> Blob:
     """A row's audio. As in NeMo, a file that is not beside its manifest is looked for in the working directory."""
-    return FileBlob(location, fallback=as_written) if is_local(location) else RemoteFile(location)
+    return FileBlob(location, as_written) if is_local(location) else RemoteFile(location)

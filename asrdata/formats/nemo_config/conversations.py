@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from asrdata.formats.nemo_config.keys import Config
 from asrdata.formats.shared.rows import as_text
 from asrdata.model.compact import held_fields
 from asrdata.model.component import Trait
-from asrdata.model.conversation import LazyTurns, Outline, digest_of, outline_of
+from asrdata.model.conversation import LazyTurns, as_lazy, digest_of
 from asrdata.model.sample import Sample, Turn
 from asrdata.model.stage import SampleStage
 from asrdata.stages.duration import with_duration
@@ -128,13 +128,19 @@ class JoinTurns(SampleStage):
                 raise ConfigError(f"{name} must be text, not {value!r:.80}")
 
     def apply(self, sample: Sample) -> Sample:
-        own = outline_of(sample.turns)
-        outline = Outline(digest_of(("joined", own.digest, self.context, self.system_prompt)), own.seconds)
-        turns = LazyTurns(outline, self._joined, sample.turns)
+        given = as_lazy(sample.turns)
+        digest = digest_of(("joined", given.digest, self.context, self.system_prompt))
+        turns = _JoinedTurns(digest, given.seconds, given, self.context, self.system_prompt)
         return sample.replace(turns=turns, language=self.language or sample.language)
 
-    def _joined(self, given: Iterable[Turn]) -> Iterator[Turn]:
-        first = (turns := list(given))[0]
+
+class _JoinedTurns(LazyTurns):
+    given: Sequence[Turn]
+    context: str | None
+    system_prompt: str | None
+
+    def load(self) -> Iterator[Turn]:
+        first = (turns := list(self.given))[0]
         if self.context is not None and first.role == "user" and first.parts and isinstance(first.parts[0], Sample):
             turns.insert(0, Turn("user", (self.context,)))
         if self.system_prompt is not None and first.role != "system":

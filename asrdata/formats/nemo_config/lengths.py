@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from asrdata.errors import DataError
 from asrdata.model.component import FILES, Scope, Trait
 from asrdata.model.context import current
-from asrdata.model.conversation import clips_in, outline_of, script_of
+from asrdata.model.conversation import as_lazy, clips_in, script_of
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.randomness import shuffled
@@ -37,11 +37,11 @@ class SplitChat(ChatTemplate):
 
     def lengths(self, samples: list[Sample]) -> Iterator[tuple[Sample, Lengths]]:
         """For the samples that it has planned. These counts are stored too."""
-        outlines = [outline_of(sample.turns) for sample in samples]
-        store, digests = f"{self._chat.store_name}-context", [outline.digest for outline in outlines]
+        turns = [as_lazy(sample.turns) for sample in samples]
+        store, digests = f"{self._chat.store_name}-context", [each.digest for each in turns]
         counts = self.counts(store, digests, lambda number: self._context(samples[number]))
-        for sample, outline, count in zip(samples, outlines, counts, strict=True):
-            extra = [tokens - 1 for tokens in self._audio_tokens(outline)]
+        for sample, own, count in zip(samples, turns, counts, strict=True):
+            extra = [self._audio_tokens(seconds) - 1 for seconds in own.seconds]
             try:
                 context, clips = divmod(self._context(sample) if count is None else count, len(extra) + 1)
             except DataError as error:

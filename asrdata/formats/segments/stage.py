@@ -267,7 +267,7 @@ class _Ending(LazySegments):
         super().__init__(_ended, segments, seconds)
 
     def between(self, start: float, end: float) -> Iterable[Segment]:
-        segments, seconds = self.load.args
+        segments, seconds = self.made_by.args
         return _ended(between(segments, start, end), seconds)
 
 

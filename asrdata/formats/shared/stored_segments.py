@@ -39,7 +39,7 @@ class StoredSegments(LazySegments):
         super().__init__(_load, index, first, spans)
 
     def between(self, start: float, end: float) -> Iterable[Segment]:
-        return self.load(start - SAME_SECONDS, end + SAME_SECONDS)
+        return self.made_by(start - SAME_SECONDS, end + SAME_SECONDS)
 
 
 def _load(index: Index, first: int, spans: bytes, start: float = -math.inf, end: float = math.inf) -> list[Segment]:

@@ -24,7 +24,7 @@ class EditedSegments(LazySegments):
         self.base, self.edits = base, edits
 
     def then(self, edit: Edit) -> EditedSegments:
-        return EditedSegments(self.base, (*self.edits, edit), self.load.args[-1])
+        return EditedSegments(self.base, (*self.edits, edit), self.made_by.args[-1])
 
 
 def _moved(segments: Sequence[Segment], edits: tuple[Edit, ...], seconds: float) -> tuple[Segment, ...]:

@@ -94,9 +94,9 @@ def test_the_forms_are_told_apart_row_by_row(tmp_path):
     samples = list(pipeline)
     with outline(pipeline).options.in_force():
         source = open_readers(pipeline, Survey())[0].source
-        outlines = [each.turns.outline for each in source.read(source.listed[0])]
+        lazy = [each.turns for each in source.read(source.listed[0])]
     assert dict(zip(FORMS, map(said, samples), strict=True)) == {name: turns for name, (_, turns) in FORMS.items()}
-    for sample, stored in zip(samples, outlines, strict=True):
+    for sample, stored in zip(samples, lazy, strict=True):
         seconds = tuple(clip.duration for clip in clips_in(sample.turns))
         assert (stored.digest, stored.seconds) == (digest_of(script_of(sample.turns)), seconds)
         assert (sample.duration, sample.text) == (sum(seconds), None)
