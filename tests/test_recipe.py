@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import dataclass
 
 import pytest
@@ -147,3 +148,15 @@ def test_a_mix_with_members_of_every_kind(tmp_path):
     """
     batch = next(iter(recipe(tmp_path, text)))
     assert (sorted(batch.ids), batch.fields.count({"task": "asr"})) == (list("aabc"), 2)
+
+
+def test_ids_names_and_languages_stay_as_they_are_typed(tmp_path):
+    write_manifest(tmp_path / "t.jsonl", [row("a.wav", id=name) for name in ("19_198_000000_000000", "0013", "11")])
+    text = """
+    source: {mix: {pipelines: {no: {table: t.jsonl}}, weights: {no: 1}, tags: {no: {target_lang: no, clean: no}}}}
+    stages: [exclude: [19_198_000000_000000, 0013]]
+    options: {window_rows: 2}
+    """
+    samples = itertools.islice(recipe(tmp_path, text), 4)
+    found = {(each.id, each.origin.corpus, each.fields["target_lang"], each.fields["clean"]) for each in samples}
+    assert found == {("11", "no", "no", False)}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from asrdata.engine.chain import Corpus, Part
 from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint
@@ -23,6 +24,8 @@ from asrdata.stages.batching import BatchBySize
 WINDOW_ROWS = 20_000
 STREAM_WINDOW_ROWS = 2_000
 """A stream's window holds its audio, not only its metadata."""
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,12 @@ class Definition:
         with self.options().in_force():
             return fingerprint(self.parts, self.endless)
 
+    def read_id_lists(self) -> None:
+        """Let the stages read their files of ids before workers start, so that those and the state have the same."""
+        with self.options().in_force():
+            for link in (link for corpus in self.corpora for link in corpus.links):
+                link.stage.sought_ids  # noqa: B018
+
     def start(self, epoch: int, topology: Topology, *, like: Position | None = None, warn: bool = False) -> Position:
         """The position before an epoch's first batch. What the options leave open is decided, or taken from `like`."""
         options = self.options()
@@ -94,3 +103,9 @@ class Definition:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"parts": WithLambdas(self.parts)}
+
+
+def once(fn: Callable[[Definition], _T]) -> Callable[[Definition], _T]:
+    """Keep a function's result for as long as the definition lives."""
+    known = weakref.WeakKeyDictionary[Definition, _T]()
+    return lambda definition: known[definition] if definition in known else known.setdefault(definition, fn(definition))

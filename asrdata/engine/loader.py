@@ -180,6 +180,7 @@ class Loader:
         self._follow_pipeline()
         start, topology = self._next_start(), self._topology()
         check_runnable(self._definition, start, topology)
+        self._definition.read_id_lists()
         self._feed.next_start.set((start, topology))
         self._progress = progress = Progress(self._definition, start, topology)
         self._epoch, self._origin = start.epoch, start

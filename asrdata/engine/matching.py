@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from asrdata.errors import DataError, StorageError
 from asrdata.model.account import Account
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
+from asrdata.model.ids import corpus_names, in_corpus, numbered
 from asrdata.model.sample import Sample
 from asrdata.model.source import Counted, Survey
 from asrdata.model.stage import Stage
@@ -33,6 +34,7 @@ from asrdata.storage.index import Slot, Store
 
 UNMATCHED = "id that matches nothing"
 SHARED = "id that matches in several corpora"
+COPIED = "id that the corpus repeats"
 NOT_COMPARED = "ids not compared with the corpus"
 
 _FEW_SHARDS = 32
@@ -69,6 +71,8 @@ def _remark(key: str, kind: str, count: int, examples: list[str]) -> Counted:
     name, told = f"{kind} in {key}", ", ".join(examples)
     if kind == SHARED:
         told += ". In a named mix, corpus:id tells them apart"
+    elif kind == COPIED:
+        told += ". The later rows of such a name have the ids name#2, name#3 and so on, and are not listed"
     elif kind == UNMATCHED and ("@" in told or "+" in told):
         told += ". A window's id (a@0) matches only after the stage that cuts, and that of joined clips (a+b) never"
     return Counted(name, count, f"{name} ({count:,}): {told}")
@@ -153,9 +157,14 @@ def _compared(ids: Ids, corpora: list[tuple[str | None, Ids]]) -> Any:
 
     def compare(store: Store | None = None, work: Path | None = None) -> dict[str, Any]:
         oddities = Oddities()
-        for name, matches in _matches(ids, corpora):
-            if matches != 1:
-                oddities.add_id(SHARED if matches else UNMATCHED, name)
+        for names in ids.blocks():
+            for name, matches in zip(names, _matches(names, corpora), strict=True):
+                if matches != 1:
+                    oddities.add_id(SHARED if matches else UNMATCHED, name)
+            copied = list(itertools.compress(names, _matches([numbered(name, 2) for name in names], corpora)))
+            for name, listed in zip(copied, ids.find([numbered(name, 2) for name in copied]), strict=True):
+                if listed is None:
+                    oddities.add_id(COPIED, name)
         return {"oddities": oddities.as_list()}
 
     key = "id matches", VERSION, ids.summary["digest"], [(name, own.summary["digest"]) for name, own in corpora]
@@ -164,9 +173,13 @@ def _compared(ids: Ids, corpora: list[tuple[str | None, Ids]]) -> Any:
     return Slot(key, (), tuple).open(compare).summary["oddities"]
 
 
-def _matches(ids: Ids, corpora: list[tuple[str | None, Ids]]) -> Iterator[tuple[str, int]]:
-    """Each id, and in how many of the corpora it matches."""
-    for names in ids.blocks():
-        found = [own.find([name.removeprefix(f"{of}:") for name in names] if of else names) for of, own in corpora]
-        for name, *each in zip(names, *found, strict=True):
-            yield name, sum(one is not None for one in each)
+def _matches(names: Sequence[str], corpora: list[tuple[str | None, Ids]]) -> list[int]:
+    """In how many of the corpora each id matches."""
+    found = [own.find(_within(names, corpus)) for corpus, own in corpora]
+    return [len(each) - each.count(None) for each in zip(*found, strict=True)]
+
+
+def _within(names: Sequence[str], corpus: str | None) -> list[str]:
+    """The ids, without that member's name."""
+    prefixes = tuple(in_corpus(each, "") for each in corpus_names(corpus))
+    return [name.partition(":")[2] if name.startswith(prefixes) else name for name in names]

@@ -148,6 +148,8 @@ def _measure(member: Pipeline, unit: str) -> float:
     size = estimate_size(merged(definition.parts, "mix"), definition.options())
     if not size.examples:
         raise ConfigError(f"the size of {member} cannot be measured, as its shards give no sample")
+    if unit == "hours" and not size.hours:
+        raise ConfigError(f'{member} has no audio, so it would never be drawn by hours: give weights by "examples"')
     return size.hours if unit == "hours" else size.examples
 
 

@@ -138,7 +138,8 @@ class Pipeline(IterableDataset[Any]):
             shares: The parts' names and sizes: numbers that add up to 1, or whole numbers such as 98 and 2. They are
                 chances for each value of `by`, not shares of the hours.
             by: A field, "language" or "id". Samples that agree on it are in one part, and a row with no text or number
-                there is a bad row. "id" ignores an ending such as `@3`, so the windows of one row stay together. Rows
+                there is a bad row. "id" ignores the endings `@3` and `#2`, so a row stays with its windows and with the
+                rows that repeat its name. It also ignores the folder that sets apart the ids of several manifests. Rows
                 that are segments of one recording have ids of their own: split those by a field.
             seed: Chooses another division.
 

@@ -17,6 +17,7 @@ from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
 from asrdata.model.conversation import own_clips
+from asrdata.model.ids import corpus_names, in_corpus
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.draws import noting_draws
 from asrdata.stages.edits import clips_of, combination_of
@@ -105,8 +106,8 @@ def _combined(sample: Sample) -> list[Sample]:
 
 
 def _names(sample: Sample) -> tuple[str, ...]:
-    corpus = sample.origin and sample.origin.corpus
-    return (sample.id, f"{corpus}:{sample.id}") if corpus else (sample.id,)
+    corpora = corpus_names(sample.origin.corpus if sample.origin else None)
+    return sample.id, *(in_corpus(corpus, sample.id) for corpus in corpora)
 
 
 def _windows(definition: Definition, epoch: int, topology: Topology) -> Iterator[Window]:

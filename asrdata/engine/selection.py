@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 import sqlite3
@@ -18,12 +19,14 @@ from asrdata.engine.passes import Pass
 from asrdata.engine.plan.planning import Planner
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError, DataError, add_note, listing
+from asrdata.model.component import Trait
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.stages.duration import FindDuration
 from asrdata.stages.portions import PLACES, Split, Subset
 from asrdata.storage.atomic import TMPDIR_ADVICE, write_errors
 from asrdata.storage.index import CannotStore
+from asrdata.storage.locations import relative_folders
 from asrdata.validation import check_integer, check_number, check_text
 
 if TYPE_CHECKING:
@@ -40,16 +43,18 @@ _NANOSECONDS = 10**9
 def split(pipeline: Pipeline, shares: Mapping[str, float], by: str, seed: int) -> dict[str, Pipeline]:
     check_text("by", by)
     check_integer("seed", seed, least=0)
-    depth = max(sum(key.startswith("Split(") for _, key in corpus.links) for corpus in pipeline._definition.corpora)
-    stage = Split("", _fractions(shares), by, int(seed), depth)
-    parts = {name: _on_members(pipeline, dataclasses.replace(stage, take=name)) for name in shares}
+    stage = Split("", _fractions(shares), by, int(seed))
+    parts = {name: _with_split(pipeline, dataclasses.replace(stage, take=name)) for name in shares}
     with suppress(DataError, ConfigError):  # iterating reports them, unless an option that is set later cures them
-        rows = _Rows(pipeline)
-        found = rows.stored(stage, lambda: _empty_parts(rows, stage))
-        if found["empty"] and found["groups"]:  # otherwise every row is a bad one
-            count = f"{found['groups']:,}{' or more' if found['groups'] == _COUNTED_GROUPS else ''}"
+        empty, groups = set(shares), 0
+        for part in (own for each in pipeline._definition.parts for own in _unmixed(each) if empty):
+            rows, own = _Rows(pipeline._derive(parts=(part,), endless=False)), _for_part(stage, part)
+            found = rows.stored(own, functools.partial(_empty_parts, rows, own))
+            empty, groups = empty & set(found["empty"]), groups + found["groups"]
+        if empty and groups:  # otherwise every row is a bad one
+            count = f"{groups:,}{' or more' if groups >= _COUNTED_GROUPS else ''}"
             warnings.warn(
-                f"split leaves {listing(found['empty'])} empty: the corpus has {count} value(s) of {by!r}, and each "
+                f"split leaves {listing(sorted(empty))} empty: the corpus has {count} value(s) of {by!r}, and each "
                 "goes whole to one part. Try larger shares, another seed, or another `by`",
                 stacklevel=3,
             )
@@ -86,24 +91,39 @@ def _fractions(shares: Mapping[str, float]) -> dict[str, float]:
     return {name: float(share) / total for name, share in shares.items()}
 
 
-def _on_members(pipeline: Pipeline, stage: Stage) -> Pipeline:
+def _with_split(pipeline: Pipeline, stage: Split) -> Pipeline:
     """In a mix the stage goes to each corpus, so that the weights hold for what it keeps."""
-    longer, part = pipeline.then(stage), pipeline._definition.parts[0]
-    if not part.mixture:
-        return longer
-    if part.links:
-        key = part.links[0].key
-        raise ConfigError(f"a mix is split before it draws on its members: call split first, then add {key}")
-    corpora = longer._definition.parts[0].per_shard()
-    return pipeline._derive(parts=(dataclasses.replace(part, corpora=corpora),))
+    pipeline.then(stage)  # which refuses a wrong order of stages
+    parts = []
+    for part in pipeline._definition.parts:
+        if part.mixture and part.links:
+            key = part.links[0].key
+            raise ConfigError(f"a mix is split before it draws on its members: call split first, then add {key}")
+        longer = [own.then(_for_part(stage, own)) for own in _unmixed(part)]
+        corpora = tuple(corpus for own in longer for corpus in own.per_shard())
+        parts.append(Part(corpora, (), part.mixture) if part.mixture else longer[0])
+    return pipeline._derive(parts=tuple(parts))
+
+
+def _unmixed(part: Part) -> list[Part]:
+    return [Part((corpus,)) for corpus in part.per_shard()] if part.mixture else [part]
+
+
+def _for_part(stage: Split, part: Part) -> Split:
+    """The stage for these corpora, such that a row's side does not depend on which others there are."""
+    corpora = part.per_shard()
+    depth, *others = {sum(Trait.DIVIDES in link.stage.traits for link in corpus.links) for corpus in corpora}
+    if others:
+        raise ConfigError("only some of these corpora have been split before: split the chain before you shuffle it")
+    folders = (item for corpus in corpora for item in relative_folders(corpus.source.shard_files).items())
+    return dataclasses.replace(stage, depth=depth, prefixes={file: folder for file, folder in folders if folder})
 
 
 class _Rows:
     """The samples of a pipeline's corpora. Bad rows are left out, to be raised or counted when it is iterated."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        unmixed = tuple(Part(part.corpora, part.links) for part in pipeline._definition.parts)
-        definition = Pass.over(pipeline._derive(parts=unmixed), "a selection")._definition
+        definition = Pass.over(pipeline, "a selection")._definition
         self._definition = definition.with_options(on_error="skip", seed=0, window_rows=_WINDOW_ROWS)
 
     def windows(self, epoch: int = 0) -> Iterator[list[Sample]]:

@@ -43,6 +43,8 @@ class Trait(enum.Flag):
     CHANGES_SOUND = enum.auto()
     FILTERS = enum.auto()
     """It only leaves samples out, so it may change in a running job even before a stage that splits rows."""
+    DIVIDES = enum.auto()
+    """It keeps one part of a `Pipeline.split`."""
     TIMES = enum.auto()
     """It gives segments or frames, on whose edges later cuts fall."""
     SPLITS = enum.auto()

@@ -1,11 +1,8 @@
-"""The segments of a sample: those that it implies, and their form in a stored row."""
+"""The segments of a sample in a stored row."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
-
-from msgspec.structs import replace
 
 from asrdata.model.compact import CompactValue, held_fields
 from asrdata.model.sample import Sample
@@ -16,17 +13,6 @@ STORED_FIELD = "_segments"
 SUPERVISIONS_FIELD = "supervisions"
 """Lhotse's own form of a row's segments, which does not follow edits."""
 _SAME_SECONDS = 0.001
-
-
-def spoken(sample: Sample, seconds: float) -> Sequence[Segment]:
-    """Its segments, with its speaker where they name none. A sample that was given none counts as one, of its text."""
-    speaker = held_fields(sample).get("speaker")
-    speaker = speaker if isinstance(speaker, str | int | None) else str(speaker)
-    if type(sample.segments) is Untimed:
-        return (Segment(0.0, seconds, sample.text, speaker),)
-    if speaker is None:
-        return tuple(sample.segments)
-    return [replace(each, speaker=speaker) if each.speaker is None else each for each in sample.segments]
 
 
 def own_segments(sample: Sample) -> tuple[Segment, ...] | None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
+from msgspec.structs import replace
 
-from asrdata.model.segments import SAME_SECONDS, LazySegments, Segment, between, with_only
+from asrdata.model.segments import SAME_SECONDS, LazySegments, Segment, between
+from asrdata.model.words import with_only
 
 _SAME_FRAME = 1e-4
 
@@ -77,8 +80,28 @@ class MovedSegments(LazySegments):
     def between(self, start: float, end: float) -> Iterable[Segment]:
         time_map, segments = self.made_by.args
         first, last = (time_map.start + (time - time_map.at) / time_map.scale for time in (start, end))
-        moved: Iterable[Segment] = () if first > time_map.end else time_map.segments(between(segments, first, last))
-        return moved
+        return () if first > time_map.end else self.made_by.call(time_map, between(segments, first, last))
+
+
+class RowSegments(MovedSegments):
+    """Those of a recording, for a row that is a part of it.
+
+    One that lies mostly outside belongs to another row. Unless words tell which part is said here, it loses its text.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, time_map: TimeMap, segments: Sequence[Segment]) -> None:
+        LazySegments.__init__(self, _of_row, time_map, segments)
+
+
+def _of_row(time_map: TimeMap, segments: Iterable[Segment]) -> tuple[Segment, ...]:
+    def is_own(segment: Segment) -> bool:
+        inside = min(segment.end, time_map.end) - max(segment.start, time_map.start)
+        return bool(segment.words) or segment.end == math.inf or 2 * inside > segment.end - segment.start - SAME_SECONDS
+
+    near = between(segments, time_map.start, time_map.end)
+    return time_map.segments(each if is_own(each) else replace(each, text=None) for each in near)
 
 
 class Placed(NamedTuple):
@@ -99,7 +122,8 @@ def frames_of(parts: Sequence[Placed], frame_rate: float, pad_value: float) -> t
     if len(parts) == 1 and scale == 1 and not at and length <= end - start + SAME_SECONDS:
         first = min(nearest_frame(start, frame_rate), len(frames) - 1)
         return frames[first : None if end >= seconds - SAME_SECONDS else first + frame_count(length, frame_rate)]
-    result = frames.new_full((frame_count(length, frame_rate), *frames.shape[1:]), pad_value)
+    dtype = functools.reduce(torch.promote_types, (part.frames.dtype for part in parts))
+    result = frames.new_full((frame_count(length, frame_rate), *frames.shape[1:]), pad_value, dtype=dtype)
     for frames, _, time_map in parts:
         first, last = (min(nearest_frame(time, frame_rate), len(result)) for time in (time_map.at, time_map.until))
         centres = torch.arange(first, last, dtype=torch.float64) + 0.5

@@ -16,9 +16,9 @@ from asrdata.model.sample import Sample, attached
 from asrdata.model.segments import by_start
 from asrdata.model.stage import SampleStage
 from asrdata.model.tensors import ExtraArray
-from asrdata.model.timed import spoken
 from asrdata.model.timeline import frame_count, nearest_frame
 from asrdata.stages.duration import with_duration
+from asrdata.stages.edits.following import spoken
 
 _NAME = "activity"
 _EDGE_FRAMES = 2

@@ -165,8 +165,9 @@ class ChatTemplate(CountsIds, in_recipes=True):
       Features or codes that exist before it are not padded, so a clip's last token then covers fewer frames.
 
     A template whose assistant turns cannot be found is a `ConfigError`. If that holds for one row only, or the template
-    raises on it, the row is bad with the reason `does not fit the chat template`. Other reasons are `unknown role`,
-    `no assistant turn` and `special token`, for one that the tokenizer cannot spell as text.
+    raises on it or leaves out one of its turns, the row is bad with the reason `does not fit the chat template`. Other
+    reasons are `unknown role`, `no assistant turn` and `special token`, for one that the tokenizer cannot spell as
+    text.
 
     It is a load stage, unless shuffling, mixing or batching follows it. It is then planned: `len(sample.tokens)` is
     known, and the worker that owns a batch makes the tensors. In a `Filter` or a cost use only `len`, since anything

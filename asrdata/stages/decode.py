@@ -28,6 +28,7 @@ from asrdata.audio.decode import Frames, locate, open_recording, select_channel
 from asrdata.audio.recording import Recording, check_size
 from asrdata.audio.wav import Pcm16
 from asrdata.errors import ConfigError, DataError
+from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample, Span, place
@@ -283,20 +284,27 @@ class Decode(SampleStage, in_recipes=True):
         return self._channel(sample) if channels > 1 or self.channel == "all" else "mean"
 
     def _channel(self, sample: Sample) -> int | str:
-        key, value = self.channel, self.channel
-        if isinstance(key, str) and key not in ("mean", "all"):
-            value = sample.fields.get(key, key)
-            if value is None or (self._field and key not in sample.fields):
-                current().account.note(f"{WITHOUT_FIELD} {key!r}", sample)
-                key = "mean"
-        if key == "mean":
-            key, value = OWN_CHANNEL, sample.fields.get(OWN_CHANNEL, "mean")
+        key, value = channel_named(sample, self.channel)
+        if key == OWN_CHANNEL and self.channel not in ("mean", OWN_CHANNEL):
+            current().account.note(f"{WITHOUT_FIELD} {self.channel!r}", sample)
         if (channel := _as_channel(value)) is None:
             raise DataError(
                 f'a channel is "mean", "all", an index or a field, and the field {key!r} holds {value!r}',
                 reason="no such channel",
             )
         return channel
+
+
+def channel_named(sample: Sample, channel: int | str) -> tuple[int | str, Any]:
+    """Where the channel that `Decode(channel=...)` takes of a sample is named, and what stands there."""
+    if isinstance(channel, int) or channel == "all":
+        return channel, channel
+    fields = held_fields(sample)
+    if channel != "mean" and fields.get(channel) is not None:
+        return channel, fields[channel]
+    if channel != "mean" and channel not in fields and _as_channel(channel) is not None:  # such as "1" or "average"
+        return channel, channel
+    return OWN_CHANNEL, fields.get(OWN_CHANNEL, "mean")
 
 
 def _track(clip: Sample, rate: int) -> Sample:

@@ -6,22 +6,21 @@ import bisect
 import functools
 import itertools
 import math
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Scope, Trait
-from asrdata.model.sample import Sample
+from asrdata.model.ids import without_numbers
+from asrdata.model.sample import Origin, Sample
 from asrdata.model.stage import SampleStage, Stage
 from asrdata.randomness import keyed
 from asrdata.stages.duration import with_duration
 
 PLACES = 2**63
 """A sample's place in a random order is a number below this."""
-_WINDOW_NUMBERS = re.compile(r"(@[0-9]+)+$")
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,10 @@ class Split(_Portion):
     seed: int = 0
     depth: int = 0
     """How many splits came before. Without it, a part that is split again would fall to one side."""
+    prefixes: Mapping[str | None, str] = field(default_factory=dict, repr=False, compare=False)
+    """The folder that a reader puts before the ids of each file. It changes as a corpus gains folders."""
+
+    traits = Trait.FILTERS | Trait.DIVIDES
 
     @property
     def label(self) -> str:
@@ -69,7 +72,9 @@ class Split(_Portion):
     def group(self, sample: Sample) -> str:
         """What a sample shares with all that must stay on its side."""
         if self.by == "id":
-            return _WINDOW_NUMBERS.sub("", str(sample.id))
+            origin = sample.origin or Origin()
+            prefix = self.prefixes.get(origin.shard) or self.prefixes.get(origin.manifest, "")
+            return without_numbers(str(sample.id).removeprefix(prefix))
         value = sample.language if self.by == "language" else held_fields(sample).get(self.by)
         if isinstance(value, str) and value:
             return value

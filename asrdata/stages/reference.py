@@ -35,8 +35,9 @@ class AttachReference(Stage, in_recipes=True):
     sample whose speaker has no other clip is filtered. A sample with no speaker, or whose drawn clip is damaged, is a
     bad row.
 
-    The stage draws among the clips that reach it, so put filters and `SplitSegments` before it, and `Decode` after it.
-    The drawn clip is not augmented, except on a stream, by the stages that come before its last cut or join.
+    The stage draws among the clips that reach it, so put filters, `SplitSegments` and `JoinClips` before it, and
+    `Decode` after it. The drawn clip is not augmented, except on a stream, by the stages that come before its last cut
+    or join.
 
     It draws from the whole corpus, through an index that is built on first use. A stream cannot seek, so there it draws
     from the window, or in a member of a mix from the shard. With `Shuffle(reach="corpus")`, remote tars can seek. Each

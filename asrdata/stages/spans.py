@@ -20,14 +20,14 @@ from asrdata.model.segments import (
     Untimed,
     by_start,
     packed,
-    text_by_word,
     text_of,
-    with_only,
 )
 from asrdata.model.tensors import UNTIMED_TENSORS, common_frame_rate
-from asrdata.model.timed import SUPERVISIONS_FIELD, spoken
+from asrdata.model.timed import SUPERVISIONS_FIELD
 from asrdata.model.timeline import MovedSegments, TimeMap, edge_after, edge_before
+from asrdata.model.words import text_by_word, with_only
 from asrdata.stages.edits import edited
+from asrdata.stages.edits.following import spoken
 from asrdata.stages.edits.settling import note_overhang
 from asrdata.stages.edits.steps import Cut
 
@@ -194,7 +194,8 @@ def _runs(atoms: Iterable[_Atom]) -> Iterator[Span]:
 
 def whole_clip(sample: Sample, seconds: float) -> Sample | None:
     """A sample that needs no cut, with the text of its segments if it has none. None if nobody speaks in it."""
-    if sample.text is not None:
+    if sample.text or type(sample.segments) is Untimed:
         return sample
-    segments = spoken(sample, seconds)
-    return sample.replace(text=text_of(sorted(segments, key=by_start))) if segments else None
+    if not (segments := spoken(sample, seconds)):
+        return None
+    return sample.replace(text=text_of(sorted(segments, key=by_start)) or sample.text)

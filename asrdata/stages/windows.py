@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from cytoolz import groupby
 
 from asrdata.errors import ConfigError
+from asrdata.model.compact import held_fields
 from asrdata.model.component import Component, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.model.segments import Untimed
 from asrdata.model.stage import Stage
 from asrdata.model.tensors import UNTIMED_TENSORS, common_frame_rate
+from asrdata.model.timed import SUPERVISIONS_FIELD
 from asrdata.model.timeline import edge_before
 from asrdata.stages.augment.length import ChangesCount, Seconds, check_count_is_open, measured
 from asrdata.stages.duration import FindDuration
@@ -132,6 +137,8 @@ class CutWindows(ChangesCount, in_recipes=True):
 class SplitSegments(Stage, in_recipes=True):
     """Make one sample of each segment, with the text and the speaker of that segment.
 
+    A segment of a Lhotse cut also gets the language, gender and custom fields of its supervision.
+
     The samples have the ids `id@0`, `id@1` and so on. A clip that was given no segments passes unchanged, and one in
     which nobody speaks is filtered. Put the stage before batching and before `Decode`. The option `window_rows` counts
     the resulting samples, as it does for `CutWindows` with `at`.
@@ -156,7 +163,30 @@ class SplitSegments(Stage, in_recipes=True):
                 yield sample
             else:
                 speech = Speech(*measured(sample, self.label))
-                yield from _counted(_numbered(sample, list(map(speech.cut, speech.each_segment()))))
+                parts = list(map(speech.cut, speech.each_segment()))
+                yield from _counted(_numbered(sample, _as_supervised(parts, sample)))
+
+
+def _as_supervised(parts: list[Sample], whole: Sample) -> list[Sample]:
+    """Give each segment of a Lhotse cut, in place, the language, gender and custom fields of its own supervision."""
+    given = whole._own_fields().get(SUPERVISIONS_FIELD) if SUPERVISIONS_FIELD in held_fields(whole) else None
+    if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
+        return parts
+    by_speaker = groupby(lambda each: str(each.get("speaker")), given)
+    by_text = groupby(lambda each: (str(each.get("speaker")), str(each.get("text"))), given)
+    for part in parts:
+        speaker = str((fields := held_fields(part)).get("speaker"))
+        spoken = by_speaker.get(speaker, [])
+        own = by_text.get((speaker, str(part.text))) or [s for s in spoken if str(part.text) in str(s.get("text"))]
+        language, gender, custom = (_agreed(own or spoken, key) for key in ("language", "gender", "custom"))
+        part.language = str(language) if language else part.language
+        fields |= (custom if isinstance(custom, dict) else {}) | ({"gender": str(gender)} if gender else {})
+    return parts
+
+
+def _agreed(supervisions: list[dict[str, Any]], key: str) -> Any:
+    values = [each.get(key) for each in supervisions]
+    return values[0] if values and values.count(values[0]) == len(values) else None
 
 
 def _numbered(sample: Sample, parts: list[Sample]) -> list[Sample]:

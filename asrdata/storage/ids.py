@@ -138,10 +138,16 @@ def _stored(
                 earlier, later = msgspec.msgpack.decode(block[key]), msgspec.msgpack.decode(fields)
                 if not later or not earlier.keys().isdisjoint(later):
                     oddities.add_id(REPEATED, _name(key))
-                fields = msgspec.msgpack.encode(earlier | later)
+                fields = merged_fields(block[key], fields)
             block[key] = msgspec.Raw(fields)
         store(block, _FIRST_CHECKSUM + checksum)
         yield from block.items()
+
+
+def merged_fields(earlier: Any, later: Any) -> bytes:
+    """Two encoded dicts as one. The later value wins, unless it is None."""
+    first, second = msgspec.msgpack.decode(earlier), msgspec.msgpack.decode(later)
+    return msgspec.msgpack.encode(second | first | {name: value for name, value in second.items() if value is not None})
 
 
 def _keys(names: Sequence[str]) -> list[bytes]:

@@ -12,6 +12,7 @@ import itertools
 import json
 import operator
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,9 @@ class Chat:
         tail = self._shape(roles).around[-1]
         self._end_control = self._controls.pattern.search(tail) is not None
         self._end = tail[: control.end()] if (control := self._controls.pattern.search(tail)) else tail
+        if not self._end:
+            message = "the chat template ends the assistant's turn with no token, so no label teaches a model to stop"
+            warnings.warn(message, stacklevel=2)
         expected = self._tokenizer(self._render(self._messages(_PROBE)), add_special_tokens=False)["input_ids"]
         if self.encode(_PROBE).ids != expected:
             raise ConfigError("this tokenizer changes its text before it splits it, which ChatTemplate cannot follow")
@@ -83,6 +87,8 @@ class Chat:
         wanted = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
         if lost := [number for number in wanted if shape.turns.count(number) != 1]:
             raise _unfit(f"the chat template leaves out or repeats turn {lost[0] + 1}, which is the assistant's")
+        if lost := sorted({n for n, message in enumerate(messages) if message["content"]}.difference(shape.turns)):
+            raise _unfit(f"the chat template leaves out turn {lost[0] + 1}, of the role {messages[lost[0]]['role']!r}")
         found = self._by_shape(text, messages, shape)
         spans = [found[number] if found else self._by_prompt(text, messages, number) for number in wanted]
         encoding, spans = self._controls.encode(text, sorted(spans))

@@ -79,3 +79,15 @@ def test_a_resumed_job_does_not_wait_for_a_large_corpus(tmp_path, monkeypatch):
     resumed.load_state_dict(loader.state_dict())
     assert (len(list(resumed)), pipeline.report().notes) == (3, {NOT_COMPARED: 1})
     assert (len(list(resumed)), pipeline.report().notes) == (4, {UNMATCHED: 1})
+
+
+def test_a_members_name_still_matches_in_a_nested_mix():
+    inner = ad.mix({"en": rows("ab"), "de": rows("ab")}).then(ad.Exclude(["en:a"]))
+    outer = ad.mix({"asr": inner, "other": rows("ab")}).options(window_rows=20)
+    assert {each.origin.corpus for each in itertools.islice(outer, 20) if each.id == "a"} == {"asr/de", "other"}
+    assert outer.report().notes == {}
+
+
+def test_a_later_row_of_a_listed_name_is_told_of():
+    corpus = rows(["a", "a#2", "b", "b#2", "c"])
+    assert notes(corpus.then(ad.Exclude(["a", "b", "b#2", "c"]))) == {"id that the corpus repeats in Exclude": 1}

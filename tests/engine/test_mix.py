@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import pytest
 
 import asrdata as ad
+from tests.chat import talk
 from tests.corpus import ids
 from tests.engine.simulate import in_memory, in_step_order, loaders, run_job, take
 
@@ -223,3 +224,12 @@ def test_a_schedule_is_linear_between_its_points_and_constant_outside(lanes):
 def test_weights_that_do_not_fit_the_names_are_refused(members, weights, message):
     with pytest.raises(ad.ConfigError, match=message):
         ad.mix(named(members), weights)
+
+
+def test_text_has_no_share_by_hours(caplog):
+    members = [ad.Pipeline([ad.Sample("clip", duration=1)]), ad.Pipeline([talk("text", "hi", "hello")])]
+    with pytest.raises(ad.ConfigError, match="has no audio, so it would never be drawn by hours"):
+        ad.mix(members, "hours")
+    next(iter(mixed := ad.mix(members, [9, 1], by="hours").options(window_rows=10)))
+    assert mixed.report().notes == {"row without audio in a mix by hours": 9}
+    assert "such rows are almost free in a mix by hours" in caplog.text

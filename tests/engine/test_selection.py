@@ -1,5 +1,6 @@
 """`split` and `subset`, in Python and in recipes."""
 
+import itertools
 import logging
 import shutil
 from collections import Counter
@@ -226,3 +227,32 @@ def test_a_members_subset_is_read_with_the_recipes_options(tmp_path, server):
         "options: {storage_options: {headers: {Authorization: Bearer dummy}}}"
     )
     assert 32 < sum(sample.duration for sample in ad.from_yaml(path)) <= 36
+
+
+@pytest.mark.parametrize("read", [ad.nemo, ad.table, ad.conversations])
+def test_a_row_keeps_its_side_when_the_corpus_gains_a_folder(tmp_path, read):
+    def dev(*folders):
+        rows = [{"text": f"{n}"} if read is ad.conversations else row(f"{n}.wav") for n in range(60)]
+        paths = [write_manifest(tmp_path / folder / "m.jsonl", rows) for folder in folders]
+        part = read(paths).split(SHARES)["dev"]
+        return {each.origin.line for each in part if each.origin.manifest == str(paths[0])}
+
+    assert dev("a/x") == dev("a/x", "a/y") == dev("a/x", "a/y", "b") != set()
+
+
+def test_rows_that_repeat_a_name_stay_together(tmp_path):
+    path = write_manifest(tmp_path / "m.json", [row(f"{n}.wav", task=task) for task in "ab" for n in range(50)])
+    for found in sides(ad.nemo(path).split(SHARES)).values():
+        assert {f"{name}#2" for name in found if "#" not in name} == {name for name in found if "#" in name} != set()
+
+
+def test_a_members_split_does_not_depend_on_the_splits_of_others():
+    en = ad.Pipeline(samples(100))
+    de = ad.Pipeline(samples(50)).split({"use": 9, "test": 1})["use"]
+    mixed = ad.mix({"en": en, "de": de}).split(SHARES)["dev"].options(window_rows=200)
+    assert {each.id for each in itertools.islice(mixed, 200) if each.origin.corpus == "en"} == names(
+        en.split(SHARES)["dev"]
+    )
+    assert names((en + de).split(SHARES)["dev"]) == names(en.split(SHARES)["dev"]) | names(de.split(SHARES)["dev"])
+    with pytest.raises(ad.ConfigError, match="split the chain before you shuffle it"):
+        (en + de).then(ad.Shuffle()).split(SHARES)

@@ -352,3 +352,32 @@ def test_audio_in_memory_may_be_cut_before_the_array_comes():
     held = ad.Sample("a", audio=torch.ones(RATE), sample_rate=RATE, fields={"f": list(range(10))})
     (sample,) = ad.Pipeline([held]).then(ad.Truncate(0.5, "end"), ad.AttachArray("f", frame_rate=10))
     assert sample.extras["f"].tolist() == [5, 6, 7, 8, 9]
+
+
+def with_numbers(folder, *values):
+    """A corpus of clips of 2 s, each with a list of numbers."""
+    folder.mkdir(exist_ok=True)
+    for number in range(len(values)):
+        (folder / f"{number}.wav").write_bytes(wav(2, f"{number}"))
+    return ad.nemo(write_manifest(folder / "m.json", [row(f"{n}.wav", 2, x=each) for n, each in enumerate(values)]))
+
+
+def test_a_join_of_whole_numbers_and_fractions_keeps_both(tmp_path):
+    rows = with_numbers(tmp_path, [0, 0], [0.5, 0.75])
+    (joined,) = rows.then(ad.AttachArray("x", frame_rate=1), ad.JoinClips(5), ad.Decode())
+    assert joined.extras["x"].tolist() == [0, 0, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_join_of_clips_with_and_without_an_extra_is_bad(tmp_path, order):
+    rows = with_numbers(tmp_path, [1, 2])
+    clips = [*rows, *rows.then(ad.AttachArray("x", frame_rate=1))][::order]
+    with pytest.raises(ad.DataError, match="whose extra 'x'"):
+        list(ad.Pipeline(clips).then(ad.JoinClips(5), ad.Decode()))
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_check_finds_an_array_of_another_width(tmp_path, quick):
+    rows = with_numbers(tmp_path, [[1, 2, 3]], [[1, 2]], [[3, 4], [5, 6]]).then(ad.AttachArray("x"))
+    result = ad.check(rows, quick=quick, num_workers=0, allow=["too little text"]).as_dict()
+    assert [(each["kind"], each["listed"][0]["id"]) for each in result["faults"]] == [("extras differ", "0.wav")]

@@ -73,7 +73,8 @@ def test_equals_lhotse(cuts, tmp_path, name):
         assert (planned.id, planned.duration, planned.sample_rate) == (mix.id, mix.duration, 16_000)
         assert_close(whole.audio, theirs)
         assert_close(mean.audio, theirs.mean(0))
-        assert (type(mean.segments) is Untimed) == (not mix.supervisions)
+        assert type(mean.segments) is not Untimed
+        assert bool(mean.segments) == bool(mix.supervisions)
         assert mean.text == (" ".join(s.text for s in sorted(mix.supervisions, key=lambda s: s.start)) or None)
 
 

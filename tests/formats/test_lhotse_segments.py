@@ -62,7 +62,7 @@ def test_supervisions_and_words(talk, tmp_path, shar):
         assert words(whole) == moved("one two three four")
         assert whole.fields["supervisions"] == json.loads(json.dumps(talk.to_dict()["supervisions"]))
         assert one.segments == (ad.Segment(0, 5, "all", "3"),)
-        assert type(none.segments) is Untimed
+        assert (type(none.segments) is Untimed, len(none.segments)) == (False, 0)
 
 
 def shuffled(pipeline):
@@ -197,3 +197,39 @@ def test_nemos_windows_have_the_supervisions_that_lhotse_keeps(meeting, tmp_path
 def test_nemos_truncation_has_the_supervisions_that_lhotse_keeps(meeting, tmp_path, keep, seconds, side):
     keys = {"truncate_duration": seconds, "truncate_offset_type": side, "keep_excessive_supervisions": keep}
     assert texts_from_nemo(meeting, tmp_path, **keys) == texts(lhotse.CutSet([meeting]).truncate(seconds, side, keep))
+
+
+def test_a_window_without_supervisions_has_no_activity(talk, tmp_path):
+    windows = list(talk.filter_supervisions(lambda each: each.start < 1).cut_into_windows(2.5))
+    samples = saved(windows, tmp_path).then(ad.Decode(), ad.SpeakerActivity(10, 1))
+    ours = [float(sample.extras["activity"].mean()) for sample in samples]
+    assert ours == pytest.approx([each.supervisions_audio_mask().mean() for each in windows])
+    assert ours[1] == 0
+
+
+@pytest.mark.parametrize(("seconds", "last"), [(5, "three four"), (3.65, "three")])
+def test_each_split_segment_is_described_by_its_own_supervision(talk, tmp_path, seconds, last):
+    later, earlier = talk.supervisions
+    earlier.language, earlier.gender, earlier.custom = "en", "f", {"mood": "calm"}
+    later.language, later.gender, later.speaker = "de", "m", earlier.speaker
+    samples = saved([talk.truncate(duration=seconds)], tmp_path).then(ad.SplitSegments())
+    found = [(each.text, each.language, each.fields["gender"]) for each in samples]
+    assert found == [("one two", "en", "f"), (last, "de", "m")]
+    assert next(iter(samples)).fields["mood"] == "calm"
+
+
+def test_a_ctm_that_lhotse_writes_after_a_change_of_speed_is_not_scaled_again(talk, tmp_path):
+    slow = talk.perturb_speed(0.9)
+    lhotse.SupervisionSet.from_segments(slow.supervisions).write_alignment_to_ctm(tmp_path / "w.ctm")
+    (sample,) = saved([slow], tmp_path).then(ad.AttachSegments(tmp_path / "w.ctm"))
+    expected = [start / 0.9 for start, _ in WORDS.values()]
+    assert [each.start for each in sample.segments] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_cut_in_shar_needs_segments_under_its_own_name(talk, tmp_path):
+    shar = saved([talk.truncate(offset=3, duration=2).with_id("end")], tmp_path, shar=True)
+    write(tmp_path, {"w.ctm": b"talk 1 0.4 0.5 one\ntalk 1 3.2 0.4 three\n", "own.ctm": b"end 1 0.2 0.4 three\n"})
+    with pytest.raises(ad.DataError, match="'talk' go on after its end, so it seems cut out"):
+        list(shar.then(ad.AttachSegments(tmp_path / "w.ctm")))
+    (sample,) = shar.then(ad.AttachSegments(tmp_path / "*.ctm"))
+    assert [(each.start, each.text) for each in sample.segments] == [(0.2, "three")]

@@ -6,19 +6,9 @@ import torch
 
 import asrdata as ad
 from asrdata import Segment
-from asrdata.model.segments import packed, with_words
+from asrdata.model.segments import packed
 from tests.corpus import wav
 from tests.timed import Clicks
-
-
-def test_a_word_belongs_to_the_segment_that_holds_its_midpoint():
-    words = [Segment(0.7, 1.1, "a"), Segment(0.9, 1.5, "b"), Segment(1.6, 1.8, "c", "x"), Segment(5, 6, "stray")]
-    first, second, third, stray = with_words(
-        [Segment(1.5, 3, None, "y"), Segment(1, 2, None, "x"), Segment(0, 1, "A")], words
-    )
-    assert first == Segment(0, 1, "A", None, (words[0],))
-    assert second == Segment(1, 2, "b c", "x", tuple(words[1:3]))
-    assert (third.words, stray.words) == ((), (words[3],))
 
 
 def test_lazy_segments_act_as_a_sequence():
@@ -89,11 +79,3 @@ def test_check_examines_them(segment, kind):
     ]
     report = ad.check(ad.Pipeline(samples), num_workers=0).report
     assert (report.delivered, report.skipped) == (1, {kind: 1})
-
-
-def test_where_speakers_overlap_a_word_goes_to_the_one_whose_text_has_it():
-    talk, words = (
-        [Segment(0, 9, "So we agree.", "a"), Segment(3, 6, "yes", "b")],
-        [Segment(4, 5, "agree"), Segment(4, 5, "yes")],
-    )
-    assert [each.words for each in with_words(talk, words)] == [(words[0],), (words[1],)]

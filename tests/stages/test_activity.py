@@ -43,3 +43,11 @@ def test_it_has_as_many_frames_as_features_of_its_rate():
             ad.Decode(), ad.Fbank(), ad.SpeakerActivity(rate, 1)
         )
         assert (len(sample.features), len(sample.extras["activity"])) == (198, frames)
+
+
+@pytest.mark.parametrize("is_planned", [True, False])
+def test_padding_is_no_speech(is_planned):
+    stages = ad.PadAudio(6, side="left"), ad.Decode()
+    clips = ad.Pipeline([ad.Sample("x", "hello", source=wav(2))])
+    (sample,) = clips.then(*(stages if is_planned else stages[::-1]), ad.SpeakerActivity(1, 1))
+    assert sample.extras["activity"].flatten().tolist() == [0, 0, 0, 0, 1, 1]

@@ -318,3 +318,16 @@ def test_a_map_may_change_a_clip_in_place_and_filters_of_text_pass_conversations
     (path := tmp_path / "chat.jsonl").write_text(f"{json.dumps(row)}\n" * 9)
     samples = ad.conversations(path).then(ad.Map(mark), ad.FilterEmptyText(), ad.FilterTextRate(1, 2))
     assert [sample.turns[0].parts[0].fields for sample in samples] == [{"seen": True}] * 9
+
+
+def test_a_turn_that_the_template_leaves_out_makes_a_bad_row():
+    template = "{% for m in messages if m.role != 'system' %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    sample = talk("a", "cat", "Katze")
+    sample.turns = [ad.Turn("system", ["Translate."]), *sample.turns]
+    with pytest.raises(ad.DataError, match="leaves out turn 1, of the role 'system'"):
+        list(ad.Pipeline([sample]).then(chat_template(make_tokenizer(template))))
+
+
+def test_a_template_with_no_end_of_turn_is_warned_of():
+    with pytest.warns(UserWarning, match="no label teaches a model to stop"):
+        chat_template(make_tokenizer("{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}{% endfor %}"))

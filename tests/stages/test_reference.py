@@ -101,6 +101,13 @@ def test_in_a_window_a_clip_keeps_a_cut_that_follows_a_change_of_speed():
     assert [len(each.extras["prompt"]) for each in ad.Decode()(ad.AttachReference("prompt")(cut))] == [RATE // 2] * 2
 
 
-def test_joined_clips_say_which_clip_their_prompt_is(tmp_path):
-    for sample in write(tmp_path).then(ad.AttachReference("prompt"), ad.JoinClips(0.25), ad.Decode()):
+def test_it_cannot_come_before_a_join_that_might_take_in_its_clip(tmp_path):
+    with pytest.raises(ad.ConfigError, match="move AttachReference after JoinClips"):
+        write(tmp_path).then(ad.AttachReference("prompt"), ad.JoinClips(0.25))
+
+
+def test_overlapped_clips_say_which_clip_their_prompt_is(tmp_path):
+    samples = list(write(tmp_path).then(ad.AttachReference("prompt"), ad.OverlapClips(), ad.Decode()))
+    assert any("+" in sample.id for sample in samples)
+    for sample in samples:
         np.testing.assert_array_equal(sample.extras["prompt"], noise(RATE // 10, sample.fields["prompt_id"]))

@@ -208,3 +208,9 @@ def test_only_the_files_of_long_rows_are_read_in_pieces(tmp_path):
     files = [write_manifest(tmp_path / f"{n}.json", [row(f"{n}.{k}.wav", n) for k in range(50)]) for n in (3600, 3)]
     (reader,) = open_readers(ad.nemo(files).then(ad.SplitSegments()), Survey())
     assert [shard.path for shard in reader.shards] == [str(files[0])] * 36 + [str(files[1])]
+
+
+@pytest.mark.parametrize("stage", [ad.CutWindows(30, at="segments"), ad.Truncate(30, at="segments")])
+def test_an_empty_text_gives_way_to_that_of_the_segments(stage):
+    rows = [ad.Sample(name, "", duration=5, segments=own) for name, own in (("a", [ad.Segment(1, 2, "hi")]), ("b", ()))]
+    assert [(sample.id, sample.text) for sample in ad.Pipeline(rows).then(stage)] == [("a", "hi")]

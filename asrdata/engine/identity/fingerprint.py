@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cytoolz import valmap
+
 from asrdata.engine.chain import Part
 from asrdata.engine.identity.describe import describe, named
 from asrdata.errors import DataError
@@ -16,6 +18,7 @@ from asrdata.storage.remote import status
 _STAGE_CHARACTERS = 600
 _MOST_STAGES = 30
 _UNKNOWN = "?"
+_INNER_FORM = " Mixture("
 
 
 class Fingerprint(NamedTuple):
@@ -27,6 +30,19 @@ class Fingerprint(NamedTuple):
     @property
     def key(self) -> str:
         return short_hash((self.data.split()[:3], self.stages))
+
+    @property
+    def file_count(self) -> str:
+        return self.data.partition(" ")[0]
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """The start of each stage's description, by the hash of all of it."""
+        return {key: text for text, _, key in (stage.rpartition(" #") for stage in self.stages)}
+
+    def only_stages(self, without: tuple[str, ...]) -> Fingerprint:
+        """Without the data, and without the stages whose descriptions have one of those endings."""
+        return Fingerprint("", tuple(stage for stage in self.stages if not stage.rpartition(" #")[0].endswith(without)))
 
     def has_other_data(self, old: Fingerprint) -> bool:
         """Sizes are compared only where both know them, so a corpus may move to a URL."""
@@ -40,7 +56,7 @@ class Fingerprint(NamedTuple):
             what = "sizes" if self.data.split()[:3] == old.data.split()[:3] else "names or number"
             changes.append(f"the data changed, in the {what} of its files (was {old.data}, is {self.data})")
         if self.stages != old.stages:
-            before, after = ({t.rpartition(" #")[2]: _readable(t) for t in f.stages} for f in (old, self))
+            before, after = valmap(_readable, old.texts), valmap(_readable, self.texts)
             gone, new = (
                 [text for key, text in a.items() if key not in b] for a, b in ((before, after), (after, before))
             )
@@ -50,8 +66,8 @@ class Fingerprint(NamedTuple):
 
 
 def _readable(stage: str) -> str:
-    """Without its hash and the inner form of a mix, and with a sign if it was cut short."""
-    text = stage.rpartition(" #")[0].partition(" Mixture(")[0]
+    """Without the inner form of a mix, and with a sign if it was cut short."""
+    text = stage.partition(_INNER_FORM)[0]
     return f"{text}..." if text.count("(") > text.count(")") else text
 
 
@@ -66,7 +82,7 @@ def fingerprint(parts: Sequence[Part], endless: bool, characters: int = _STAGE_C
 def _shortened(stage: str, characters: int) -> str:
     """The weights of a named mix get more room, since they are what changes most often."""
     if stage.startswith("mix(weights={"):
-        stage, characters = stage.partition(" Mixture(")[0], _STAGE_CHARACTERS
+        stage, characters = stage.partition(_INNER_FORM)[0], _STAGE_CHARACTERS
     return stage.encode("ascii", "replace").decode()[:characters]
 
 

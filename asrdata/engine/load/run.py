@@ -47,9 +47,6 @@ class Delivery(NamedTuple):
 
 def check_runnable(definition: Definition, start: Position, topology: Topology) -> None:
     options = definition.options()
-    with options.in_force():
-        for link in (link for corpus in definition.corpora for link in corpus.links):
-            link.stage.sought_ids  # noqa: B018  # read before workers start, so that they and the state have the same
     if options.even and topology.world_size > 1 and not definition.batched and options.on_error == "skip":
         raise _needs_batching('on_error="skip"')
     if start.lanes > 1 and definition.needs_one_lane(topology):

@@ -21,7 +21,7 @@ from asrdata.engine.resume.position import Cursor
 from asrdata.engine.resume.used import Standing, Used
 from asrdata.errors import DataError
 from asrdata.model.context import Context
-from asrdata.model.sample import Sample
+from asrdata.model.sample import Sample, place
 from asrdata.randomness import shuffled
 
 _TURNS = 200
@@ -31,6 +31,7 @@ _SCHEDULE_STEP = 20
 """After how many samples a schedule's shares are looked up again."""
 _FINE = 1000
 """Under a schedule, amounts count in such parts of a sample, so that they can be settled against its shares."""
+_WITHOUT_AUDIO = "row without audio in a mix by hours"
 
 
 class Setting(NamedTuple):
@@ -109,9 +110,7 @@ class Draw:
         """With the member that it is from."""
         number = self._queue[0][1]
         member, sample = self._members[number].next(context)
-        self._amounts[number] += (
-            max(round((sample.duration or 0) * 1000), 1) if self._mixture.by_duration else self._unit
-        )
+        self._amounts[number] += _milliseconds(sample, context) if self._mixture.by_duration else self._unit
         self._drawn += 1
         heapq.heapreplace(self._queue, (self._due(number), number))
         if self._mixture.schedule and not self._drawn % _SCHEDULE_STEP:
@@ -127,6 +126,16 @@ class Draw:
 
     def _due(self, number: int) -> float:
         return (self._amounts[number] + self._unit / 2) / self._shares[number]
+
+
+def _milliseconds(sample: Sample, context: Context) -> int:
+    if not sample.duration and sample.turns:
+        context.report.notes[_WITHOUT_AUDIO] += 1
+        if context.report.notes[_WITHOUT_AUDIO] == 1:
+            context.account.warnings.append(
+                f'{place(sample)} has no audio, so such rows are almost free in a mix by hours: mix by="examples"'
+            )
+    return max(round((sample.duration or 0) * 1000), 1)
 
 
 class _Passes:

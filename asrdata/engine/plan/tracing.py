@@ -5,9 +5,9 @@ A sample keeps its row's `origin`, the very object, through every stage. So rows
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ from asrdata.engine.resume.used import ShardUse, Used, piece_name
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import current
 from asrdata.model.conversation import clips_in
+from asrdata.model.ids import WINDOW_NUMBERS
 from asrdata.model.sample import Sample
 from asrdata.model.stage import Stage
 from asrdata.stages.edits import combination_of
 
 _NEVER = np.iinfo(np.uint32).max
-_WINDOW = re.compile(r"(@\d+)*")
 _origin, _id = operator.attrgetter("origin"), operator.attrgetter("id")
 
 
@@ -37,7 +37,7 @@ class Pieces(NamedTuple):
 
     origins: NDArray[np.int64]
     """The address of each one's origin."""
-    ids: Sequence[str]
+    ids: list[str]
     owners: NDArray[np.int64]
     """The number of each one's sample."""
 
@@ -150,32 +150,26 @@ def trace(
 ) -> Trace:
     """`links` are all that have planned the window."""
     sizes = np.fromiter(map(len, batches), np.uint32, len(batches))
-    samples = list(itertools.chain.from_iterable(batches))
-    planned = Pieces.of(samples if samples and isinstance(samples[0], Sample) else [], may_be_combined=combines(links))
-    parts = [(planned, np.arange(1, len(batches) + 1).repeat(sizes)[planned.owners])]
-    for shard in shards:
-        if (pieces := shard.in_turn) is not None:  # what earlier windows have drawn, and later ones will
-            outside = (pieces.owners < shard.drawn.start) | (pieces.owners >= shard.drawn.stop)
-            kept = Pieces(
-                pieces.origins[outside], list(itertools.compress(pieces.ids, outside)), pieces.owners[outside]
-            )
-            parts.append((kept, np.where(kept.owners < shard.drawn.start, 0, _NEVER)))
-    ids = list(itertools.chain.from_iterable(pieces.ids for pieces, _ in parts))
-    after = np.concatenate([each for _, each in parts]).astype(np.uint32)
-    rows = _rows(shards, np.concatenate([pieces.origins for pieces, _ in parts]), ids)
-    is_known, total = rows >= 0, sum(len(shard.ids) for shard in shards)
+    origins, ids, after = _pieces_in_time(shards, batches, sizes, may_be_combined=combines(links))
+    rows, total = _rows(shards, origins, ids), sum(len(shard.ids) for shard in shards)
+    is_known = rows >= 0
     counts, finished = np.bincount(rows[is_known], minlength=total + 1), np.zeros(total, np.uint32)
     np.maximum.at(finished, rows[is_known], after[is_known])
     finished[counts[:total] == 0] = _NEVER
-    row_ids = np.concatenate([np.empty(0, object), *(shard.ids for shard in shards)])
-    places = np.flatnonzero((counts[rows] > 1) & is_known & (after != _NEVER))
-    split = places[np.argsort(after[places], kind="stable")].tolist()  # so that of two with one name, the later counts
-    named = {(int(rows[n]), piece_name(ids[n], row_ids[rows[n]])): int(after[n]) for n in split}
-    is_exact = bool(is_known.all()) and len(planned.ids) >= len(samples) and len(named) == len(split)
+    row_ids = functools.cache(lambda: [name for shard in shards for name in shard.ids])
+
+    def name(piece: int) -> str:
+        return piece_name(ids[piece], row_ids()[rows[piece]])
+
+    split = np.flatnonzero((counts[rows] > 1) & is_known & (after != _NEVER))
+    split = split[np.argsort(after[split], kind="stable")]  # so that of two with one name, the later counts
+    named = {(int(rows[piece]), name(piece)): int(after[piece]) for piece in split.tolist()}
+
+    are_samples = not batches or isinstance(batches[0][0], Sample)
+    is_exact = are_samples and bool(is_known.all()) and len(named) == len(split)
     if is_exact and not counts[:total].all() and any(Trait.UNCOUNTED in link.stage.traits for link in links):
         # Rows have vanished. If a user's stage has also renamed a whole row, it may have joined them to that.
-        whole = np.flatnonzero(counts[rows] == 1).tolist()
-        is_exact = all(_WINDOW.fullmatch(piece_name(ids[n], row_ids[rows[n]])) for n in whole)
+        is_exact = all(WINDOW_NUMBERS.fullmatch(name(piece)) for piece in np.flatnonzero(counts[rows] == 1).tolist())
     return Trace(
         bookmark,
         msgspec.structs.replace(before, is_exact=is_exact),
@@ -184,6 +178,26 @@ def trace(
         [(row, name, used_after) for (row, name), used_after in named.items()],
         sizes.tobytes(),
     )
+
+
+def _pieces_in_time(
+    shards: Sequence[OpenShard], batches: list[list[Any]], sizes: NDArray[np.uint32], *, may_be_combined: bool
+) -> tuple[NDArray[np.int64], list[str], NDArray[np.uint32]]:
+    """The origin and the id of each piece of the shards' rows, and after how many of these batches it is used.
+
+    In a mix, those that earlier windows have drawn are used from the start, and those of later windows never.
+    """
+    samples = list(itertools.chain.from_iterable(batches)) if batches and isinstance(batches[0][0], Sample) else []
+    planned = Pieces.of(samples, may_be_combined=may_be_combined)
+    origins, ids = [planned.origins], planned.ids
+    after = [np.arange(1, len(batches) + 1).repeat(sizes)[planned.owners]]
+    for shard in shards:
+        if (pieces := shard.in_turn) is not None:
+            outside = (pieces.owners < shard.drawn.start) | (pieces.owners >= shard.drawn.stop)
+            origins.append(pieces.origins[outside])
+            ids += itertools.compress(pieces.ids, outside)
+            after.append(np.where(pieces.owners[outside] < shard.drawn.start, 0, _NEVER))
+    return np.concatenate(origins), ids, np.concatenate(after).astype(np.uint32)
 
 
 def _rows(shards: Sequence[OpenShard], origins: NDArray[np.int64], ids: list[str]) -> NDArray[np.int64]:

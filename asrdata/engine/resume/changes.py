@@ -44,7 +44,7 @@ class Saved(NamedTuple):
     frames: Mapping[str, Fingerprint] | None
     """None in version 1."""
     used: Mapping[int, bytes]
-    splitters: list[str]
+    splitters: Mapping[str, str]
 
 
 def describe_changes(saved: Saved, definition: Definition) -> list[str]:
@@ -53,19 +53,13 @@ def describe_changes(saved: Saved, definition: Definition) -> list[str]:
     if not changes or saved.frames is None:
         return changes
     now, was = frames(definition), saved.frames.keys() - saved.position.parked.keys()
-    if not any(now[name].has_other_data(saved.frames[name]) for name in now.keys() & was) and ("" in now) == (
-        "" in was
-    ):
+    is_named_alike = ("" in now) == ("" in was)
+    if is_named_alike and not any(now[name].has_other_data(saved.frames[name]) for name in now.keys() & was):
         others = tuple(f" in {name!r}" for name in now.keys() ^ was)
-        new, old = (_without(each.stages, others) for each in (definition.fingerprint, saved.fingerprint))
-        changes = Fingerprint("", new).changes_since(Fingerprint("", old))
+        changes = definition.fingerprint.only_stages(others).changes_since(saved.fingerprint.only_stages(others))
     for words, names in ("has the new", now.keys() - was), ("no longer has the", was - now.keys()):
         changes += [f"the mix {words} member(s) {listing(sorted(names - {''}))}"] if names - {""} else []
     return changes or ["the files that a stage reads have changed"]
-
-
-def _without(stages: tuple[str, ...], endings: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(text for text in stages if not text.rpartition(" #")[0].endswith(endings))
 
 
 def obstacles(saved: Saved, definition: Definition) -> list[str]:
@@ -84,25 +78,32 @@ def obstacles(saved: Saved, definition: Definition) -> list[str]:
             f"it does not know the lane(s) {listing(sorted(lost))} of other ranks. It does if it is saved with a "
             "process group, or with allow_changes set"
         )
-    if any(Used.decode(each).has_pieces for each in saved.used.values()) and _has_other_splitters(saved, definition):
+    if _has_other_splitters(saved, definition):
         found.append(
-            "a stage has split some of its rows, and a function of yours that could alter the pieces has changed "
-            "(a Filter may change, and so may any stage after Decode)"
+            "a stage has split some of its rows, and a stage that could alter the pieces has changed: a function of "
+            "yours, or PackTokens on codes (a Filter may change, and so may any stage after Decode)"
         )
     return found
 
 
 def _has_other_splitters(saved: Saved, definition: Definition) -> bool:
-    was = (saved.frames or {}).keys() - saved.position.parked.keys()
-    kept = was & {corpus.name or "" for corpus in definition.corpora}
-    other = set(saved.splitters) ^ set(possible_splitters(definition))
-    return any(each.partition(" ")[2] in kept for each in other)
+    """Whether a member that stays has partly used rows, and stages that may now cut them otherwise."""
+    names = {name for each in saved.used.values() for name in Used.decode(each).with_pieces}
+    kept = names.difference(saved.position.parked) & {corpus.name or "" for corpus in definition.corpora}
+    now = possible_splitters(definition) if kept else {}
+    return any(saved.splitters.get(name) != now.get(name) for name in kept)
 
 
 def _frame_changes(saved: Saved, definition: Definition) -> Iterator[str]:
     now, was = frames(definition), saved.frames or {}
     if ("" in now) != ("" in was):
         yield "its corpora have been given names, or have lost them"
+    elif "" in now and definition.parts[0].mixture and now[""].file_count != was[""].file_count:
+        yield (
+            "a mix that is given as a list cannot gain or lose files, and a weight of 0 removes a member. A tiny "
+            "weight, such as 1e-9, keeps it"
+        )
+        return
     for name in sorted(now.keys() & was.keys()):
         where = f"in the member {name!r}, " if name else ""
         if changes := now[name].changes_since(was[name]):
@@ -112,17 +113,14 @@ def _frame_changes(saved: Saved, definition: Definition) -> Iterator[str]:
 def _changes_since_1(saved: Saved, definition: Definition) -> Iterator[str]:
     """Version 1 has no frame. So its stages are told by their names, and its data compared without the new stages."""
     old, now = saved.fingerprint, definition.fingerprint
-    known = {text.rpartition(" #")[2] for text in old.stages}
+    known, current = old.texts, now.texts
 
     def is_new(link: Link) -> bool:
         return short_hash(describe(link.stage)) not in known
 
-    current = {text.rpartition(" #")[2] for text in now.stages}
-    gone = [text.rpartition(" #")[0] for text in old.stages if text.rpartition(" #")[2] not in current]
+    gone = [text for key, text in known.items() if key not in current and text.startswith(_FIXED_IN_VERSION_1)]
     new = [link for part in definition.parts for link in part.links if is_new(link)]
-    if fixed := [text for text in gone if text.startswith(_FIXED_IN_VERSION_1)] + [
-        key for stage, key in new if is_fixed(stage)
-    ]:
+    if fixed := gone + [key for stage, key in new if is_fixed(stage)]:
         yield f"these stages have changed: {', '.join(fixed)}"
     parts = (
         dataclasses.replace(part, links=tuple(each for each in part.links if not is_new(each)))
@@ -131,10 +129,8 @@ def _changes_since_1(saved: Saved, definition: Definition) -> Iterator[str]:
     earlier = dataclasses.replace(definition, parts=tuple(parts))
     if earlier.fingerprint.has_other_data(old) and now.has_other_data(old):
         yield "its files are others"
-    mixture = definition.parts[0].mixture
-    if any(corpus.name for corpus in definition.corpora) or bool(mixture) != any(
-        t.startswith("mix(") for t in old.stages
-    ):
+    is_mix, was_mix = bool(definition.parts[0].mixture), any(text.startswith("mix(") for text in old.stages)
+    if is_mix != was_mix or any(corpus.name for corpus in definition.corpora):
         yield "its corpora are mixed in another way"
 
 

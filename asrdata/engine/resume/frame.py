@@ -12,7 +12,7 @@ from collections import defaultdict
 from cytoolz import groupby
 
 from asrdata.engine.chain import Corpus, Links, Part
-from asrdata.engine.definition import Definition
+from asrdata.engine.definition import Definition, once
 from asrdata.engine.identity.code_hash import code_hash
 from asrdata.engine.identity.fingerprint import Fingerprint, fingerprint, short_hash
 from asrdata.model.component import Scope, Trait
@@ -24,6 +24,7 @@ _RESHAPES = Trait.SPLITS | Trait.COMBINES
 _MOVES_CUTS = Trait.SHORTENS | Trait.CHANGES_LENGTH | Trait.TIMES
 
 
+@once
 def frames(definition: Definition) -> dict[str, Fingerprint]:
     """One for each member of a named mix, and under "" one for all else."""
     with definition.options().in_force():
@@ -67,7 +68,8 @@ def splits_combined(corpus: Corpus) -> bool:
     return any(Trait.SPLITS in each for each in itertools.dropwhile(lambda each: Trait.COMBINES not in each, traits))
 
 
-def possible_splitters(definition: Definition) -> list[str]:
+@once
+def possible_splitters(definition: Definition) -> dict[str, str]:
     """For each member's name, a hash of its planned stages that may make or rename pieces without saying so."""
     found = defaultdict[str, set[str]](set)
     hash_of: dict[int, str] = {}  # by address, since the members of a mix share the stages that follow it
@@ -81,4 +83,4 @@ def possible_splitters(definition: Definition) -> list[str]:
                     if id(stage) not in hash_of:
                         hash_of[id(stage)] = short_hash(list(code_hash(stage)))
                     found[corpus.name or ""].add(hash_of[id(stage)])
-    return [f"{short_hash(sorted(hashes))} {name}" for name, hashes in sorted(found.items())]
+    return {name: short_hash(sorted(hashes)) for name, hashes in sorted(found.items())}

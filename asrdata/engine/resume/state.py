@@ -20,13 +20,12 @@ from __future__ import annotations
 import base64
 import dataclasses
 import warnings
-import weakref
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import msgspec
 
-from asrdata.engine.definition import Definition
+from asrdata.engine.definition import Definition, once
 from asrdata.engine.identity.code_hash import code_hash, collections_of
 from asrdata.engine.identity.fingerprint import Fingerprint, short_hash
 from asrdata.engine.options import MAX_LANES
@@ -50,7 +49,6 @@ _Numbers = Annotated[
 ]
 _Lane = Annotated[str, msgspec.Meta(pattern="^[0-9]{1,9}$")]
 _Frames = dict[str, tuple[str, list[str]]]
-_T = TypeVar("_T")
 
 
 class _State(msgspec.Struct):
@@ -68,7 +66,7 @@ class _State(msgspec.Struct):
     used: dict[_Lane, bytes] = {}
     frames: _Frames = {}
     parked: _Frames = {}
-    splitters: list[str] = []
+    splitters: dict[str, str] = {}
     code: str = ""
 
 
@@ -82,9 +80,9 @@ def to_state(position: Position, definition: Definition, used: Mapping[int, byte
         stages=list(stages),
         revision=REVISION,
         used={str(lane): encoded for lane, encoded in sorted(used.items())},
-        frames={name: (frame.data, list(frame.stages)) for name, frame in _frames(definition).items()},
+        frames={name: (frame.data, list(frame.stages)) for name, frame in frames(definition).items()},
         parked={name: (frame.data, list(frame.stages)) for name, frame in position.parked.items()},
-        splitters=_splitters(definition),
+        splitters=possible_splitters(definition),
         code=_code(definition) if position.lanes > 1 else "",
     )
     return dict(msgspec.json.decode(msgspec.json.encode(state)))
@@ -160,15 +158,7 @@ def _has_other_code(state: _State, position: Position, definition: Definition) -
     return any(window is None or window.bookmark != saved for window, saved in windows)
 
 
-def _once(fn: Callable[[Definition], _T]) -> Callable[[Definition], _T]:
-    known = weakref.WeakKeyDictionary[Definition, _T]()
-    return lambda definition: known[definition] if definition in known else known.setdefault(definition, fn(definition))
-
-
-_frames, _splitters = _once(frames), _once(possible_splitters)
-
-
-@_once
+@once
 def _code(definition: Definition) -> str:
     """A hash of the functions that planning calls."""
     chains = (links for part in definition.parts for links in (part.plan, *(corpus.links for corpus in part.corpora)))

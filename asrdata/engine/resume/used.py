@@ -73,8 +73,10 @@ class Used(msgspec.Struct, array_like=True, omit_defaults=True):
         return zlib.compress(msgspec.msgpack.encode(self)) if self != Used() else b""
 
     @property
-    def has_pieces(self) -> bool:
-        return any(use.pieces for standing in self.members.values() for use in standing.shards.values())
+    def with_pieces(self) -> set[str]:
+        """The names of the members of which some rows are partly used. "" stands for any without a name."""
+        keys = (key for key, standing in self.members.items() if any(use.pieces for use in standing.shards.values()))
+        return {key.rpartition("/")[0] for key in keys}
 
     def of_shard(self, member: str, place: int) -> ShardUse | None:
         return standing.shards.get(place) if (standing := self.members.get(member)) else None

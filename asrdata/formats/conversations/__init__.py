@@ -88,7 +88,7 @@ def conversations(
       message may play the recording once, with its own `offset` and `duration`.
 
     If a row has none of its key's placeholders, any of the three counts. In a row that lists no audio, a placeholder is
-    text.
+    text. But if another of its fields names an audio file, the row is bad.
 
     **Samples.**
 

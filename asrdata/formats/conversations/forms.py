@@ -20,7 +20,8 @@ _NEMO_AUDIO = "sound", "ori_sound"
 LISTED_AUDIO = "audios", *_NEMO_AUDIO, "audio", "speech", "audio_filepath"
 """The keys under which a row names the audio for its placeholders."""
 _NOT_CARRIED = "images", "image", "videos", "video", "tools", "functions", "tool_calls", "function_call"
-_NOT_IN_A_MESSAGE = frozenset((*_NOT_CARRIED, "audio", "audios", "reasoning_content", "thinking"))
+_TEXT_TYPES, _AUDIO_TYPES = ("text", "input_text", "output_text"), ("audio", "audio_url", "input_audio")
+_NOT_IN_A_MESSAGE = frozenset((*_NOT_CARRIED, *_AUDIO_TYPES, "audios", "reasoning_content", "thinking"))
 _TRAINS = "weight", "loss", "loss_mask", "loss_scale", "train", "training", "trainable"
 """Keys of a message that, when 0 or false, ask that it is not learned."""
 _SOURCE_KEYS = "audio", "audio_url", "input_audio", "bytes", "data", "path", "url", "value"
@@ -29,7 +30,6 @@ _ROW_KEYS = *TURN_KEYS, *LISTED_AUDIO, *_NOT_CARRIED, "id", "system", "text", "l
 _INNER_KEYS = *_NOT_CARRIED, *_SOURCE_KEYS, "role", "from", "content", "type", "text", *_TRAINS, *_SPAN
 _ROLES = {role: role for role in ROLES} | {"developer": "system", "human": "user", "observation": "tool"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")
-_TEXT_TYPES, _AUDIO_TYPES = ("text", "input_text", "output_text"), ("audio", "audio_url", "input_audio")
 _USUAL_PLACEHOLDERS, _NEMO_PLACEHOLDERS = ("<audio>",), ("<sound>", "<speech>")
 
 
@@ -141,7 +141,7 @@ def _message(entry: dict[str, Any]) -> _Message:
     if (role := _ROLES.get(str(written).strip().lower())) is None:
         raise DataError(f"the role {written!r:.40} is none of {', '.join(ROLES)}", reason="unknown role")
     for key, value in entry.items():
-        if value and key in _NOT_IN_A_MESSAGE:
+        if (value and key in _NOT_IN_A_MESSAGE) or (key in LISTED_AUDIO and _is_audio(key, value)):
             raise _not_carried(f"the {key!r} of a message")
         is_masked = value == 0 if key in _TRAINS else key == "mask" and value == 1
         if is_masked and (role == "assistant" or key == "weight"):
@@ -164,6 +164,8 @@ def _text(value: Any) -> str:
 def _part(part: dict[str, Any]) -> str | Clip:
     kind = part.pop("type", None) or next((key for key in (*_AUDIO_TYPES, "text") if part.get(key) is not None), None)
     if str(kind).lower() in _TEXT_TYPES:
+        if key := next((key for key in _AUDIO_TYPES if part.get(key)), None):
+            raise _not_carried(f"the {key!r} of a part of text")
         return _text(part.get("value", part.get("text")))
     if str(kind).lower() in _AUDIO_TYPES:
         return _clip(part)
@@ -207,6 +209,8 @@ def _put_listed_audio(fields: dict[str, Any], messages: list[_Message], placehol
     if key is None:
         if any(map(_is_placeholder, _clips(messages))):
             raise malformed("an audio part names no audio, and the row has no 'audios'")
+        if not _clips(messages):
+            _refuse_unknown_audio(fields, messages, placeholders or _USUAL_PLACEHOLDERS + _NEMO_PLACEHOLDERS)
         return
     placeholders = placeholders or _usual_placeholders(key, messages)
     pattern = re.compile("|".join(map(re.escape, sorted(placeholders, key=len, reverse=True))))
@@ -231,6 +235,17 @@ def _put_listed_audio(fields: dict[str, Any], messages: list[_Message], placehol
         place.fields |= clip.fields
         if place.offset is None and place.duration is None:
             place.offset, place.duration = clip.offset, clip.duration
+
+
+def _refuse_unknown_audio(fields: dict[str, Any], messages: list[_Message], placeholders: Sequence[str]) -> None:
+    """A placeholder in a row without audio is text, unless some field names the audio that it was meant for."""
+    texts = [part for message in messages for part in message.parts if isinstance(part, str)]
+    if placeholder := next((each for each in placeholders for text in texts if each in text), None):
+        for key, value in fields.items():
+            first = value[0] if isinstance(value, list) and value else value
+            if isinstance(first, str) and AUDIO_NAME.search(first):
+                message = f"its text has {placeholder!r}, but its audio is under {key!r}: rename that key to 'audios'"
+                raise DataError(message, reason="audio does not match placeholders")
 
 
 def _is_audio(key: str, value: Any) -> bool:

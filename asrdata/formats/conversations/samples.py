@@ -14,9 +14,9 @@ from asrdata.errors import DataError
 from asrdata.formats.conversations.forms import Clip
 from asrdata.formats.conversations.index import MARKED, GoodRow, LeftOut, location_of, open_indexes, rows_of
 from asrdata.formats.conversations.repeats import open_repeats, repeats_in
-from asrdata.formats.shared.rows import numbered
 from asrdata.model.compact import CompactValue, compact
 from asrdata.model.conversation import LazyTurns, Script, turns_of
+from asrdata.model.ids import numbered
 from asrdata.model.sample import Origin, Sample, Turn
 from asrdata.model.source import Counted, Fault, Remark, Survey
 from asrdata.storage.addresses import StoredBytes

@@ -16,6 +16,7 @@ from asrdata.errors import ConfigError, DataError, encodable
 from asrdata.formats.fields.tables import read_table, separator_of
 from asrdata.formats.shared.rows import json_rows
 from asrdata.formats.table.records import is_delimited
+from asrdata.model.ids import in_corpus
 from asrdata.storage.ids import Oddities
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.locations import nominal_path
@@ -108,5 +109,5 @@ def _faulty(content: bytes, name: str, oddities: Oddities) -> list[str]:
             )
         if nameless := kind.count - sum(place.count for place in named):
             oddities.add("fault without an id", encodable(f"{nameless:,} of the kind {kind.kind!r}"), nameless)
-        ids += [f"{place.id}" if place.corpus is None else f"{place.corpus}:{place.id}" for place in named]
+        ids += [in_corpus(place.corpus, f"{place.id}") for place in named]
     return list(dict.fromkeys(ids))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,11 @@ from asrdata.formats.fields.tables import list_files, read_entries
 from asrdata.model.compact import LARGE_BYTES, CompactSample, compact, compact_values, held_fields, with_fields
 from asrdata.model.component import FILES, Component, Trait
 from asrdata.model.context import Context, current
-from asrdata.model.sample import Sample
+from asrdata.model.ids import corpus_names, in_corpus
+from asrdata.model.sample import LazySample, Sample
 from asrdata.model.source import Survey
 from asrdata.model.stage import Stage
-from asrdata.storage.ids import NO_FIELDS, VERSION, Entry, HeldIds, Ids, Oddities, StoredIds, store_ids
+from asrdata.storage.ids import NO_FIELDS, VERSION, Entry, HeldIds, Ids, Oddities, StoredIds, merged_fields, store_ids
 from asrdata.storage.index import cheap_versions, open_index
 from asrdata.storage.table import check_encoding
 from asrdata.validation import Text
@@ -99,12 +101,14 @@ class _ById(Stage):
         """
         ids, names = self.sought_ids, [sample.id for sample in samples]
         size, colons = ids.summary["size"], ids.summary["colons"]
-        corpora = [sample.origin and sample.origin.corpus for sample in samples] if colons else []
+        corpora = [sample.origin.corpus if sample.origin else None for sample in samples] if colons else []
+        spellings = {corpus: corpus_names(corpus) for corpus in set(corpora)}
         for cuts in range(self._cuts + 1):
             if cuts:
                 names = list(map(_cut_from, names, samples))
-            if any(corpora):
-                yield cuts > 0, ids.find([f"{a}:{b}" if a else "" for a, b in zip(corpora, names, strict=True)])
+            for each in itertools.zip_longest(*spellings.values()):
+                spelt = map(dict(zip(spellings, each, strict=True)).get, corpora)
+                yield cuts > 0, ids.find([in_corpus(a, b) if a else "" for a, b in zip(spelt, names, strict=True)])
             if colons < size or any(":" in name for name in names):
                 yield cuts > 0, ids.find(names)
 
@@ -184,6 +188,7 @@ class AttachFields(_ById, in_recipes=True):
     always text.
 
     **Ids.** In a named mix, `en:clip` means the row `clip` of the member `en`, and a plain id matches in every member.
+    In nested mixes the member `asr/en` answers to `en` too.
     After `CutWindows` or `SplitSegments`, the window `clip@2` matches its own id and that of its row. Where several ids
     match a sample, the most exact one wins, field by field. The stage must stand before `JoinClips` and `OverlapClips`,
     so write results before those too: an id such as `a+b` matches nothing.
@@ -194,8 +199,9 @@ class AttachFields(_ById, in_recipes=True):
     |---|---|
     | `id that matches nothing` | No corpus that passes the stage has it. Rows that earlier filters leave out do match |
     | `id that matches in several corpora` | It was perhaps meant for one of them |
+    | `id that the corpus repeats` | A further row has that name, and so the id `clip#2`, which is not listed |
     | `repeated id` | It is listed again, or a field of it is given again, as after a resumed job |
-    | `ids not compared with the corpus` | The first two are not known |
+    | `ids not compared with the corpus` | The first three are not known |
 
     Comparing takes one pass over the corpus's metadata, which is stored and serves every later list. Training does not
     make it over a stream, nor on resuming with more than 32 shards. `asrdata index` and `asrdata check` always do.
@@ -274,6 +280,8 @@ class AttachFields(_ById, in_recipes=True):
             changes = {name: value for name in _ATTRIBUTES if (value := more.pop(name, None)) is not None}
             if "text" in changes and sample.turns:
                 raise ConfigError(f"{self.path} has a text, which changes no turn: attach it before AsConversation")
+            if "text" in changes and not isinstance(sample, LazySample) and sample.labels is not None:
+                raise ConfigError(f"{self.path} has a text, which changes no labels: attach it before EncodeText")
         if not own.keys().isdisjoint(more):
             for name in [name for name in more if name in own]:
                 if more[name] is None:
@@ -309,4 +317,4 @@ def _cut_from(name: str, sample: Sample) -> str:
 def _merged(exact: Any, general: Any) -> Any:
     if exact is None or general is None:
         return general if exact is None else exact
-    return msgspec.msgpack.encode(_decode(general) | _decode(exact))
+    return merged_fields(general, exact)

@@ -22,6 +22,7 @@ import torch
 from asrdata.errors import ConfigError, DataError, listing
 from asrdata.formats.shared.header import heading
 from asrdata.model.batch import Batch
+from asrdata.model.ids import in_corpus
 from asrdata.model.sample import Origin, Sample
 from asrdata.storage.atomic import write_errors
 from asrdata.storage.lines import MAX_LINE_BYTES
@@ -127,7 +128,7 @@ def _ids(batch: Any) -> list[str | None]:
 
 
 def _full_id(sample_id: str, origin: Origin | None) -> str:
-    return str(sample_id) if origin is None or origin.corpus is None else f"{origin.corpus}:{sample_id}"
+    return in_corpus(origin.corpus if origin else None, str(sample_id))
 
 
 def _column(name: str, values: Any, samples: int) -> Sequence[Any]:
@@ -147,6 +148,8 @@ def _line(sample_id: str, fields: dict[str, Any]) -> bytes:
             row[name] = plain = _plain(value)
             if heading(name) in ("text", "language") and not isinstance(plain, str | None):
                 raise ValueError(f"it takes the place of the sample's own, so it must be a string, not {plain!r:.80}")
+            if heading(name) == "speaker" and isinstance(plain, list | dict):
+                raise ValueError("that name is for who speaks. Give an embedding another one, such as xvector")
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"cannot store the {name} of {sample_id!r}: {error}") from None
     line = f"{_encode(row)}\n".encode(errors="backslashreplace")  # an id's surrogates become JSON's escapes

@@ -92,7 +92,7 @@ def read_mix(line: int, row: dict[str, Any]) -> tuple[Utterance, list[str]]:
     for start, cut, track in heard:
         speech = speech_of(cut)
         own += [replace(each, start=each.start + start) for each in speech.own]
-        segments += TimeMap(0.0, cut.duration, plan.seconds, at=start).segments(speech.segments or ())
+        segments += TimeMap(0.0, cut.duration, plan.seconds, at=start).segments(speech.segments)
         notes += speech.notes
         for each, stored in zip(cut.supervisions, track.get("supervisions", ()), strict=True):
             supervisions.append(stored | {"start": round(each.start + start, 8)})
@@ -101,7 +101,7 @@ def read_mix(line: int, row: dict[str, Any]) -> tuple[Utterance, list[str]]:
     if heard:
         fields["recording_id"] = heard[0].row["recording"]["id"]
     utterance = Utterance(line, as_name("id", row.get("id")), "", text, fields, language, None, plan.seconds)
-    timed = sorted(segments, key=by_start) if supervisions else None
+    timed = sorted(segments, key=by_start)
     return utterance._replace(sample_rate=plan.sample_rate, detail=plan, segments=timed), list(dict.fromkeys(notes))
 
 

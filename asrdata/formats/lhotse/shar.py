@@ -17,10 +17,11 @@ from asrdata.errors import DataError
 from asrdata.formats.lhotse.custom import lies_in_shar, member_field
 from asrdata.formats.lhotse.cuts import read_cut
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
-from asrdata.formats.shared.rows import numbered, parse_row
+from asrdata.formats.shared.rows import parse_row
 from asrdata.formats.shared.tars import Member, Tar
 from asrdata.model.compact import compact, compact_values
 from asrdata.model.component import FILES
+from asrdata.model.ids import numbered
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.segments import packed
 from asrdata.model.source import Fault, Note, Row, Survey

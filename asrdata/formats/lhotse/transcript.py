@@ -20,15 +20,14 @@ _OVERHANG_SECONDS = 0.02
 class Speech(NamedTuple):
     own: list[Supervision]
     """The supervisions that describe the cut, in order of time."""
-    segments: Sequence[Segment] | None
-    """None for a cut that has no supervisions."""
+    segments: Sequence[Segment]
     notes: list[str]
     """How the text and the segments may differ from what is spoken."""
 
 
 def speech_of(cut: Cut, *, in_shar: bool = False) -> Speech:
     if not cut.supervisions:
-        return Speech([], None, [])
+        return Speech([], (), [])
     if _is_plain(cut.supervisions, cut.duration):
         (only,) = cut.supervisions
         return Speech([only], (Segment(0.0, cut.duration, only.text, _speaker(only)),), [])

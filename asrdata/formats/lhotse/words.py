@@ -15,10 +15,10 @@ import msgspec
 
 from asrdata.formats.lhotse.schema import Cut, Supervision
 from asrdata.model.segments import Segment, by_start
+from asrdata.model.words import SILENCE
 
 _UNCLEAR = "words with an unclear clock left out"
 _MALFORMED = "malformed word alignment left out"
-_SILENCES = frozenset(("sil", "sp", "<sil>", "[sil]", "!sil", "<eps>", "<p:>"))
 _ROUNDING_SECONDS = 0.02
 _SLACK_SECONDS = 0.1
 """How far an aligner may put a word outside its supervision."""
@@ -49,7 +49,7 @@ class _Aligned(NamedTuple):
 
     def words(self, start: float) -> tuple[Segment, ...]:
         """Without the silences. A symbol such as `sil` is a word if the text has it."""
-        silences = _SILENCES.difference((self.supervision.text or "").lower().split())
+        silences = SILENCE.difference((self.supervision.text or "").lower().split())
         words = [
             Segment(round(item.start - start, 8), round(item.start + item.duration - start, 8), symbol)
             for item in self.items

@@ -17,7 +17,6 @@ from asrdata.formats.shared.rows import (
     as_float,
     as_text,
     find_key,
-    numbered,
     parse_row,
     prefixed,
     respelt_keys,
@@ -25,6 +24,7 @@ from asrdata.formats.shared.rows import (
     utf8_text,
 )
 from asrdata.model.compact import LARGE_BYTES, compact
+from asrdata.model.ids import numbered
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.segment_fields import length_from
 from asrdata.model.source import Fault, Remark

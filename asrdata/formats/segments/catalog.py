@@ -19,7 +19,8 @@ from asrdata.formats.segments.gathering import Claim, Gathered
 from asrdata.formats.segments.nist import channel_index
 from asrdata.formats.segments.timed import Timed
 from asrdata.formats.shared.stored_segments import Handle, store_segments
-from asrdata.model.segments import Segment, text_of, with_words
+from asrdata.model.segments import Segment, text_of
+from asrdata.model.words import with_words
 from asrdata.storage.index import Index, Store, named, open_index, scratch_database
 
 AMBIGUOUS = "ambiguous segments"

@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from asrdata.formats.segments.timed import SILENCE, timed
+from asrdata.formats.segments.timed import timed
 from asrdata.formats.shared.rows import as_float, as_seconds
 from asrdata.model.segments import Segment
+from asrdata.model.words import SILENCE
 from asrdata.storage.table import malformed
 
 COMMENT = ";;"
@@ -59,7 +60,7 @@ def _ctm(line: str) -> Line:
     """After the word may come a confidence, a type and a speaker."""
     if not 5 <= len(cells := line.split()) <= 8:
         raise malformed(f"it is not a recording, a channel, a start, a duration and a word: {line!r:.80}")
-    if len(cells) > 5 and cells[5] not in _ABSENT and math.isnan(as_float(cells[5])) and "nan" not in cells[5].lower():
+    if len(cells) > 5 and not _is_confidence(cells[5]):
         raise malformed(f"{cells[5]!r:.80} follows the word {cells[4]!r:.80}, and is no confidence")
     speaker = cells[7] if len(cells) == 8 and cells[7] not in _ABSENT else None
     word = _lasting(cells[2], cells[3], cells[4].replace("<space>", " "), speaker)
@@ -72,8 +73,15 @@ def _rttm(line: str) -> Line:
         return cells[1], cells[2], None, False
     if kind not in ("SPEAKER", "LEXEME") or not 8 <= len(cells) <= 10:
         raise malformed(f"it is not a type such as SPEAKER, and then 7 to 9 values without spaces: {line!r:.80}")
+    if len(cells) > 8 and not _is_confidence(cells[8]):
+        raise malformed(f"{cells[8]!r:.80} follows the speaker {cells[7]!r:.80}, and is no confidence")
     text, speaker = (None if cell == "<NA>" else cell for cell in (cells[5], cells[7]))
     return cells[1], cells[2], _lasting(cells[3], cells[4], text, speaker), kind == "LEXEME"
+
+
+def _is_confidence(cell: str) -> bool:
+    """If not, a space may have split the value before it."""
+    return cell in _ABSENT or "nan" in cell.lower() or not math.isnan(as_float(cell))
 
 
 def _lasting(start: str, duration: str, text: str | None, speaker: str | None) -> Segment:

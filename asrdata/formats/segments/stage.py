@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import re
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from asrdata.audio.decode import WHOLE_FILE_SLACK
 from asrdata.errors import ConfigError, DataError, encodable
 from asrdata.formats.segments.catalog import AMBIGUOUS, Entries, Entry, ambiguous, find_entries, open_catalog
 from asrdata.formats.segments.files import list_files, name_of
@@ -23,9 +25,9 @@ from asrdata.model.sample import Origin, Sample
 from asrdata.model.segments import LazySegments, Segment, between
 from asrdata.model.source import Survey
 from asrdata.model.stage import Stage
-from asrdata.stages.decode import OWN_CHANNEL
+from asrdata.stages.decode import channel_named
 from asrdata.stages.duration import with_duration
-from asrdata.stages.edits import combination_of, edits_of, with_segments
+from asrdata.stages.edits import combination_of, edits_of, transform_of, with_segments
 from asrdata.stages.inputs import check_still_rows
 from asrdata.storage.blob import FileBlob
 from asrdata.storage.endings import AUDIO_NAME
@@ -37,6 +39,7 @@ from asrdata.storage.sources import RemoteFile
 MISSING = "no segments"
 _ENDING = re.compile(r"\.[A-Za-z]\w{1,3}$")
 """Of a source that is not named as audio is, such as a video or an array."""
+_OTHER_SPEED = re.compile(r"_[st]p\d")
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,15 @@ class AttachSegments(Stage, in_recipes=True):
     r"""Fill `sample.segments` from RTTM, CTM, STM, TextGrid, WebVTT, SRT or Whisper's JSON files.
 
     Put it before `Decode`, and before any stage that combines clips. The times in the files count from the start of
-    the recording. A row that is a part of a recording gets the segments of that part.
+    the recording. A row that is a part of a recording gets the segments of that part. A segment that lies mostly
+    outside it and has no word timings loses its text there.
 
     **Formats.** The ending of a file gives its format, in any letter case. Formats may be mixed, and files may be
     compressed. TextGrid, WebVTT and SRT need `pip install "asrdata[segments]"`.
 
     - `.rttm`: `SPEAKER` lines are segments, and `LEXEME` lines are words. NIST's other types are left out.
-    - `.ctm`: Words, with a speaker if an eighth column has one. `<eps>`, `<sil>`, `[sil]`, `!SIL`, `<s>`, `</s>` and
-      `<b>` are silence.
+    - `.ctm`: Words, with a speaker if an eighth column has one. `sil`, `sp`, `<eps>`, `<sil>`, `[sil]`, `!SIL`,
+      `<p:>`, `<s>`, `</s>` and `<b>` are silence, as they are in a TextGrid.
     - `.stm`: Segments, without their labels. `ignore_time_segment_in_scoring`, `inter_segment_gap` and
       `excluded_region` give no segment.
     - `.TextGrid`: The long or the short form. A tier called `words` or `s1 - words` holds words. One called
@@ -67,13 +71,14 @@ class AttachSegments(Stage, in_recipes=True):
     formats may be UTF-16 too. They are read whole, up to 256 MiB a file.
 
     **Words.** The words from `words`, and from any CTM in `paths`, replace a segment's own words. A word belongs to the
-    segment that holds its midpoint, and gives that segment its text if it has none. A word outside all segments becomes
-    a segment, so a CTM alone gives one segment for each word. A segment in `words` that has no word timings counts as
-    one word.
+    segment that holds its midpoint, and gives that segment its text if it has none. A word outside all segments goes to
+    one within a second whose text needs it. Otherwise it becomes a segment, so a CTM alone gives one segment for each
+    word. A segment in `words` that has no word timings counts as one word.
 
     **Matching rows with files.** A row's recording is `fields["recording_id"]` if the files have that name. Otherwise
     it is the stem of the row's audio file or tar member. A whole recording is also found by its id, as in Kaldi's
-    `wav.scp`. A clip that was cut out into its own file has lost its offset, so it needs its own times.
+    `wav.scp`. A clip that was cut out into its own file, as in Shar, has lost its offset. It needs times under its own
+    name, and is a bad row if those of its recording go on after its end.
 
     - RTTM, CTM and STM are matched by their recording column, and the lines may be in any order. A file with one
       recording is also found by its own name.
@@ -84,8 +89,9 @@ class AttachSegments(Stage, in_recipes=True):
       decide, the row is bad.
     - Several files for one recording in one folder make the row bad. The exception is JSON, WebVTT and SRT with the
       same text, as Whisper writes them. They are preferred in that order.
-    - A row that is one channel gets the lines of that channel, if the file tells channels apart as `A` and `B`, `1`
-      and `2`, or `0` and `1`.
+    - A row that is one channel, or of which `Decode` takes one, gets the lines of that channel, if the file tells
+      channels apart as `A` and `B`, `1` and `2`, or `0` and `1`.
+    - Under the id of a recording whose speed Lhotse has changed, such as `a_sp0.9`, the times are the changed ones.
 
     **Bad rows.** With `on_error="skip"`, these errors cost only the rows of that recording.
 
@@ -93,7 +99,7 @@ class AttachSegments(Stage, in_recipes=True):
     |---|---|
     | `no segments` | No file has anything for the recording. See `missing` |
     | `malformed segments` | A line of the recording, or its file, cannot be read. The message says where and why |
-    | `ambiguous segments` | Several files claim the recording, or its channels have unknown labels |
+    | `ambiguous segments` | Several files claim the recording, or its channel or its offset is unknown |
 
     A malformed line that fits no recording is an error too. With `on_error="skip"` the report notes it as
     `malformed line of segments`, again for each shard. The report also notes
@@ -127,6 +133,8 @@ class AttachSegments(Stage, in_recipes=True):
     words: Any = field(default=None, metadata=FILES)
     missing: Literal["error", "filter", "keep"] = field(default="error", kw_only=True)
     _listed: _Listed = field(init=False, repr=False, compare=False, metadata=FILES)
+    _channel: int | str = field(default="mean", init=False, repr=False)
+    """What a later `Decode` takes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,6 +155,12 @@ class AttachSegments(Stage, in_recipes=True):
     def check_after(self, earlier: Component) -> None:
         check_still_rows(self.label, earlier)
 
+    def followed_by(self, later: Stage) -> Stage:
+        if not later.decoding:
+            return self
+        object.__setattr__(stage := copy.copy(self), "_channel", later.decoding.channel)
+        return stage
+
     def prepare(self, survey: Survey) -> None:
         self._listed.index()
 
@@ -157,7 +171,7 @@ class AttachSegments(Stage, in_recipes=True):
         sought = {name_of(recording) for own in recordings + ids for recording in own}
         for message in [message for name, message in index.summary["strays"] if name not in sought]:
             context.fail(DataError(message, reason="malformed line of segments"), rows=0)
-        window = _Window(self._listed, index, find_entries(index, list(sought)))
+        window = _Window(self._listed, index, find_entries(index, list(sought)), self._channel)
         for sample, own, by_id in zip(samples, recordings, ids, strict=True):
             try:
                 result = window.attached(sample, by_id if window.knows(by_id) and not window.knows(own) else own)
@@ -195,8 +209,8 @@ class _Listed:
 class _Window:
     """What the catalog has for the samples in hand."""
 
-    def __init__(self, listed: _Listed, index: Index, entries: dict[str, Entries]) -> None:
-        self._listed, self._index, self._entries = listed, index, entries
+    def __init__(self, listed: _Listed, index: Index, entries: dict[str, Entries], channel: int | str) -> None:
+        self._listed, self._index, self._entries, self._channel = listed, index, entries, channel
         self._found: dict[tuple[str, ...], Entry] = {}
         self._takers: dict[tuple[int, str], str] = {}
 
@@ -208,14 +222,20 @@ class _Window:
             raise DataError("it is made of several clips, so it has no one recording", reason="combined sample")
         if (entry := self._found.get(recordings)) is None:
             entry = self._found[recordings] = self._entry(sample, recordings)
-        segments = self._segments(entry, held_fields(sample).get(OWN_CHANNEL))
-        if self._listed.words and None in (entry.file, entry.words_file):
-            current().account.note("words without segments" if entry.file is None else "segments without words", sample)
+        segments = self._segments(entry, channel_named(sample, self._channel)[1])
         sample = with_duration(sample)[0]
         offset, seconds = edits_of(sample).whole
+        is_by_id = self.knows(recordings[:1]) and name_of(recordings[0]) not in map(name_of, recordings[1:])
+        if is_by_id and len(recordings) > 1 and offset is None and _go_on_after(segments, sample):
+            if self.knows(recordings[1:]):
+                return self.attached(sample, recordings[1:])
+            cause = f"the segments of {recordings[0]!r} go on after its end, so it seems cut out of that recording"
+            raise DataError(f"{cause} at an unknown time. Give it segments under its own name", reason=AMBIGUOUS)
+        if self._listed.words and None in (entry.file, entry.words_file):
+            current().account.note("words without segments" if entry.file is None else "segments without words", sample)
         if entry.is_open and offset is None and seconds:
             segments = _Ending(segments, seconds)
-        return with_segments(sample, segments)
+        return with_segments(sample, segments, are_transformed=is_by_id and bool(_OTHER_SPEED.search(recordings[0])))
 
     def _entry(self, sample: Sample, recordings: tuple[str, ...]) -> Entry:
         if not (known := [each for each in recordings if name_of(each) in self._entries]):
@@ -256,6 +276,13 @@ class _Window:
             raise DataError(cause, reason=AMBIGUOUS)
         handle = entry.channels.get(int(str(channel)))
         return stored_segments(self._index, handle) if handle else ()
+
+
+def _go_on_after(segments: Sequence[Segment], sample: Sample) -> bool:
+    """Whether one starts after the end of the sample's audio, at its file's speed and at its own."""
+    speed = transform.speed if (transform := transform_of(sample)) else 1
+    end = (edits_of(sample).whole[1] or 0) * max(speed, 1) + WHOLE_FILE_SLACK
+    return any(each.start > end for each in between(segments, end, math.inf))
 
 
 class _Ending(LazySegments):

@@ -20,7 +20,10 @@ _TIMING = re.compile(r"\s*-?\d+:\d.*->")
 _NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]*)>")
 _STAMP = re.compile(r"<((?:\d{1,4}:)?\d\d:\d\d\.\d{3})>")
-_MARKUP = re.compile(r"<rt>[^<]*|</?[A-Za-z][^<>]*>|\{\\[^{}]*\}|" + _STAMP.pattern)
+_TAG = r"</?(?:[bciusv]|em|font|lang|r[pt]|ruby|span|strong)(?:[.\s][^<>]*)?>"
+"""Anything else in angle brackets, such as `<unk>` or `<inaudible>`, is text."""
+_MARKUP = re.compile(rf"<rt>[^<]*|{_TAG}|\{{\\[^{{}}]*\}}|{_STAMP.pattern}", re.I)
+_BREAK = re.compile(r"<br\s*/?>", re.I)
 _NO_TEXT = "<i></i>"
 """webvtt-py drops a cue that has no line of text."""
 _ROLLING = re.compile(_STAMP.pattern + "<c>")
@@ -96,4 +99,4 @@ def _words(segment: Segment, said: str) -> tuple[Segment, ...]:
 
 
 def _plain(text: str) -> str:
-    return " ".join(html.unescape(_MARKUP.sub("", text)).split())
+    return " ".join(html.unescape(_MARKUP.sub("", _BREAK.sub(" ", text))).split())

@@ -7,8 +7,9 @@ from typing import Any
 
 from asrdata.dependencies import require
 from asrdata.errors import DataError
-from asrdata.formats.segments.timed import SILENCE, Timed, at_line, timed
+from asrdata.formats.segments.timed import Timed, at_line, timed
 from asrdata.formats.shared.rows import as_seconds
+from asrdata.model.words import SILENCE
 from asrdata.storage.table import malformed
 
 _ROLE = re.compile(

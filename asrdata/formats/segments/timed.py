@@ -9,9 +9,6 @@ from asrdata.formats.shared.rows import as_seconds
 from asrdata.model.segments import Segment
 from asrdata.storage.table import malformed
 
-SILENCE = frozenset(("", "<eps>", "<sil>", "[sil]", "!sil", "<s>", "</s>", "<b>"))
-"""What aligners write in place of a word, in lower case."""
-
 
 class Timed(NamedTuple):
     segments: list[Segment]

@@ -14,10 +14,11 @@ from cytoolz import partition_all
 
 from asrdata.errors import DataError, StorageError, listing
 from asrdata.formats.shared.join import Matcher, NoMember, Rule
-from asrdata.formats.shared.rows import Described, numbered, parse_row, segment_of
+from asrdata.formats.shared.rows import Described, parse_row, segment_of
 from asrdata.formats.shared.tars import Group, Tar, at_last_dot
 from asrdata.model.compact import compact
 from asrdata.model.component import StoredRepr
+from asrdata.model.ids import numbered
 from asrdata.model.sample import Origin, Sample
 from asrdata.model.source import Fault, Row, Survey
 from asrdata.stages.duration import probe

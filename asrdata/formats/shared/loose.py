@@ -15,10 +15,11 @@ from asrdata.engine import Pipeline
 from asrdata.errors import DataError
 from asrdata.formats.shared.listing import FolderListing, Listing, Lookup, Utterance
 from asrdata.formats.shared.long_rows import Apart, stored_form, with_stored_parts
-from asrdata.formats.shared.rows import numbered, prefixed
+from asrdata.formats.shared.rows import prefixed
 from asrdata.formats.shared.table import BadRow
 from asrdata.model.compact import compact
 from asrdata.model.component import FILES, StoredRepr
+from asrdata.model.ids import numbered
 from asrdata.model.sample import Origin, RowBlock, Sample, in_blocks
 from asrdata.model.source import Counted, EarlyFault, Fault, Layout, Note, Row
 from asrdata.progress import tracked

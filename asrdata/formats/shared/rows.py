@@ -123,11 +123,6 @@ def segment_id(name: str, offset: float, duration: float | None) -> str:
     return f"{name}@{offset:.12g}" if duration is None else f"{name}@{offset:.12g}+{duration:.12g}"
 
 
-def numbered(name: str, occurrence: int) -> str:
-    """The id of a row whose name has now been seen that many times."""
-    return name if occurrence == 1 else f"{name}#{occurrence}"
-
-
 def all_differ(names: Sequence[str]) -> bool:
     """Whether no name comes twice. Sorted hashes take a fifth of the memory of a set."""
     hashes = np.fromiter(map(hash, names), np.int64, len(names))

@@ -59,6 +59,7 @@ def check(
     | `wrong duration` | A row without an offset disagrees with its file's length | `duration_tolerance=0.2` seconds |
     | `segment past the end` | Offset and duration reach beyond the file | The same |
     | `duplicate` | The decoded samples equal those of an earlier sound row, whatever its name, format or text | |
+    | `extras differ` | An array is not as wide as most of its shard's, so they cannot share a batch | |
     | `empty text` | No letter or digit. A shard in which no row has any text counts as unlabelled | |
     | `too much text` | More letters and digits than fit the clip and 0.25 s more | `max_chars_per_second=30` |
     | `too little text` | Too few for the clip, less 3 s of pauses | `min_chars_per_second=1` |

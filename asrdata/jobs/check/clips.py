@@ -12,12 +12,13 @@ import numpy as np
 from asrdata.audio.decode import Frames, locate, open_recording, read_frames, select_channel
 from asrdata.audio.recording import Floats, Recording, check_size
 from asrdata.errors import DataError
-from asrdata.jobs.check.extras import examine_extras
+from asrdata.jobs.check.extras import Widths, examine_extras
 from asrdata.jobs.check.rules import Faults, Levels, Rules
 from asrdata.model.account import Finding
 from asrdata.model.conversation import check_roles, clips_in, name_clip, script_of, total_seconds
 from asrdata.model.sample import LazySample, Sample
 from asrdata.model.segment_fields import refuse_unfollowed
+from asrdata.model.segments import text_of
 from asrdata.model.timed import own_segments
 from asrdata.randomness import keyed
 from asrdata.stages.codec.frames import shape_of
@@ -38,6 +39,7 @@ class Clip:
     channels: int | None = None
     digest: int | None = None
     """The same for duplicates. None if there is no audio to go by."""
+    widths: Widths = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -65,7 +67,7 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
         faults.append((error.reason or "read error", str(error)))
         clip.seconds = clip.digest = None
     if labelled and not has_codes:  # the text beside codes may be lyrics or tags
-        faults += rules.on_text(sample.text or "", clip.seconds)
+        faults += rules.on_text(sample.text or text_of(sample.segments) or "", clip.seconds)
     clip.findings += [Finding.at(sample, *fault) for fault in faults]
     return clip
 
@@ -116,7 +118,7 @@ def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Fa
     if not may_be_cut:
         check_size(frames.length * recording.channels)
 
-    examine_extras(sample, recording, rules.quick)
+    clip.widths = examine_extras(sample, recording, rules.quick)
 
     content: object
     if rules.quick:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from asrdata.engine import Inspection
 from asrdata.jobs.check.clips import examine
+from asrdata.jobs.check.extras import on_widths, usual_widths
 from asrdata.jobs.check.figures import Figures
 from asrdata.jobs.check.rules import Rules
 from asrdata.model.account import Account, Finding
@@ -44,8 +45,10 @@ def check_shard(job: Inspection, rules: Rules) -> CheckedShard:
     labelled = any(sample.text is not None for sample in samples)
     may_be_cut = any(Trait.SHORTENS in link.stage.traits for link in job.late)
     with job.options.in_force():
-        for sample in samples:
-            clip = examine(sample, rules, labelled, may_be_cut)
+        clips = [examine(sample, rules, labelled, may_be_cut) for sample in samples]
+        usual = usual_widths(clip.widths for clip in clips)
+        for sample, clip in zip(samples, clips, strict=True):
+            clip.findings += [Finding.at(sample, *fault) for fault in on_widths(clip.widths, usual)]
             findings = list(map(rules.with_severity, clip.findings))
             if job.late and not any(each.is_fault for each in findings):
                 findings += job.late_findings(sample, loading=not rules.quick)

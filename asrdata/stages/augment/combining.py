@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from asrdata.errors import ConfigError, DataError
 from asrdata.model.compact import held_fields
-from asrdata.model.component import Trait
+from asrdata.model.component import Component, Trait
 from asrdata.model.context import current
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.base import Range, checked_decibels, checked_range, random_between
@@ -76,6 +76,14 @@ class JoinClips(ChangesCount, in_recipes=True):
         for name in names:
             check_text("each of same", name)
         object.__setattr__(self, "same", names)
+
+    def check_after(self, earlier: Component) -> None:
+        super().check_after(earlier)
+        if Trait.GROUPS in earlier.traits:
+            raise ConfigError(
+                f"{self.label} could join a clip with the one that {earlier.label} has drawn for it: "
+                f"move {earlier.label} after {self.label}"
+            )
 
     def __call__(self, items: Iterable[Sample]) -> Iterator[Sample]:
         groups: list[list[Sample]] = []

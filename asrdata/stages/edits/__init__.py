@@ -16,7 +16,7 @@ from asrdata.errors import ConfigError
 from asrdata.model.sample import Edits, Sample, place
 from asrdata.model.segments import Segment
 from asrdata.model.tensors import common_frame_rate
-from asrdata.model.timeline import MovedSegments, TimeMap
+from asrdata.model.timeline import MovedSegments, RowSegments, TimeMap
 from asrdata.stages.edits.combinations import Combination
 from asrdata.stages.edits.following import EditedSegments, follow
 from asrdata.stages.edits.steps import Cut, Edit
@@ -45,17 +45,19 @@ def edited(sample: Sample, edit: Edit, *, on_frames: bool = True) -> Sample:
     return follow(sample.replace(audio=audio, offset=offset, duration=duration, _edits=edits), edit, seconds)
 
 
-def with_segments(sample: Sample, segments: Sequence[Segment]) -> Sample:
+def with_segments(sample: Sample, segments: Sequence[Segment], *, are_transformed: bool = False) -> Sample:
     """A copy with the segments of its recording, moved to its own part of that, and through its edits so far.
 
-    It needs a duration, and must not be a combination.
+    It needs a duration, and must not be a combination. `are_transformed`: their times are not those of the file, but
+    those after its change of speed.
     """
     (offset, seconds), edits = edits_of(sample).whole, tuple(own_edits(sample))
     assert seconds is not None
-    speed = transform.speed if (transform := transform_of(sample)) else 1
+    speed = transform.speed if (transform := transform_of(sample)) and not are_transformed else 1
     if offset is not None or speed != 1:
         start = (offset or 0) * speed
-        segments = MovedSegments(TimeMap(start, start + seconds * speed, seconds, scale=1 / speed), segments)
+        moved = TimeMap(start, start + seconds * speed, seconds, scale=1 / speed)
+        segments = MovedSegments(moved, segments) if offset is None else RowSegments(moved, segments)
     return sample.replace(segments=EditedSegments(segments, edits, seconds) if edits else segments)
 
 

@@ -17,9 +17,8 @@ from asrdata.model.context import current
 from asrdata.model.sample import Edits, Sample, place
 from asrdata.model.segments import LazySegments, Segment, by_start
 from asrdata.model.tensors import Extra, ExtraArray
-from asrdata.model.timed import spoken
 from asrdata.model.timeline import TimeMap
-from asrdata.stages.edits.following import as_long_as, parts_of, with_parts
+from asrdata.stages.edits.following import as_long_as, parts_of, spoken, with_parts
 from asrdata.stages.edits.steps import resampled
 from asrdata.stages.inputs import audio_of
 
@@ -146,6 +145,9 @@ def add_sound(sample: Sample, combination: Combination, rate: int) -> None:
     clips = combination.clips
     waves = [_at_rate(*audio_of(clip, "combining clips"), rate) for clip in clips]
     sample.audio, sample.sample_rate = combination.audio(waves, rate, waves), rate
+    if odd := next(((clip, name) for clip in clips[1:] for name in clip.extras if name not in clips[0].extras), None):
+        message = f"{combination.verb} with {place(odd[0])}, whose extra {odd[1]!r} it lacks"
+        raise DataError(message, reason="extras differ")
     if not clips or not clips[0].extras:
         return
     sample.extras = sample.extras | clips[0].extras

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import NoneType
 
 import torch
+from msgspec.structs import replace
 
 from asrdata.audio.decode import to_frames
+from asrdata.model.compact import held_fields
 from asrdata.model.sample import Sample
 from asrdata.model.segments import LazySegments, Segment, Untimed
 from asrdata.model.tensors import Extra, ExtraArray
 from asrdata.model.timeline import Placed, TimeMap, frames_of
-from asrdata.stages.edits.steps import Edit, time_map
+from asrdata.stages.edits.steps import Edit, Fit, Pad, time_map
 
 
 class EditedSegments(LazySegments):
@@ -29,6 +32,26 @@ class EditedSegments(LazySegments):
 
 def _moved(segments: Sequence[Segment], edits: tuple[Edit, ...], seconds: float) -> tuple[Segment, ...]:
     return time_map(edits, seconds).segments(segments)
+
+
+def spoken(sample: Sample, seconds: float) -> Sequence[Segment]:
+    """Its segments, with its speaker where they name none. A sample that was given none counts as one, of its text."""
+    speaker = held_fields(sample).get("speaker")
+    speaker = speaker if isinstance(speaker, (str, int, NoneType)) else str(speaker)
+    if type(sample.segments) is Untimed:
+        return (Segment(*_unpadded(sample, seconds), sample.text, speaker),)
+    if speaker is None:
+        return tuple(sample.segments)
+    return [replace(each, speaker=speaker) if each.speaker is None else each for each in sample.segments]
+
+
+def _unpadded(sample: Sample, seconds: float) -> tuple[float, float]:
+    """Where a sample that is that long has its own audio, and no silence that an edit has added."""
+    edits = sample._edits
+    if not (edits and edits.whole[1] and any(isinstance(step, Pad | Fit) for step in edits.steps)):
+        return 0.0, seconds
+    moved = time_map((step for step in edits.steps if isinstance(step, Edit)), edits.whole[1])
+    return min(moved.at, seconds), min(moved.until, seconds)
 
 
 def follow(sample: Sample, edit: Edit, seconds: float) -> Sample:

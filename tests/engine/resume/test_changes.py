@@ -14,6 +14,7 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import asrdata as ad
+from tests.chat import chat_template, clip, talk
 from tests.corpus import ids, write_tarred
 from tests.engine.simulate import loaders, take
 
@@ -332,3 +333,36 @@ def test_editing_a_list_does_not_disturb_the_run_that_reads_it(tmp_path, workers
     assert len(ids(seen + rest)) == len(set(ids(seen + rest)) - set(late)) == 52 - len(late)
     with warnings.catch_warnings(record=True):
         assert len(set(ids(seen + list(loader)))) == 52
+
+
+def test_conversations_may_be_packed_otherwise_while_another_member_has_a_row_partly_delivered():
+    cut = ad.Pipeline([clip(f"{n}", 1) for n in range(4)]).then(ad.CutWindows(0.25), ad.AsConversation("{audio}", "x"))
+    members = {"cut": cut, "text": ad.Pipeline([talk(f"{n}", "hi", "hello") for n in range(16)])}
+    template = chat_template()
+
+    def loader(length):
+        mixed = ad.mix(members).then(template, ad.Shuffle(), ad.PackTokens(length))
+        return ad.Loader(mixed.options(allow_changes=True, window_rows=32))
+
+    def first_pass(batches):
+        return [
+            (o.corpus, name) for b in batches for name, o in zip(b.ids, b.origins, strict=True) if not o.pass_number
+        ]
+
+    before = first_pass(itertools.islice(old := loader(200), 3))
+    (new := loader(100)).load_state_dict(old.state_dict())
+    counts = Counter(before + first_pass(itertools.islice(new, 70)))
+    assert (len(counts), set(counts.values())) == (32, {1})
+
+
+def test_a_weight_of_0_in_a_list_is_refused_with_the_way_on(tmp_path):
+    members = [write_tarred(tmp_path / name, [4]).pipeline() for name in "ab"]
+
+    def loader(weights):
+        return ad.Loader(ad.mix(members, weights).then(ad.BatchBySize(2)).options(allow_changes=True, window_rows=8))
+
+    next(iter(old := loader([1, 1])))
+    with pytest.raises(ad.ConfigError, match=r"a weight of 0 removes a member\. A tiny weight"):
+        loader([1, 0]).load_state_dict(old.state_dict())
+    (new := loader([1, 1e-9])).load_state_dict(old.state_dict())
+    assert {Path(each.shard).parent.name for batch in itertools.islice(new, 8) for each in batch.origins} == {"a"}

@@ -192,3 +192,21 @@ def test_parquet_with_its_audio(tmp_path):
     pipeline = ad.conversations(write_parquet(tmp_path / "a.parquet", rows))
     assert list(map(said, pipeline)) == [[("user", 0.25, "?"), YES]] * 2
     assert_heard(pipeline, "a", "b")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"messages": [{"role": "user", "content": "hi", "sound": "a.wav"}, ANSWER]}, "the 'sound' of a message"),
+        (
+            {"messages": [{"role": "user", "content": "hi", "audio_url": "a.wav"}, ANSWER]},
+            "'audio_url' of a message",
+        ),
+        (asking({"type": "text", "text": "hi", "audio": "a.wav"}), "the 'audio' of a part of text"),
+        (asking("<audio> hi", wav="a.wav"), "its audio is under 'wav'"),
+        (asking("<sound> hi", audio_paths=["a.wav"]), "its audio is under 'audio_paths'"),
+    ],
+)
+def test_audio_in_a_place_that_is_not_read_makes_a_bad_row(tmp_path, row, cause):
+    with pytest.raises(ad.DataError, match=f"chat.jsonl line 1: .*{cause}"):
+        list(ad.conversations(written(tmp_path, row)))

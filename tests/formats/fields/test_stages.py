@@ -212,3 +212,16 @@ def test_recipes(corpus, tmp_path):
 def test_a_row_that_is_a_segment_is_no_window_of_the_whole_file(name):
     rows = ad.Pipeline([ad.Sample("x.wav", duration=3), ad.Sample(name, offset=1, duration=0.4)])
     assert [sample.id for sample in rows.then(ad.CutWindows(1), ad.Exclude(["x.wav"]))] == [name]
+
+
+def test_an_empty_cell_in_a_later_file_replaces_nothing(tmp_path):
+    file(tmp_path, "1.csv", "id,text,score\na,corrected,1\n")
+    file(tmp_path, "2.csv", "id,text,score,note\na,,2,\n")
+    (sample,) = rows("a").then(ad.AttachFields(tmp_path / "*.csv"))
+    assert (sample.text, sample.fields) == ("corrected", {"score": 2, "note": None})
+
+
+def test_a_text_is_refused_once_there_are_labels(tmp_path):
+    stage = ad.AttachFields(file(tmp_path, "f.csv", "id,text\na,corrected\n"))
+    with pytest.raises(ad.ConfigError, match="attach it before EncodeText"):
+        list(rows("a").then(ad.EncodeText(), stage))

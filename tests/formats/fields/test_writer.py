@@ -157,3 +157,8 @@ def test_a_member_of_a_named_mix_keeps_its_own_rows(tmp_path):
     assert attached(tmp_path, corpus="de") == {name: {"of": "de"} for name in "abc"}
     with pytest.raises(ad.DataError, match=r"ids such as '(en|de):"):
         attached(tmp_path)
+
+
+def test_an_embedding_cannot_be_called_speaker(tmp_path):
+    with ad.FieldWriter(tmp_path) as out, pytest.raises(ad.ConfigError, match=r"the speaker of 'a'.*xvector"):
+        out.write(list(rows("a")), speaker=torch.ones(1, 4))

@@ -91,3 +91,12 @@ def test_a_line_of_no_recording_is_not_passed_over(tmp_path):
     pipeline = ad.Pipeline([clip("a.wav")]).then(ad.AttachSegments(tmp_path)).options(on_error="skip")
     assert len(list(pipeline)) == 1
     assert pipeline.report().notes == {"malformed line of segments": 1}
+
+
+def test_an_aligners_silences_are_no_words(tmp_path):
+    assert texts(read(tmp_path, "a.ctm", "a 1 0 1 sil\na 1 1 1 spa\na 1 2 1 sp\n")) == ["spa"]
+
+
+def test_a_speaker_with_a_space_is_refused(tmp_path):
+    message = refused(tmp_path, "a.rttm", "SPEAKER a 1 0 1 <NA> <NA> Speaker One <NA>\n")
+    assert "a.rttm line 1: 'One' follows the speaker 'Speaker'" in message

@@ -238,3 +238,24 @@ def test_a_whole_recording_is_found_by_its_id(tmp_path):
     (tmp_path / "rttm").write_text("SPEAKER meeting 1 1 2 <NA> <NA> s1 <NA> <NA>\n")
     sample = ad.Sample("meeting", duration=5, source=tmp_path / "other.wav")
     assert next(ad.AttachSegments(tmp_path / "rttm")([sample])).segments == [ad.Segment(1, 3, None, "s1")]
+
+
+def test_a_segment_that_lies_mostly_in_another_row_brings_no_text(tmp_path):
+    write(tmp_path, {"a.stm": "a 1 x 2 10.05 said before\na 1 y 10.1 20.1 mine\n"})
+    (segments,) = attach(tmp_path / "a.stm", clip("a.wav", 10, offset=10))
+    assert [(each.speaker, each.text) for each in segments] == [("x", None), ("y", "mine")]
+
+
+@pytest.mark.parametrize(
+    ("channel", "said"), [("side", ["right"]), (0, ["left"]), ("1", ["right"]), ("mean", ["left", "right"])]
+)
+def test_the_segments_are_those_of_the_channel_that_decode_takes(tmp_path, channel, said):
+    write(tmp_path, {"x.stm": "a A l 0 0.4 left\na B r 0.5 1 right\n", "a.wav": encode(noise(RATE, channels=2))})
+    rows = ad.Pipeline([clip(tmp_path / "a.wav", 1, side=1)]).then(ad.AttachSegments(tmp_path / "x.stm"))
+    assert texts(rows.then(ad.SplitSegments(), ad.Decode(channel=channel))) == said
+
+
+def test_a_check_takes_the_text_of_the_segments_if_the_row_has_none(tmp_path):
+    write(tmp_path, {"a.srt": srt("good morning"), "a.wav": wav(2)})
+    rows = ad.Pipeline([clip(tmp_path / "a.wav", 2).replace(text="")]).then(ad.AttachSegments(tmp_path / "a.srt"))
+    assert ad.check(rows, num_workers=0).as_dict()["faults"] == []

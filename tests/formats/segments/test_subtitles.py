@@ -1,7 +1,7 @@
 import pytest
 
 from asrdata.model.segments import Segment
-from tests.formats.segments.helpers import read, refused, texts
+from tests.formats.segments.helpers import read, refused, srt, texts
 
 VTT = """WEBVTT - a title
 Kind: captions
@@ -90,3 +90,10 @@ def test_other_text_is_refused(tmp_path):
     assert "a.vtt line 1: it is not a cue" in refused(tmp_path, "a.vtt", "<html>Not found</html>")
     assert "a.srt line 3: this is not UTF-8" in refused(tmp_path, "a.srt", b"1\n00:00:01,000 --> 00:00:02,000\n\xe9t\n")
     assert read(tmp_path, "a.vtt", "WEBVTT\n") == ()
+
+
+@pytest.mark.parametrize(
+    ("cue", "text"), [("one<br>two <unk> <I>three</I>", "one two <unk> three"), ("<inaudible>", "<inaudible>")]
+)
+def test_only_known_tags_are_markup(tmp_path, cue, text):
+    assert texts(read(tmp_path, "a.srt", srt(cue))) == [text]

@@ -165,6 +165,6 @@ def test_the_guarantees_hold_on_several_ranks_and_across_a_resume(clicks, reach)
 
 def test_real_workers_deliver_the_same(clicks):
     assert by_id(ad.Loader(everything(clicks), 2)) == by_id(everything(clicks))
-    unbatched = ad.Pipeline(clicks).then(*EXTRAS, ad.AttachReference("prompt"), ad.JoinClips(5), ad.Decode())
+    unbatched = ad.Pipeline(clicks).then(*EXTRAS, ad.AttachReference("prompt"), ad.OverlapClips(), ad.Decode())
     sent = torch.utils.data.DataLoader(unbatched, batch_size=None, num_workers=1, collate_fn=lambda sample: sample)
     assert by_id(ad.collate([each]) for each in sent) == by_id(ad.collate([each]) for each in unbatched)
