@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from asrdata.errors import DataError
 from asrdata.storage.files import per_file
 from asrdata.storage.index import Index, Store, open_index
 from asrdata.storage.lines import Block, read_lines, read_rows
+from asrdata.storage.locations import is_local
 
 BLOCK_ROWS = 1000
+_FEW_FILES = 16
 
 
 def count_rows(paths: Sequence[str]) -> list[int]:
@@ -36,6 +38,24 @@ def row_blocks(path: str) -> list[tuple[Block, int]]:
 
     index = open_index("row blocks", [path], (), lambda store, work: {"blocks": list(find())})
     return [(Block(*block), rows) for *block, rows in index.summary["blocks"]]
+
+
+def row_blocks_of_all(paths: Sequence[str], check: Callable[[str], None] | None) -> list[list[tuple[Block, int]]]:
+    """The blocks of each file, once any `check` has passed them all.
+
+    Those of many local files are also stored as one index, so that a job opens only the files that it reads.
+    """
+
+    def find() -> list[list[tuple[Block, int]]]:
+        if check:
+            for path in paths:
+                check(path)
+        return list(map(row_blocks, paths))
+
+    if len(paths) <= _FEW_FILES or not all(map(is_local, paths)):
+        return find()
+    index = open_index(("all row blocks", check is None), paths, (), lambda store, work: {"files": find()})
+    return [[(Block(*block), rows) for block, rows in blocks] for blocks in index.summary["files"]]
 
 
 @per_file

@@ -68,10 +68,10 @@ def lhotse_cuts(path: Paths) -> Pipeline:
     - Any other that passes an edge by more than 20 ms gives its whole text.
 
     **Segments and words.** Each supervision is one of the sample's `segments`, clipped to the cut, so nobody speaks in
-    a cut that has none. A supervision's alignment under
-    `word` or `words` gives the segment's words. Empty items are silence, and so are `sil`, `sp`, `<eps>` and the like
-    unless the text has them. A neighbour's segment keeps its speaker, and of its text only the aligned words that lie
-    in the cut. A long cut's text, segments and large fields stay in the stored index until they are used.
+    a cut that has none. A supervision's alignment under `word` or `words` gives the segment's words. Empty items are
+    silence, and so are `sil`, `sp`, `<eps>` and the like unless the text has them. A neighbour's segment keeps its
+    speaker, and of its text only the aligned words that lie in the cut. A long cut's text, segments and large fields
+    stay in the stored index until they are used.
 
     Lhotse times words from the start of the recording, so the cut's `start` is subtracted. But Shar and `save_audios`
     set that to 0 and leave the words alone. The first of these rules that applies places the words:

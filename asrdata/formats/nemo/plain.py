@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from asrdata.errors import DataError
@@ -18,7 +18,7 @@ from asrdata.model.source import Fault, Layout, Row
 from asrdata.stages.select import is_marked
 from asrdata.storage.blob import Blob, FileBlob
 from asrdata.storage.files import per_file, require_files
-from asrdata.storage.line_index import row_blocks
+from asrdata.storage.line_index import row_blocks_of_all
 from asrdata.storage.lines import Block, LineTooLong, read_rows
 from asrdata.storage.locations import beside, is_local, relative_folders
 from asrdata.storage.sources import RemoteFile, locate
@@ -33,12 +33,12 @@ class ManifestBlock(RowBlock):
     id_prefix: str
 
 
-def manifest_blocks(manifests: Sequence[str]) -> list[ManifestBlock]:
-    """The shards of some manifests, which takes one quick pass over them."""
+def manifest_blocks(manifests: Sequence[str], check: Callable[[str], None] | None = None) -> list[ManifestBlock]:
+    """The shards of some manifests, which takes one quick pass over them. `check` may refuse one before that."""
     require_files("manifest", manifests)
-    shards, first = [], 0
-    for path, prefix in relative_folders(manifests).items():
-        for block, rows in row_blocks(path):
+    shards, first, prefixes = [], 0, relative_folders(manifests)
+    for (path, prefix), blocks in zip(prefixes.items(), row_blocks_of_all(list(prefixes), check), strict=True):
+        for block, rows in blocks:
             shards.append(ManifestBlock(path, range(first, first + rows), block, prefix))
             first += rows
     return shards
@@ -58,13 +58,7 @@ class PlainManifests(Layout):
         return f"row without {self.text_field!r}"
 
     def shards(self) -> list[ManifestBlock]:
-        require_files("manifest", self.shard_files)
-        if array := next(filter(_is_array, self.shard_files), None):
-            raise DataError(
-                f"{array} is a JSON array, but a NeMo manifest has one JSON object on each line. "
-                f"Read it with ad.table({array!r})"
-            )
-        return manifest_blocks(self.shard_files)
+        return manifest_blocks(self.shard_files, _refuse_array)
 
     def read(self, shard: ManifestBlock) -> Iterator[Row]:
         reader = RowReader(shard.path, self.text_field, self.lang_field, id_prefix=shard.id_prefix)
@@ -86,13 +80,17 @@ class PlainManifests(Layout):
 
 
 @per_file
-def _is_array(manifest: str) -> bool:
+def _refuse_array(manifest: str) -> None:
     try:
         start = b"".join(line[:100] for _, _, line in itertools.islice(read_rows(manifest, again=True), 2))
     except LineTooLong:
         if not _ARRAY.match(start := head_of(manifest)):
             raise
-    return _ARRAY.match(start) is not None
+    if _ARRAY.match(start):
+        raise DataError(
+            f"{manifest} is a JSON array, but a NeMo manifest has one JSON object on each line. "
+            f"Read it with ad.table({manifest!r})"
+        )
 
 
 def _audio_file(location: str, as_written: str) -> Blob:
