@@ -16,6 +16,7 @@ library's.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
@@ -40,7 +41,7 @@ from asrdata.stages.edits import as_stated, combination_of, edited, edits_of, ow
 from asrdata.stages.edits.combinations import Combination, Mix, add_sound, combined, exactly
 from asrdata.stages.edits.rendering import read_audio, take_leading
 from asrdata.stages.edits.settling import settled
-from asrdata.stages.edits.steps import Edit, exact_edits, resampled
+from asrdata.stages.edits.steps import Cut, Edit, exact_edits, resampled
 from asrdata.stages.extras import Clip, clip_of, load_extras
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.blob import Blob
@@ -246,7 +247,8 @@ class Decode(SampleStage, in_recipes=True):
             self._take_channel_and_rate(made, self._channel(sample))
         audio, rate = audio_of(made, self.label)
         seconds = audio.shape[-1] / rate
-        for edit in exact_edits(own_edits(sample), seconds):
+        edits = exact_edits(own_edits(sample), seconds)
+        for edit in itertools.dropwhile(lambda each: isinstance(each, Cut) and each.keeps_all(seconds), edits):
             made = edited(made, edit, on_frames=False)
         result = _with_audio(sample, audio_of(made, self.label)[0], rate, made.offset)
         if type(sample.segments) is not Untimed:

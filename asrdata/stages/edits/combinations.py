@@ -120,12 +120,12 @@ class CombinedSegments(LazySegments):
     __slots__ = ()
 
     def __init__(self, combination: Combination) -> None:
-        super().__init__(_segments, combination)
+        super().__init__(segments_of, combination)
 
 
-def _segments(combination: Combination) -> list[Segment]:
-    each = (moved.segments(spoken(clip, moved.end)) for clip, moved in _places(combination))
-    return sorted(itertools.chain.from_iterable(each), key=by_start)
+def segments_of(combination: Combination) -> list[Segment]:
+    segments = [each for clip, moved in _places(combination) for each in moved.segments(spoken(clip, moved.end))]
+    return sorted(segments, key=by_start)
 
 
 def combined(sample: Sample, combination: Combination) -> Sample:

@@ -12,7 +12,7 @@ from asrdata.model.sample import Sample
 from asrdata.model.segments import PAST_THE_END, SAME_SECONDS, Segment, between
 from asrdata.model.timeline import TimeMap
 from asrdata.stages.edits import combination_of, edits_of, own_edits
-from asrdata.stages.edits.combinations import Combination, CombinedSegments
+from asrdata.stages.edits.combinations import Combination, CombinedSegments, segments_of
 from asrdata.stages.edits.following import EditedSegments
 from asrdata.stages.edits.steps import time_map
 
@@ -32,10 +32,11 @@ def settled(
             earlier = edits[: -len(segments.edits)]
             segments = segments.base
         if decoded and isinstance(segments, CombinedSegments):
-            segments = CombinedSegments(decoded)
+            segments = segments_of(decoded)
         elif planned.audio is None and (earlier or decoded):
             _check_unmoved(planned, time_map(earlier, seconds), len(earlier), decoded)
-        seconds = time_map(earlier, seconds).seconds
+        if earlier:
+            seconds = time_map(earlier, seconds).seconds
         moved = time_map(edits[len(earlier) :], seconds)
     if moved.end > seconds - SAME_SECONDS:
         note_overhang(planned, segments, seconds)

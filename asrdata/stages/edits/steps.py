@@ -35,9 +35,12 @@ class Cut(NamedTuple):
             f" at {self.frame_rate!r}" if self.frame_rate else ""
         )
 
+    def keeps_all(self, seconds: float) -> bool:
+        return not self.skip and seconds <= self.seconds
+
     def exact(self, seconds: float) -> Cut:
         """For a clip that long, the same cut with no frame rate."""
-        if not self.frame_rate or (not self.skip and seconds <= self.seconds):
+        if not self.frame_rate or self.keeps_all(seconds):
             return Cut(self.seconds, self.position, self.skip)
         length = edge_before(self.seconds, self.frame_rate) or self.seconds
         spare = max(edge_after(seconds - self.skip - length, self.frame_rate), 0)
