@@ -12,6 +12,8 @@ import asrdata as ad
 from tests.corpus import encode, noise, row, write_manifest
 from tests.fuzzing import TARGETS
 
+pytestmark = pytest.mark.xdist_group("fuzzing")
+
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):

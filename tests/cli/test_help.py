@@ -75,7 +75,7 @@ def test_a_users_script_of_the_same_name_gets_the_public_names(launch):
 
 
 def test_a_command_runs_when_help_is_an_options_value(launch, tmp_path):
-    done, _ = launch("bin/asrdata", "check", RECIPE, "--workers", "0", "--html", "--help")
+    done, _ = launch("bin/asrdata", "check", RECIPE, "--quick", "--workers", "0", "--html", "--help")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "--help").exists()
 

@@ -18,6 +18,8 @@ from tests.formats.test_recognise import write_reazon
 from tests.jobs.check.faulty import run, write_faulty
 from tests.jobs.pack.reading import contents
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 def dying_once(mark):
     """A function that kills the first Ray worker to call it. Being nested, it travels by value."""

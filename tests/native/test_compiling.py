@@ -54,8 +54,8 @@ def test_bounds_are_checked_on_request(folder):
     assert run(folder, NUMBA_BOUNDSCHECK="1") == ["IndexError: index is out of bounds"]
 
 
-@pytest.mark.parametrize("ending", ["nbi", "nbc"])
-def test_an_emptied_cache_file_is_replaced(folder, ending):
+def test_an_emptied_cache_file_is_replaced(folder):
     run(folder)
-    next(folder.rglob(f"*.{ending}")).write_bytes(b"")
-    assert run(folder) + run(folder) == ["1 compiled", "1 loaded"]
+    for ending in "nbi", "nbc":
+        next(folder.rglob(f"*.{ending}")).write_bytes(b"")
+        assert run(folder, 2) == ["1 compiled", "1 loaded"]
