@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import asrdata as ad
+from asrdata.storage.yaml_file import parse_yaml
 from tests.corpus import ids, row, write_manifest, write_tarred
 
 
@@ -160,3 +161,12 @@ def test_ids_names_and_languages_stay_as_they_are_typed(tmp_path):
     samples = itertools.islice(recipe(tmp_path, text), 4)
     found = {(each.id, each.origin.corpus, each.fields["target_lang"], each.fields["clean"]) for each in samples}
     assert found == {("11", "no", "no", False)}
+
+
+def test_a_users_arguments_of_those_names_keep_their_types():
+    assert parse_yaml("{ids: [237, 007], exclude: no, language: false, true: 1}") == {
+        "ids": [237, 7],
+        "exclude": False,
+        "language": False,
+        True: 1,
+    }

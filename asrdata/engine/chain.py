@@ -145,8 +145,8 @@ class Part:
         if not opened and stage.scope in (Scope.BATCH, Scope.LOAD):
             raise ConfigError(f"{stage.label} takes samples, not shards: put OpenTar before it")
         self._check_order(stage)
-        if cuts := max(sum(Trait.SPLITS in each.stage.traits for each in c.links + self.links) for c in self.corpora):
-            stage = stage.after_cuts(cuts)
+        cuts = max(sum(Trait.SPLITS in each.stage.traits for each in c.links + self.links) for c in self.corpora)
+        stage = stage.placed(cuts, frozenset(corpus.name for corpus in self.corpora if corpus.name))
         own = max((corpus.links for corpus in self.corpora), key=lambda links: _count(links, stage))
         repeats = _count(own + self.links, stage)
         link = Link(stage, f"{stage.label}#{repeats + 1}" if repeats else stage.label)

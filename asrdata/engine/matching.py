@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from asrdata.engine.chain import Corpus, Link, Links
 from asrdata.engine.definition import Definition
@@ -25,7 +25,7 @@ from asrdata.errors import DataError, StorageError
 from asrdata.model.account import Account
 from asrdata.model.component import Scope, Trait
 from asrdata.model.context import Context
-from asrdata.model.ids import corpus_names, in_corpus, numbered
+from asrdata.model.ids import in_corpus, numbered
 from asrdata.model.sample import Sample
 from asrdata.model.source import Counted, Survey
 from asrdata.model.stage import Stage
@@ -45,6 +45,15 @@ class _TooSlow(Exception):
     """The corpus's ids are not stored, and a job should not wait for them."""
 
 
+class _Lookup(NamedTuple):
+    """A set of ids, with its stage's key."""
+
+    key: str
+    ids: Ids
+    corpora: list[tuple[list[str], Corpus]]
+    """All that meet it, each with its names and up to that stage."""
+
+
 def tell_of_ids(definition: Definition, account: Account, *, resumed: bool) -> None:
     for remark in id_remarks(definition, resumed=resumed):
         remark.enter(Context(account))
@@ -59,7 +68,7 @@ def id_remarks(definition: Definition, survey: Survey | None = None, *, resumed:
     with (options := definition.options()).in_force():
         for key, ids, corpora in _lookups(definition):
             try:
-                known = [(each.name, _Lister(each, options).open(survey, resumed)) for each in corpora]
+                known = [(names, _Lister(each, options).open(survey, resumed)) for names, each in corpora]
                 found = _compared(ids, known)
             except (_TooSlow, DataError) as error:
                 found = [(NOT_COMPARED, 1, [str(error)])]
@@ -78,16 +87,15 @@ def _remark(key: str, kind: str, count: int, examples: list[str]) -> Counted:
     return Counted(name, count, f"{name} ({count:,}): {told}")
 
 
-def _lookups(definition: Definition) -> list[tuple[str, Ids, list[Corpus]]]:
-    """Each set of ids, with its stage's key and all the corpora that meet it, each up to that stage."""
-    found: dict[object, tuple[str, Ids, list[Corpus]]] = {}
+def _lookups(definition: Definition) -> list[_Lookup]:
+    found: dict[object, _Lookup] = {}
     for corpus in definition.corpora:
         met = set()
         for number, (stage, key) in enumerate(corpus.links):
             if (ids := stage.sought_ids) and (same := (stage.label, ids.summary["digest"])) not in met:
                 met.add(same)
                 before = dataclasses.replace(corpus, links=_naming(corpus.links[:number]))
-                found.setdefault(same, (key, ids, []))[2].append(before)
+                found.setdefault(same, _Lookup(key, ids, [])).corpora.append((stage.names_of(corpus.name), before))
     return list(found.values())
 
 
@@ -152,7 +160,7 @@ def _names(items: list[Any]) -> set[str]:
     return {str(item.id) for item in items if isinstance(item, Sample)}
 
 
-def _compared(ids: Ids, corpora: list[tuple[str | None, Ids]]) -> Any:
+def _compared(ids: Ids, corpora: list[tuple[list[str], Ids]]) -> Any:
     """The oddities of comparing `ids` with those of some corpora, which may have names."""
 
     def compare(store: Store | None = None, work: Path | None = None) -> dict[str, Any]:
@@ -173,13 +181,13 @@ def _compared(ids: Ids, corpora: list[tuple[str | None, Ids]]) -> Any:
     return Slot(key, (), tuple).open(compare).summary["oddities"]
 
 
-def _matches(names: Sequence[str], corpora: list[tuple[str | None, Ids]]) -> list[int]:
+def _matches(names: Sequence[str], corpora: list[tuple[list[str], Ids]]) -> list[int]:
     """In how many of the corpora each id matches."""
     found = [own.find(_within(names, corpus)) for corpus, own in corpora]
     return [len(each) - each.count(None) for each in zip(*found, strict=True)]
 
 
-def _within(names: Sequence[str], corpus: str | None) -> list[str]:
-    """The ids, without that member's name."""
-    prefixes = tuple(in_corpus(each, "") for each in corpus_names(corpus))
+def _within(names: Sequence[str], corpus: list[str]) -> list[str]:
+    """The ids, without any of these names of their member."""
+    prefixes = tuple(in_corpus(each, "") for each in corpus)
     return [name.partition(":")[2] if name.startswith(prefixes) else name for name in names]

@@ -17,7 +17,7 @@ from asrdata.engine.sync.accounts import Accounts
 from asrdata.engine.topology import Topology
 from asrdata.errors import ConfigError
 from asrdata.model.conversation import own_clips
-from asrdata.model.ids import corpus_names, in_corpus
+from asrdata.model.ids import in_corpus
 from asrdata.model.sample import Sample
 from asrdata.stages.augment.draws import noting_draws
 from asrdata.stages.edits import clips_of, combination_of
@@ -106,8 +106,7 @@ def _combined(sample: Sample) -> list[Sample]:
 
 
 def _names(sample: Sample) -> tuple[str, ...]:
-    corpora = corpus_names(sample.origin.corpus if sample.origin else None)
-    return sample.id, *(in_corpus(corpus, sample.id) for corpus in corpora)
+    return sample.id, in_corpus(sample.origin.corpus if sample.origin else None, sample.id)
 
 
 def _windows(definition: Definition, epoch: int, topology: Topology) -> Iterator[Window]:

@@ -22,7 +22,7 @@ Script = list[tuple[str, list[str | None]]]
 
 
 class _StructAndSequence(msgspec.StructMeta, ABCMeta):
-    pass
+    __instancecheck__ = type.__instancecheck__  # ABCMeta's is several times slower
 
 
 class LazyTurns(msgspec.Struct, LazySequence[Turn], metaclass=_StructAndSequence, eq=False, gc=False):

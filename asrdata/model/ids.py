@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 WINDOW_NUMBERS = re.compile(r"(@[0-9]+)*")
 """What the stages that cut a row up append to its id."""
@@ -24,7 +25,9 @@ def in_corpus(corpus: str | None, name: str) -> str:
     return name if corpus is None else f"{corpus}:{name}"
 
 
-def corpus_names(corpus: str | None) -> list[str]:
-    """The names of a member, from the most exact on. `asr/en` is also `en`, as it was before its mix was nested."""
+def corpus_names(corpus: str | None, members: Collection[str]) -> list[str]:
+    """The full name of a member, and then any shorter one that it had among `members`, before their mix was nested."""
     parts = corpus.split("/") if corpus else []
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    earlier = [ending for ending in endings if ending in members]
+    return list(dict.fromkeys(endings[:1] + earlier[:1]))

@@ -254,7 +254,8 @@ def _copy(sample: Sample) -> Sample:
     copy._corpus = sample._corpus
     copy._context = sample._context
     copy._shape = sample._shape
-    copy.__post_init__()
+    if copy.source is not None:
+        copy.__post_init__()
     return copy
 
 

@@ -121,8 +121,12 @@ class Stage(Component):
         """Itself, or a copy that plans for what a later stage will do."""
         return self
 
-    def after_cuts(self, cuts: int) -> Stage:
-        """Itself, or a copy that knows how many earlier stages make several samples of one."""
+    def names_of(self, corpus: str | None) -> list[str]:
+        """The names by which its `sought_ids` may call that member of a mix."""
+        return [corpus] if corpus else []
+
+    def placed(self, cuts: int, members: frozenset[str]) -> Stage:
+        """Itself, or a copy that knows how many earlier stages split rows, and the names in the mix that it follows."""
         return self
 
     def in_plan(self) -> Stage:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import bisect
-import difflib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from asrdata.model.segments import Segment, by_start, text_of
@@ -18,7 +18,12 @@ _NEAR_SECONDS = 1.0
 """How far from its segment an aligner may put a word that the segment's text has."""
 _ALIGNED_UNITS = 400
 """How many words or characters are aligned at a time, so that the time grows only as the text does."""
-_WORD, _CHARACTER = re.compile(r"\w+"), re.compile(r"\w")
+_REPLACING, _SKIPPING = 3, 2
+"""The costs of edits. A match between two skips costs less than two replacements."""
+_CHARACTER = re.compile(r"\w")
+_SPACED = r"[^\W\u0e00-\u1dff\u2e80-\U0003ffff]"
+"""A letter or digit, unless it is of a script that may do without spaces, such as Thai or Chinese."""
+_UNIT = re.compile(rf"{_SPACED}+|\w")
 
 
 def with_words(segments: Iterable[Segment], words: Iterable[Segment]) -> list[Segment]:
@@ -69,10 +74,9 @@ def _needs(segment: Segment, held: list[Segment], word: Segment) -> bool:
 
 
 def _count(word: Segment, text: str | None) -> int:
-    """How often the text has that word. Thai, and the scripts after it in Unicode, may have no spaces around it."""
-    spelling = "\\W*".join(map(re.escape, _WORD.findall(word.text or "")))
-    pattern = rf"(?<!\w){spelling}(?!\w)" if spelling[:1] < "\u0e00" else spelling
-    return len(re.findall(pattern, text, re.I)) if spelling and text else 0
+    """How often the text has that word."""
+    own, written = ("  ".join(_UNIT.findall(_folded(each or ""))) for each in (word.text, text))
+    return f" {written} ".count(f" {own} ") if own else 0
 
 
 def with_only(segment: Segment, numbers: Sequence[int], parts: Sequence[str] | None = None) -> Segment:
@@ -95,11 +99,10 @@ def text_by_word(segment: Segment) -> list[str]:
     one that the text lacks gets nothing. Text that has no word goes with the word before it.
     """
     text, words = segment.text or "", [each.text or "" for each in segment.words]
-    if len(tokens := text.split(" ")) == len(words) and tokens == words:
-        return [f"{token} " for token in tokens]
-    unit = _WORD if 2 * len(tokens) > len(words) else _CHARACTER  # some scripts have no spaces
-    written, said = list(unit.finditer(_folded(text))), [unit.findall(_folded(word)) for word in words]
-    places = list(_aligned(list(itertools.chain.from_iterable(said)), [each[0] for each in written]))
+    if text.split(" ") == words:
+        return [f"{word} " for word in words]
+    written, said = _units(_folded(text), list(map(_folded, words)))
+    places = _aligned(list(itertools.chain.from_iterable(said)), [each[0] for each in written])
     edges = list(itertools.accumulate(map(len, said), initial=0))
     found = sum(any(is_same for _, is_same in places[start:end]) for start, end in itertools.pairwise(edges))
     if 2 * found <= len(words):
@@ -109,19 +112,46 @@ def text_by_word(segment: Segment) -> list[str]:
     return [text[start:end] for start, end in itertools.pairwise([0, *starts, len(text)])]
 
 
-def _aligned(said: list[str], written: list[str]) -> Iterator[tuple[int, bool]]:
+def _units(text: str, words: list[str]) -> tuple[list[re.Match[str]], list[list[str]]]:
+    """What is aligned of a text, and of each word: characters if all of those agree, and otherwise words."""
+    written, said = list(_UNIT.finditer(text)), [_UNIT.findall(word) for word in words]
+    ours, theirs = [each[0] for each in written], list(itertools.chain.from_iterable(said))
+    if ours != theirs and "".join(ours) == "".join(theirs):
+        return list(_CHARACTER.finditer(text)), [list("".join(each)) for each in said]
+    return written, said
+
+
+def _aligned(said: list[str], written: list[str]) -> list[tuple[int, bool]]:
     """For each of `said`, the place in `written` that it stands for or precedes, and whether that is the same."""
-    done = place = 0
-    while done < len(said):
-        some, text = said[done : done + _ALIGNED_UNITS], written[place : place + _ALIGNED_UNITS]
-        runs = [("equal", 0, len(some), 0, len(text))]
-        if some != text:
-            runs = list(difflib.SequenceMatcher(None, some, text, autojunk=False).get_opcodes())
-        if done + len(some) < len(said):  # near the end of this piece, what follows may fit better
-            runs = [run for run in runs if run[1] < _ALIGNED_UNITS / 2]
-        for kind, start, end, first, last in runs:
-            yield from ((place + min(first + step, last), kind == "equal") for step in range(end - start))
-        done, place = done + runs[-1][2], place + runs[-1][4]
+    if said == written:
+        return list(zip(range(len(said)), itertools.repeat(True)))
+    result, place = list[tuple[int, bool]](), 0
+    while (done := len(result)) < len(said):
+        some = _by_fewest_edits(said[done : done + _ALIGNED_UNITS], written[place : place + _ALIGNED_UNITS])
+        kept = len(some) if done + len(some) == len(said) else len(some) // 2  # what follows may change the rest
+        result += [(place + own, is_same) for own, is_same in some[:kept]]
+        place += some[kept][0] if kept < len(some) else 0
+    return result
+
+
+def _by_fewest_edits(said: list[str], written: list[str]) -> list[tuple[int, bool]]:
+    differ = _REPLACING * (np.array(said, object)[:, None] != np.array(written, object))
+    rest = _SKIPPING * np.arange(len(written), -1, -1)
+    costs = np.tile(rest, (len(said) + 1, 1))  # of aligning what is left of both
+    for row in reversed(range(len(said))):
+        best = costs[row + 1] + _SKIPPING
+        np.minimum(best[:-1], costs[row + 1, 1:] + differ[row], out=best[:-1])
+        costs[row] = np.minimum.accumulate((best - rest)[::-1])[::-1] + rest  # or after skipping some of `written`
+    result, place = list[tuple[int, bool]](), 0
+    while (row := len(result)) < len(said):
+        if place < len(written) and costs[row, place] == costs[row + 1, place + 1] + differ[row, place]:
+            result.append((place, not differ[row, place]))
+            place += 1
+        elif costs[row, place] == costs[row + 1, place] + _SKIPPING:
+            result.append((place, False))
+        else:
+            place += 1
+    return result
 
 
 def _start_of(place: int, written: list[re.Match[str]], text: str) -> int:

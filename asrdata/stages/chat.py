@@ -258,12 +258,14 @@ class ChatTemplate(CountsIds, in_recipes=True):
 
     def _measured(self, sample: Sample) -> Sample:
         """The sample with lazy turns that know the duration of each clip."""
-        if not sample.turns:
+        if isinstance(turns := sample.turns, LazyTurns) and None not in turns.seconds:
+            return sample
+        if not turns:
             raise ConfigError(f"{self.label} takes conversations, and {place(sample)} is none: add AsConversation")
-        if None in (turns := as_lazy(sample.turns)).seconds:
+        if None in (turns := as_lazy(turns)).seconds:
             sample = with_duration(sample.replace(duration=None))[0]
             turns = as_lazy(sample.turns)
-        return sample if turns is sample.turns else sample.replace(turns=turns)
+        return sample.replace(turns=turns)
 
     def _fitted(self, given: LazyTurns, length: int = 0) -> _FittedTurns:
         """A plan gives `length`: the number of tokens, with one for each clip."""

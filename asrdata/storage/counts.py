@@ -14,6 +14,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 from cytoolz import partition_all
 
 from asrdata.storage.index import index_folder
@@ -35,8 +36,11 @@ def stored_counts(name: str, digests: Sequence[int], count: Count) -> dict[int, 
         with closing(sqlite3.connect(path, _WAIT_SECONDS)) as database:
             database.execute("PRAGMA synchronous = OFF")
             database.execute("CREATE TABLE IF NOT EXISTS counts (digest INTEGER PRIMARY KEY, count INTEGER)")
-            _look_up(database, sorted(digests), found)
-            if chunks := [each for each in partition_all(_CHUNK, digests) if not all(map(found.__contains__, each))]:
+            database.execute("PRAGMA cache_size = 16")  # in order, no page is needed twice, and a small cache is faster
+            _look_up(database, wanted := np.unique(np.array(digests, np.int64)).tolist(), found)
+            if len(found) < len(wanted):
+                chunks = [each for each in partition_all(_CHUNK, digests) if not all(map(found.__contains__, each))]
+                database.execute("PRAGMA cache_size = 2000")  # for the pages that a chunk writes
                 _count_in_turns(database, path, chunks, found, count)
     except (OSError, sqlite3.Error) as error:
         logging.getLogger("asrdata").warning("Counts of tokens cannot be stored in %s: %s", path, error)

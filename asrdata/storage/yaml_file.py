@@ -13,9 +13,15 @@ from asrdata.validation import check_characters
 
 MAX_VALUES = 1_000_000
 """Counting every use of an alias."""
-_AS_TYPED: dict[str, tuple[str, ...]] = dict.fromkeys(("exclude", "ids"), ("bool", "int", "float", "timestamp"))
-_AS_TYPED |= dict.fromkeys(("lang", "language", "source_lang", "target_lang"), ("bool",))
-"""YAML 1.1 reads the id 0013 as 11, the id 19_198 as 19198, and Norwegian, `no`, as false."""
+_LANGUAGE_KEYS = "lang", "language", "source_lang", "target_lang"
+_ID_KEYS = "exclude", "ids"
+_BOOL, _INT, _TYPED_INT = "tag:yaml.org,2002:bool", "tag:yaml.org,2002:int", "!typed"
+
+
+class TypedInt(int):
+    """A number that may be meant as an id. YAML 1.1 reads 0013 as 11, and 19_198 as 19198."""
+
+    typed: str
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,18 +35,28 @@ class _Loader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
-                _keep_as_typed(key, ("bool",))
-                _keep_as_typed(value, _AS_TYPED.get(key.value, ()))
+                _retag(key, value)
         return node
 
+    def construct_typed_int(self, node: yaml.ScalarNode) -> int:
+        if str(number := self.construct_yaml_int(node)) == node.value:
+            return number
+        (result := TypedInt(number)).typed = node.value
+        return result
 
-def _keep_as_typed(node: yaml.Node, kinds: tuple[str, ...]) -> None:
-    """Make text of a value of one of these kinds, or of such items of a list."""
-    for each in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-        if each.tag.rpartition(":")[2] in kinds:
-            each.tag = yaml.SafeLoader.DEFAULT_SCALAR_TAG
+
+def _retag(key: yaml.ScalarNode, value: yaml.Node) -> None:
+    """YAML 1.1 reads `no` as false, but as a key or a language it is Norwegian."""
+    if key.tag == _BOOL and key.value.lower() not in ("true", "false"):
+        key.tag = _Loader.DEFAULT_SCALAR_TAG
+    for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+        if key.value in _LANGUAGE_KEYS and each.tag == _BOOL and each.value.lower() == "no":
+            each.tag = _Loader.DEFAULT_SCALAR_TAG
+        elif key.value in _ID_KEYS and each.tag == _INT:
+            each.tag = _TYPED_INT
 
 
+_Loader.add_constructor(_TYPED_INT, _Loader.construct_typed_int)
 # YAML 1.1 reads 1e3 as a string; its writers mean a number.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 

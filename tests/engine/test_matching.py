@@ -91,3 +91,10 @@ def test_a_members_name_still_matches_in_a_nested_mix():
 def test_a_later_row_of_a_listed_name_is_told_of():
     corpus = rows(["a", "a#2", "b", "b#2", "c"])
     assert notes(corpus.then(ad.Exclude(["a", "b", "b#2", "c"]))) == {"id that the corpus repeats in Exclude": 1}
+
+
+def test_a_members_name_does_not_match_its_namesake_in_a_nested_mix():
+    members = {"en": rows("ab"), "ast": ad.mix({"en": rows("ab")})}
+    outer = ad.mix(members).then(ad.Exclude(["en:a"])).options(window_rows=20)
+    assert {each.origin.corpus for each in itertools.islice(outer, 10) if each.id == "a"} == {"ast/en"}
+    assert outer.report().notes == {}

@@ -54,6 +54,11 @@ def parts(text, words):
         ("It cost $25 in all.", "it cost twenty five dollars in all", "It|cost|$25|||in|all."),
         ("the theatre", "the a theatre", "the||theatre"),
         ("so it ends", "so it ends now", "so|it|ends|"),
+        ("I cannot go", "i can not go", "I|can|not|go"),
+        ("好的 OK 我知道了 谢谢", "好的 OK 我 知道 了 谢谢", "好的|OK|我|知道|了|谢谢"),
+        ("好的 OK 我知道了 谢谢", "好的 okay 我 知道 了 谢谢", "好的|OK|我|知道|了|谢谢"),
+        ("Hi, Bob. Hi, Bob. Hi, Bob.", "hi <unk> hi bob hi bob", "Hi,|Bob.|Hi,|Bob.|Hi,|Bob."),
+        ("Press 1. Press one, press one.", "press one press one press one", "Press|1.|Press|one,|press|one."),
         ("今日は、晴れです。", "今日 は えー 晴れ です", "今日|は、||晴れ|です。"),
     ],
 )
@@ -61,8 +66,9 @@ def test_each_word_gets_its_part_of_the_text(text, words, expected):
     assert parts(text, words.split()) == expected.split("|")
 
 
-def test_a_text_that_lacks_most_words_is_not_split():
-    assert parts("bonjour tout le monde", ["hello", "all", "le", "world"]) == []
+@pytest.mark.parametrize("text", ["bonjour tout le monde", "", "..."])
+def test_a_text_that_lacks_most_words_is_not_split(text):
+    assert parts(text, ["hello", "all", "le", "world"]) == []
 
 
 def test_a_long_text_stays_in_step_past_insertions_and_omissions():

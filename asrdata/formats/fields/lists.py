@@ -21,6 +21,7 @@ from asrdata.storage.ids import Oddities
 from asrdata.storage.lines import text_chunks
 from asrdata.storage.locations import nominal_path
 from asrdata.storage.table import read_text, split_records
+from asrdata.storage.yaml_file import TypedInt
 
 _LIST_ENDING = re.compile(r"\.(txt|lst|list|ids|jsonl?|[ct]sv|parquet)(\.(gz|bz2|xz))?$", re.I)
 _CHECK = re.compile(rb'\s*\{.*"faults"\s*:\s*\[\s*(\]|\{\s*"(kind|count)")', re.S)
@@ -78,7 +79,7 @@ def read_ids(file: str, encoding: str, oddities: Oddities) -> Iterable[str]:
 def _as_id(given: object) -> str:
     if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise ConfigError(f"an id is a string, not {given!r:.80}. Give Exclude either ids or files, not both")
-    return str(given)
+    return given.typed if isinstance(given, TypedInt) else str(given)
 
 
 def _lines(file: str, encoding: str) -> Iterator[str]:

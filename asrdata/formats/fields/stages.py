@@ -45,6 +45,7 @@ class _ById(Stage):
     """Its ids and their files' versions, from its first use on, so that an edit does not disturb a running job."""
     _cuts: int = field(default=0, init=False, repr=False, metadata=FILES)
     """How many earlier stages cut rows up. Each adds `@` and a number to an id."""
+    _members: frozenset[str] = field(default=frozenset(), init=False, repr=False, metadata=FILES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,9 +78,13 @@ class _ById(Stage):
         if Trait.COMBINES in earlier.traits:
             raise ConfigError(f"{self.label} goes by each clip's own id: move it before {earlier.label}")
 
-    def after_cuts(self, cuts: int) -> Stage:
+    def placed(self, cuts: int, members: frozenset[str]) -> Stage:
         object.__setattr__(stage := copy.copy(self), "_cuts", cuts)
+        object.__setattr__(stage, "_members", members)
         return stage
+
+    def names_of(self, corpus: str | None) -> list[str]:
+        return corpus_names(corpus, self._members)
 
     def prepare(self, survey: Survey) -> None:
         """Build the index, so that a bad file fails now."""
@@ -102,7 +107,7 @@ class _ById(Stage):
         ids, names = self.sought_ids, [sample.id for sample in samples]
         size, colons = ids.summary["size"], ids.summary["colons"]
         corpora = [sample.origin.corpus if sample.origin else None for sample in samples] if colons else []
-        spellings = {corpus: corpus_names(corpus) for corpus in set(corpora)}
+        spellings = {corpus: self.names_of(corpus) for corpus in set(corpora)}
         for cuts in range(self._cuts + 1):
             if cuts:
                 names = list(map(_cut_from, names, samples))
@@ -188,7 +193,7 @@ class AttachFields(_ById, in_recipes=True):
     always text.
 
     **Ids.** In a named mix, `en:clip` means the row `clip` of the member `en`, and a plain id matches in every member.
-    In nested mixes the member `asr/en` answers to `en` too.
+    A stage on that mix still knows it as `en` once the mix is nested in another, where it becomes `asr/en`.
     After `CutWindows` or `SplitSegments`, the window `clip@2` matches its own id and that of its row. Where several ids
     match a sample, the most exact one wins, field by field. The stage must stand before `JoinClips` and `OverlapClips`,
     so write results before those too: an id such as `a+b` matches nothing.

@@ -183,6 +183,8 @@ def _with_supervised_text(sample: Sample, duration: float, parts: list[Sample], 
     Those overlap it by more than that `share` of the shorter of the two. With None, they lie within it.
     """
     if type(sample.segments) is Untimed or sample.text is None:
+        if parts and parts[0].text:
+            current().account.note("cut row whose parts keep all of its text", sample)
         return parts
     segments = _uncut_segments(sample, duration) if share is None else list(sample.segments)
 

@@ -225,8 +225,8 @@ class _Window:
         segments = self._segments(entry, channel_named(sample, self._channel)[1])
         sample = with_duration(sample)[0]
         offset, seconds = edits_of(sample).whole
-        is_by_id = self.knows(recordings[:1]) and name_of(recordings[0]) not in map(name_of, recordings[1:])
-        if is_by_id and len(recordings) > 1 and offset is None and _go_on_after(segments, sample):
+        is_by_id = self._is_by_recording_id(sample, recordings)
+        if is_by_id and offset is None and _go_on_after(segments, sample):
             if self.knows(recordings[1:]):
                 return self.attached(sample, recordings[1:])
             cause = f"the segments of {recordings[0]!r} go on after its end, so it seems cut out of that recording"
@@ -236,6 +236,12 @@ class _Window:
         if entry.is_open and offset is None and seconds:
             segments = _Ending(segments, seconds)
         return with_segments(sample, segments, are_transformed=is_by_id and bool(_OTHER_SPEED.search(recordings[0])))
+
+    def _is_by_recording_id(self, sample: Sample, recordings: tuple[str, ...]) -> bool:
+        """Whether the files have it under its `recording_id`, which is not the name of its audio."""
+        first, *others = recordings
+        is_given = first == str(held_fields(sample).get("recording_id"))
+        return is_given and self.knows((first,)) and name_of(first) not in map(name_of, others)
 
     def _entry(self, sample: Sample, recordings: tuple[str, ...]) -> Entry:
         if not (known := [each for each in recordings if name_of(each) in self._entries]):
