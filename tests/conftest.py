@@ -66,3 +66,8 @@ def index_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "indexes"
     monkeypatch.setenv("ASRDATA_CACHE_DIR", str(folder))
     return folder
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of the ids, which all workers must agree on, though a gzip holds the time when it was made."""
+    return argname if isinstance(val, bytes) else None
