@@ -10,7 +10,7 @@ import numpy as np
 from asrdata.model.sample import Sample
 from asrdata.model.segments import Segment
 from asrdata.model.tensors import ExtraAudio
-from asrdata.text.pages.entry import Entry, Fact, Speech
+from asrdata.text.pages.entry import Entry, Fact, Stretch
 from asrdata.text.printable import brief
 
 _MOST_FIELDS, _MOST_SEGMENTS = 12, 12
@@ -23,7 +23,7 @@ def entries_of(sample: Sample, role: str = "", depth: int = 0) -> Iterator[Entry
     sample = sample.replace()  # reading a compact text would expand it in the sample itself
     segments = list(itertools.islice(sample.segments, _MOST_DRAWN))
     facts = [*_about_audio(sample), *_about_segments(segments, len(sample.segments)), *_about_fields(sample)]
-    speech = [Speech(each.start, each.end, each.speaker) for each in segments]
+    speech = [Stretch(each.start, each.end, each.speaker) for each in segments]
     yield own_entry(sample, role, depth, facts)._replace(speech=speech)
     yield from turn_entries(sample, depth + 1, entries_of)
     yield from (entry for _, entry in waveform_entries(sample, depth + 1))

@@ -12,7 +12,7 @@ STORED_FIELD = "_segments"
 """The key under which a pack, a cache or an export holds a row's segments."""
 SUPERVISIONS_FIELD = "supervisions"
 """Lhotse's own form of a row's segments, which does not follow edits."""
-_SAME_SECONDS = 0.001
+_ROUNDING_SECONDS = 0.001
 
 
 def own_segments(sample: Sample) -> tuple[Segment, ...] | None:
@@ -20,7 +20,7 @@ def own_segments(sample: Sample) -> tuple[Segment, ...] | None:
     if type(sample.segments) is Untimed:
         return None
     if len(segments := tuple(sample.segments)) == 1 and not (only := segments[0]).words and only.text == sample.text:
-        is_whole = abs(only.start) + abs(only.end - (sample.duration or 0)) < _SAME_SECONDS
+        is_whole = abs(only.start) + abs(only.end - (sample.duration or 0)) < _ROUNDING_SECONDS
         if is_whole and only.speaker in (None, held_fields(sample).get("speaker")):
             return None
     return segments

@@ -42,7 +42,7 @@ from asrdata.stages.edits.combinations import Combination, Mix, add_sound, combi
 from asrdata.stages.edits.rendering import read_audio, take_leading
 from asrdata.stages.edits.settling import settled
 from asrdata.stages.edits.steps import Cut, Edit, exact_edits, resampled
-from asrdata.stages.extras import Clip, clip_of, load_extras
+from asrdata.stages.extras import Extent, clip_of, load_extras
 from asrdata.stages.inputs import audio_of
 from asrdata.storage.blob import Blob
 from asrdata.storage.parquet import Cell
@@ -184,13 +184,13 @@ class Decode(SampleStage, in_recipes=True):
             result.segments = settled(sample, frames.length / recording.sample_rate, audio.shape[-1] / rate)
         if sample._attached:
             times = frames.start, frames.length, recording.frames
-            self._load_extras(result, Clip(*(time / recording.sample_rate for time in times)))
+            self._load_extras(result, Extent(*(time / recording.sample_rate for time in times)))
         return result
 
-    def with_extras(self, sample: Sample, clip: Clip | None = None) -> Sample:
+    def with_extras(self, sample: Sample, clip: Extent | None = None) -> Sample:
         """Load only the extras. Without `clip`, the lengths of timed ones are held against the sample's duration."""
         offset, seconds = edits_of(sample).whole
-        self._load_extras(result := sample.replace(), clip or Clip(offset or 0, seconds or 0))
+        self._load_extras(result := sample.replace(), clip or Extent(offset or 0, seconds or 0))
         return result
 
     def _read(self, sample: Sample, span: Span, edits: list[Edit]) -> tuple[Any, int, float | None, Recording, Frames]:
@@ -259,7 +259,7 @@ class Decode(SampleStage, in_recipes=True):
             result.extras = sample.extras | made.extras
             of_references = dissoc(clips[0].fields, *first.fields) if clips else {}
             result.fields = sample.fields | of_references
-            self._load_extras(result, Clip(0, seconds))
+            self._load_extras(result, Extent(0, seconds))
         return result
 
     def _take_channel_and_rate(self, mix: Sample, channel: int | str) -> None:
@@ -270,7 +270,7 @@ class Decode(SampleStage, in_recipes=True):
         mix.sample_rate = self.sample_rate or rate
         mix.audio = resampled(samples, rate, mix.sample_rate)
 
-    def _load_extras(self, sample: Sample, clip: Clip) -> None:
+    def _load_extras(self, sample: Sample, clip: Extent) -> None:
         load_extras(sample, clip, lambda other: self._for_others(sample).apply(other), self._aligned_channel)
 
     def _for_others(self, sample: Sample) -> Decode:

@@ -28,7 +28,7 @@ _WIDER: dict[str, Any] = {"uint16": np.int32, "uint32": np.int64, "uint64": np.i
 """For the types that torch cannot pad."""
 
 
-class Clip(NamedTuple):
+class Extent(NamedTuple):
     """Where a sample's audio lies in its recording before any edit, in seconds."""
 
     offset: float
@@ -53,7 +53,7 @@ ChannelOf = Callable[[Sample, Sample, int], int | str]
 """The channel to take for a sample, from the clip of its aligned audio that has so many."""
 
 
-def load_extras(sample: Sample, clip: Clip, decode: Decoder, channel_of: ChannelOf) -> None:
+def load_extras(sample: Sample, clip: Extent, decode: Decoder, channel_of: ChannelOf) -> None:
     """Fill, in place, the `extras` of a copy. `decode` is for waveforms that are not aligned."""
     sample.extras = dict(sample.extras)
     table = list(sample._attached)
@@ -66,7 +66,7 @@ def load_extras(sample: Sample, clip: Clip, decode: Decoder, channel_of: Channel
     sample._attached = tuple(table)
 
 
-def _load(sample: Sample, extra: Extra, clip: Clip, decode: Decoder, channel_of: ChannelOf) -> Extra:
+def _load(sample: Sample, extra: Extra, clip: Extent, decode: Decoder, channel_of: ChannelOf) -> Extra:
     if extra.source is None:
         return extra
     if isinstance(extra, ExtraArray):
@@ -90,7 +90,7 @@ def clip_of(extra: ExtraAudio) -> Sample:
     return extra.source() if callable(extra.source) else extra.source
 
 
-def _aligned(sample: Sample, other: Sample, clip: Clip, channel_of: ChannelOf) -> torch.Tensor:
+def _aligned(sample: Sample, other: Sample, clip: Extent, channel_of: ChannelOf) -> torch.Tensor:
     """The sample's edits, on the same span of another recording."""
     assert other.source is not None
     recording = as_stated(open_recording(as_blob(other.source), whole=sample.offset is None), other)
@@ -121,7 +121,7 @@ class _Padded:
         return samples
 
 
-def _array(sample: Sample, extra: ExtraArray, clip: Clip) -> ExtraArray:
+def _array(sample: Sample, extra: ExtraArray, clip: Extent) -> ExtraArray:
     assert extra.source is not None
     rows, rate = extra.source.open(whole=sample.offset is None or not extra.is_timed), extra.frame_rate
     if rate is None:

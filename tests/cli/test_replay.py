@@ -82,11 +82,15 @@ def test_changes_of_length():
     ],
 )
 def test_combined_clips(folder, stage, second):
-    sample = recipe({"attach_reference": "prompt"}, stage, "decode").batch_at(0)
+    sample = recipe(stage, "decode").batch_at(0)
     output = run("--step", 0, "--html", "p.html")
     assert re.search(rf"^  {second}: 1.wav, 0.50 s\n +origin .*line 2$", output, re.M)
-    assert f"  prompt: {sample.fields['prompt_id']}, 0.50 s" in output
     assert np.allclose(played(folder)[0], sample.audio, atol=1e-4)
+
+
+def test_the_reference_of_overlapped_clips():
+    sample = recipe({"attach_reference": "prompt"}, "overlap_clips", "decode").batch_at(0)
+    assert f"  prompt: {sample.fields['prompt_id']}, 0.50 s" in run("--step", 0)
 
 
 def test_a_reference(folder):

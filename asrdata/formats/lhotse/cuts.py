@@ -10,7 +10,7 @@ from asrdata.audio.transform import Transform
 from asrdata.errors import DataError
 from asrdata.formats.lhotse import mixed
 from asrdata.formats.lhotse.schema import parsed_cut
-from asrdata.formats.lhotse.transcript import described, speech_of
+from asrdata.formats.lhotse.transcript import described, transcript_of
 from asrdata.formats.lhotse.transforms import transform_in
 from asrdata.formats.shared.listing import Listed, Listing, Utterance
 from asrdata.formats.shared.rows import as_name, as_seconds, json_rows, parse_row
@@ -61,7 +61,7 @@ def read_cut(line: int, row: dict[str, Any], *, in_shar: bool = False) -> tuple[
     cut, recording = parsed_cut(row, kind)
     if not (duration := as_seconds("duration", cut.duration)):
         raise malformed("duration is 0")
-    own, segments, notes = speech_of(cut, in_shar=in_shar)
+    own, segments, notes = transcript_of(cut, in_shar=in_shar)
     text, language, fields = described(own, cut.custom, row.get("supervisions", []), duration)
     fields["recording_id"] = recording.id
     name, offset, transform, key, rate = "", None, None, as_name("id", cut.id), recording.sampling_rate

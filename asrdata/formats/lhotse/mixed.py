@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from asrdata.audio.transform import Transform
 from asrdata.formats.lhotse.schema import Cut, parsed, parsed_cut
-from asrdata.formats.lhotse.transcript import described, speech_of
+from asrdata.formats.lhotse.transcript import described, transcript_of
 from asrdata.formats.lhotse.transforms import checked_rate, transform_in
 from asrdata.formats.shared.listing import Utterance
 from asrdata.formats.shared.rows import as_name, as_seconds
@@ -90,10 +90,10 @@ def read_mix(line: int, row: dict[str, Any]) -> tuple[Utterance, list[str]]:
         raise malformed("duration is 0")
     own, segments, notes, supervisions, custom = [], list[Segment](), [], [], dict[str, Any]()
     for start, cut, track in heard:
-        speech = speech_of(cut)
-        own += [replace(each, start=each.start + start) for each in speech.own]
-        segments += TimeMap(0.0, cut.duration, plan.seconds, at=start).segments(speech.segments)
-        notes += speech.notes
+        transcript = transcript_of(cut)
+        own += [replace(each, start=each.start + start) for each in transcript.own]
+        segments += TimeMap(0.0, cut.duration, plan.seconds, at=start).segments(transcript.segments)
+        notes += transcript.notes
         for each, stored in zip(cut.supervisions, track.get("supervisions", ()), strict=True):
             supervisions.append(stored | {"start": round(each.start + start, 8)})
         custom = (cut.custom or {}) | custom

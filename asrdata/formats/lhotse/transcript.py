@@ -17,7 +17,7 @@ _OVERHANG_SECONDS = 0.02
 """A supervision that passes the edge of its cut by more than this is no rounding error."""
 
 
-class Speech(NamedTuple):
+class Transcript(NamedTuple):
     own: list[Supervision]
     """The supervisions that describe the cut, in order of time."""
     segments: Sequence[Segment]
@@ -25,12 +25,12 @@ class Speech(NamedTuple):
     """How the text and the segments may differ from what is spoken."""
 
 
-def speech_of(cut: Cut, *, in_shar: bool = False) -> Speech:
+def transcript_of(cut: Cut, *, in_shar: bool = False) -> Transcript:
     if not cut.supervisions:
-        return Speech([], (), [])
+        return Transcript([], (), [])
     if _is_plain(cut.supervisions, cut.duration):
         (only,) = cut.supervisions
-        return Speech([only], (Segment(0.0, cut.duration, only.text, _speaker(only)),), [])
+        return Transcript([only], (Segment(0.0, cut.duration, only.text, _speaker(only)),), [])
     ordered = sorted(cut.supervisions, key=lambda each: each.start)
     own, notes = _own_supervisions(ordered, cut.duration)
     words, more_notes = timed_words(cut, ordered, in_shar=in_shar)
@@ -39,7 +39,7 @@ def speech_of(cut: Cut, *, in_shar: bool = False) -> Speech:
         text = each.text if its_words or id(each) in own_ids else None  # words tell which part is spoken in the cut
         end = each.start + max(each.duration, 0)
         segments.append(Segment(each.start, end, text or text_of(its_words) or text, _speaker(each), its_words))
-    return Speech(own, TimeMap.whole(cut.duration).segments(segments), notes + more_notes)
+    return Transcript(own, TimeMap.whole(cut.duration).segments(segments), notes + more_notes)
 
 
 def described(

@@ -31,7 +31,7 @@ _TASK_FIELDS = "channel", OWN_CHANNEL, "source_lang", "target_lang", "task", "ta
 
 
 @dataclass
-class Clip:
+class Examined:
     """What was learnt of a sample."""
 
     seconds: float | None
@@ -43,7 +43,7 @@ class Clip:
     findings: list[Finding] = field(default_factory=list)
 
 
-def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = False) -> Clip:
+def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = False) -> Examined:
     """Find a sample's faults.
 
     `labelled`: other samples of its shard have text, so this one should too.
@@ -52,7 +52,7 @@ def examine(sample: Sample, rules: Rules, labelled: bool, may_be_cut: bool = Fal
     if sample.turns:
         return _examine_conversation(sample, rules, may_be_cut)
     has_codes = shape_of(sample) is not None
-    clip = Clip(sample.duration)
+    clip = Examined(sample.duration)
     faults: list[tuple[str, str]] = []
     try:
         if sample.source is not None and not has_codes:
@@ -77,9 +77,9 @@ def span_of(sample: Sample, recording: Recording) -> Frames:
     return locate(recording, sample.offset, None if sample.offset is None else sample.duration)
 
 
-def _examine_conversation(sample: Sample, rules: Rules, may_be_cut: bool) -> Clip:
+def _examine_conversation(sample: Sample, rules: Rules, may_be_cut: bool) -> Examined:
     """Its turns and each of its clips. It is a duplicate only if both its texts and its audio are."""
-    result, digests = Clip(0.0), []
+    result, digests = Examined(0.0), []
     try:
         check_roles([turn.role for turn in sample.turns])
     except DataError as error:
@@ -104,7 +104,7 @@ def _examine_combined(sample: Sample, rules: Rules) -> None:
         open_recording(source)
 
 
-def _on_source(sample: Sample, rules: Rules, clip: Clip, may_be_cut: bool) -> Faults:
+def _on_source(sample: Sample, rules: Rules, clip: Examined, may_be_cut: bool) -> Faults:
     assert sample.source is not None
     recording = as_stated(open_recording(sample.source, whole=not rules.quick and not sample.offset), sample)
     frames, rate = span_of(sample, recording), recording.sample_rate

@@ -13,7 +13,7 @@ from asrdata.model.tensors import ExtraArray
 from asrdata.stages.decode import Decode
 from asrdata.stages.edits import edited, edits_of
 from asrdata.stages.edits.steps import Cut
-from asrdata.stages.extras import Clip
+from asrdata.stages.extras import Extent
 
 _QUICK_SECONDS, _PIECE_SECONDS = 0.05, 600
 
@@ -35,7 +35,7 @@ def examine_extras(sample: Sample, recording: Recording, quick: bool) -> Widths:
     if not own:
         return {}
     frames, rate = locate(recording, *edits_of(sample).whole), recording.sample_rate
-    clip, step = Clip(frames.start / rate, frames.length / rate, recording.frames / rate), _PIECE_SECONDS
+    clip, step = Extent(frames.start / rate, frames.length / rate, recording.frames / rate), _PIECE_SECONDS
     seconds = min(sample.duration or clip.seconds, clip.seconds)
     sample = sample if sample.duration else sample.replace(duration=seconds)
     widths: Widths = {}

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from asrdata.jobs.check.clips import Clip
+from asrdata.jobs.check.clips import Examined
 from asrdata.model.sample import Sample
 
 _LONGEST_LANGUAGE = 40
@@ -28,7 +28,7 @@ class Figures:
     def clips(self) -> int:
         return self.hundredths.total()
 
-    def add(self, sample: Sample, clip: Clip) -> None:
+    def add(self, sample: Sample, clip: Examined) -> None:
         if (seconds := clip.seconds) is None:
             return
         self.seconds += seconds

@@ -11,7 +11,7 @@ from asrdata.text.printable import one_line
 Fact = tuple[str, str]
 
 
-class Speech(NamedTuple):
+class Stretch(NamedTuple):
     """When somebody speaks, in seconds."""
 
     start: float
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     audio: Any = None
     sample_rate: int | None = None
     features: Any = None
-    speech: Sequence[Speech] = ()
+    speech: Sequence[Stretch] = ()
 
 
 def as_text(samples: Iterable[Iterable[Entry]]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrdata.audio.recording import Floats
-from asrdata.text.pages.entry import Speech
+from asrdata.text.pages.entry import Stretch
 
 _WINDOW, _MOST_COLUMNS, _MOST_ROWS = 256, 720, 128
 _FLOOR_DB, _CEILING_DB = -90, -15
@@ -56,7 +56,7 @@ def heat_map(features: Floats) -> Picture:
     return Picture(_png(levels), f"Features, from {low:.3g} to {high:.3g}", 96)
 
 
-def timeline(speech: Sequence[Speech], seconds: float) -> Picture:
+def timeline(speech: Sequence[Stretch], seconds: float) -> Picture:
     """Who speaks in the first `seconds`, with a lane for each speaker."""
     speakers = dict.fromkeys(each.speaker for each in speech)
     lanes = {speaker: number % len(_SPEAKER_LEVELS) for number, speaker in enumerate(speakers)}
