@@ -58,4 +58,4 @@ def test_an_emptied_cache_file_is_replaced(folder):
     run(folder)
     for ending in "nbi", "nbc":
         next(folder.rglob(f"*.{ending}")).write_bytes(b"")
-        assert run(folder, 2) == ["1 compiled", "1 loaded"]
+        assert run(folder) + run(folder) == ["1 compiled", "1 loaded"]
